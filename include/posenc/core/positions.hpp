@@ -1,0 +1,154 @@
+// Which position each token has.
+//
+//   Positions::starting_at(100)           100, 101, ... in every sequence of the batch
+//   Positions::ids(ids, {.batch = 2})     the caller's own, laid out as [batch][axis][token]
+#pragma once
+
+#include <algorithm>
+
+#include "posenc/core/borrowed.hpp"
+#include "posenc/core/error.hpp"
+
+namespace posenc {
+
+struct IdLayout {
+  Index batch = 1;  ///< 1 serves every sequence of a batch.
+  Index axes = 1;   ///< Above 1 for M-RoPE and axial RoPE.
+};
+
+namespace detail {
+
+/// The positions of consecutive tokens of one sequence.
+struct PositionRun {
+  Position start = 0;
+  Position step = 1;
+  const Position* ids = nullptr;  // Overrides start and step.
+  Index axis_stride = 0;          // 0 where one position serves every axis.
+
+  Position at(Index token, Index axis = 0) const {
+    return ids ? ids[axis * axis_stride + token] : start + step * token;
+  }
+
+  PositionRun from(Index token) const {
+    return {start + step * token, step, ids ? ids + token : nullptr, axis_stride};
+  }
+
+  /// Of one or more tokens.
+  Interval bounds(Range tokens, Index axis = 0) const {
+    if (!ids) return {at(tokens.begin), at(tokens.end - 1)};
+    const Position* row = ids + axis * axis_stride;
+    Interval found{row[tokens.begin], row[tokens.begin]};
+    for (Index i = tokens.begin; i < tokens.end; ++i) {
+      found = {std::min(found.min, row[i]), std::max(found.max, row[i])};
+    }
+    return found;
+  }
+
+  /// Whether the first `count` positions rise by one each.
+  bool consecutive(Index count) const {
+    for (Index i = 1; ids && i < count; ++i) {
+      if (ids[i] != ids[0] + i) return false;
+    }
+    return ids || step == 1;
+  }
+};
+
+/// What a Positions holds.
+struct PositionSource {
+  bool given = false;
+  bool listed = false;
+  Position start = 0;
+  const Position* ids = nullptr;
+  IdLayout layout;
+  Index tokens = 0;
+  Index row_stride = 0;  // From one axis, or sequence, to the next.
+
+  /// For the sequence that is stored from `first_token` of row `batch`.
+  PositionRun run(Index batch, Index first_token = 0) const {
+    if (!listed) return {.start = start};
+    const Index row = layout.batch == 1 ? 0 : batch * layout.axes;
+    return {.ids = ids + row * row_stride + first_token,
+            .axis_stride = layout.axes == 1 ? 0 : row_stride};
+  }
+
+  void require_fit(const char* call, const char* name, Index batch, Index token_count) const {
+    require(!listed || (tokens == token_count && (layout.batch == 1 || layout.batch == batch)),
+            call, ": ", name, " has ids for ", layout.batch, " x ", tokens,
+            " tokens, but there are ", batch, " x ", token_count);
+  }
+};
+
+/// The smallest interval that holds all the positions added to it, each checked for range.
+class PositionBounds {
+ public:
+  void add(const char* call, const PositionRun& run, Index count, Index axes) {
+    for (Index axis = 0; count > 0 && axis < axes; ++axis) {
+      const Interval part = run.bounds({0, count}, axis);
+      for (const Position position : {part.min, part.max}) require_in_range(call, position);
+      all_ = any_ ? Interval{std::min(all_.min, part.min), std::max(all_.max, part.max)} : part;
+      any_ = true;
+    }
+  }
+
+  bool any() const { return any_; }
+  Interval interval() const { return all_; }
+
+  static void require_in_range(const char* call, Position position) {
+    require(position >= -max_position && position <= max_position, call, ": the position ",
+            position, " is outside the allowed range of +-2^32");
+  }
+
+ private:
+  Interval all_;
+  bool any_ = false;
+};
+
+struct PositionsAccess;
+
+}  // namespace detail
+
+class Positions {
+ public:
+  /// The call's default: keys count from 0, and queries take the positions of the last keys.
+  Positions() = default;
+
+  static Positions starting_at(Position first) {
+    detail::PositionBounds::require_in_range("Positions::starting_at", first);
+    Positions positions;
+    positions.source_.given = true;
+    positions.source_.start = first;
+    return positions;
+  }
+
+  /// Borrows a vector, array or span of 64-bit ids.
+  template <detail::BorrowedArray<const Position> R>
+  static Positions ids(R&& ids, IdLayout layout = {}) {
+    const auto size = static_cast<Index>(std::size(ids));
+    require(layout.batch > 0 && layout.axes > 0 && size % layout.batch == 0 &&
+                size / layout.batch % layout.axes == 0,
+            "Positions::ids: ", size, " ids do not divide into a batch of ", layout.batch, " with ",
+            layout.axes, " axes");
+    const Index tokens = size / layout.batch / layout.axes;
+    Positions positions;
+    positions.source_ = {true, true, 0, std::data(ids), layout, tokens, tokens};
+    return positions;
+  }
+
+  /// The ids are borrowed, so they must outlive the call: a temporary would dangle.
+  template <class R>
+  requires(!std::ranges::borrowed_range<R>) static Positions
+      ids(R&& temporary, IdLayout = {}) = delete;
+
+ private:
+  friend struct detail::PositionsAccess;
+  detail::PositionSource source_;
+};
+
+namespace detail {
+
+struct PositionsAccess {
+  static const PositionSource& source(const Positions& positions) { return positions.source_; }
+};
+
+}  // namespace detail
+}  // namespace posenc

@@ -1,0 +1,58 @@
+// The integer and matrix types that the whole library shares.
+#pragma once
+
+#include <Eigen/Core>
+#include <concepts>
+#include <cstdint>
+#include <type_traits>
+
+// Masks are minus infinity, and angles are reduced by sums whose order matters.
+#if defined(__FAST_MATH__) || defined(__ASSOCIATIVE_MATH__) || __FINITE_MATH_ONLY__
+#error "posenc needs IEEE arithmetic: compile without -ffast-math and -ffinite-math-only"
+#endif
+
+namespace posenc {
+
+/// A size, or a token's place in its sequence. Masks go by index.
+using Index = Eigen::Index;
+
+/// Where a token stands for an encoding, or a distance (key minus query) between two such places.
+using Position = std::int64_t;
+
+/// Positions lie within plus or minus this.
+inline constexpr Position max_position = Position{1} << 32;
+
+/// A closed range of positions or distances.
+struct Interval {
+  Position min = 0;
+  Position max = 0;
+};
+
+template <class T>
+using RowMatrix = Eigen::Matrix<T, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
+
+/// A type that sums are formed in.
+template <class T>
+concept ComputeScalar = std::same_as<T, float> || std::same_as<T, double>;
+
+/// A type that tensors are stored in.
+template <class T>
+concept StorageScalar = ComputeScalar<std::remove_const_t<T>> ||
+    std::same_as<const T, const Eigen::half> || std::same_as<const T, const Eigen::bfloat16>;
+
+namespace detail {
+
+constexpr Index ceil_div(Index n, Index step) { return (n + step - 1) / step; }
+constexpr Index round_up(Index n, Index step) { return ceil_div(n, step) * step; }
+
+/// The half-open range of indices [begin, end).
+struct Range {
+  Index begin = 0;
+  Index end = 0;
+
+  constexpr Index size() const { return end - begin; }
+  constexpr bool empty() const { return end <= begin; }
+};
+
+}  // namespace detail
+}  // namespace posenc

@@ -1,0 +1,140 @@
+// A borrowed tensor of batch x heads x tokens x dim, whose last axis is contiguous.
+//
+//   auto q = head_major(data, {.heads = 32, .tokens = n, .dim = 128});
+//   View<float> v(data, {.heads = 8, .tokens = n, .dim = 128}, {.head = 128, .token = width});
+#pragma once
+
+#include <ostream>
+
+#include "posenc/core/error.hpp"
+
+namespace posenc {
+
+struct Shape {
+  Index batch = 1;
+  Index heads = 1;
+  Index tokens = 0;
+  Index dim = 0;
+
+  constexpr bool empty() const { return batch == 0 || heads == 0 || tokens == 0 || dim == 0; }
+  friend bool operator==(const Shape&, const Shape&) = default;
+  friend std::ostream& operator<<(std::ostream& out, const Shape& shape) {
+    return out << "{batch " << shape.batch << ", heads " << shape.heads << ", tokens "
+               << shape.tokens << ", dim " << shape.dim << "}";
+  }
+};
+
+/// In elements. A stride may be left out where its extent is 1.
+struct Strides {
+  Index batch = 0;
+  Index head = 0;
+  Index token = 0;
+};
+
+namespace detail {
+
+inline void require_shape(const char* name, const Shape& shape) {
+  require(shape.batch >= 0 && shape.heads >= 0 && shape.tokens >= 0 && shape.dim >= 0, name,
+          ": the shape ", shape, " has a negative extent");
+  checked_product(name, {shape.dim, shape.tokens, shape.heads, shape.batch});
+  checked_product(name, {shape.batch, shape.heads, shape.tokens});
+  checked_product(name, {shape.dim, shape.heads});
+}
+
+inline void require_stride(const char* axis, Index extent, Index stride) {
+  if (extent <= 1) return;
+  require(stride > 0, "View: the ", axis, " stride is ", stride,
+          ", but must be positive for an extent of ", extent);
+  checked_product("View", {extent, stride});
+}
+
+}  // namespace detail
+
+template <class T>
+class View {
+ public:
+  View() = default;
+
+  View(T* data, Shape shape, Strides strides) : data_(data), shape_(shape), strides_(strides) {
+    detail::require_shape("View", shape);
+    if (shape.empty()) {
+      strides_ = {};
+      return;
+    }
+    require(data != nullptr, "View: the data is null, but the shape is ", shape);
+    detail::require_stride("batch", shape.batch, strides.batch);
+    detail::require_stride("head", shape.heads, strides.head);
+    detail::require_stride("token", shape.tokens, strides.token);
+  }
+
+  /// A writable view converts to a read-only one.
+  template <class Writable>
+  requires std::same_as<const Writable, T> View(const View<Writable>& other)
+      : data_(other.data()), shape_(other.shape()), strides_(other.strides()) {}
+
+  T* data() const { return data_; }
+  const Shape& shape() const { return shape_; }
+  const Strides& strides() const { return strides_; }
+
+  /// The `dim` values of one token in one head. Not checked.
+  T* row(Index batch, Index head, Index token) const {
+    return data_ + batch * strides_.batch + head * strides_.head + token * strides_.token;
+  }
+
+  /// The `count` tokens that start at `first`.
+  View tokens(Index first, Index count) const {
+    require_part("tokens", first, count, shape_.tokens);
+    return {row(0, 0, first), {shape_.batch, shape_.heads, count, shape_.dim}, strides_};
+  }
+
+  /// The `count` heads that start at `first`.
+  View heads(Index first, Index count) const {
+    require_part("heads", first, count, shape_.heads);
+    return {row(0, first, 0), {shape_.batch, count, shape_.tokens, shape_.dim}, strides_};
+  }
+
+ private:
+  static void require_part(const char* axis, Index first, Index count, Index extent) {
+    require(first >= 0 && count >= 0 && first <= extent - count, "View: ", count, " ", axis,
+            " from ", first, " were asked for, but it has ", extent);
+  }
+
+  T* data_ = nullptr;
+  Shape shape_;
+  Strides strides_;
+};
+
+/// Dense data laid out as [batch][head][token][dim].
+template <class T>
+View<T> head_major(T* data, Shape shape) {
+  detail::require_shape("head_major", shape);
+  const Index head = shape.tokens * shape.dim;
+  return {data, shape, {.batch = shape.heads * head, .head = head, .token = shape.dim}};
+}
+
+/// Dense data laid out as [batch][token][head][dim].
+template <class T>
+View<T> token_major(T* data, Shape shape) {
+  detail::require_shape("token_major", shape);
+  const Index token = shape.heads * shape.dim;
+  return {data, shape, {.batch = shape.tokens * token, .head = shape.dim, .token = token}};
+}
+
+/// A row-major Eigen matrix, map or block of tokens x (heads * dim).
+template <class Matrix>
+auto view(Matrix&& matrix, Index heads = 1) {
+  using Plain = std::remove_cvref_t<Matrix>;
+  static_assert(Plain::IsRowMajor, "posenc::view needs a row-major matrix, such as RowMatrix");
+  static_assert(std::is_lvalue_reference_v<Matrix> ||
+                    !std::is_base_of_v<Eigen::PlainObjectBase<Plain>, Plain>,
+                "posenc::view of a temporary matrix would dangle");
+  require(heads > 0 && matrix.cols() % heads == 0, "view: ", matrix.cols(),
+          " columns do not divide into ", heads, " heads");
+  require(matrix.innerStride() == 1, "view: the inner stride is ", matrix.innerStride(),
+          ", but must be 1");
+  const Index dim = matrix.cols() / heads;
+  return View(matrix.data(), Shape{.heads = heads, .tokens = matrix.rows(), .dim = dim},
+              Strides{.head = dim, .token = matrix.outerStride()});
+}
+
+}  // namespace posenc
