@@ -1,0 +1,36 @@
+# The header-only library. Tests, examples and benchmarks are added only in posenc's own build.
+cmake_minimum_required(VERSION 3.21...3.31)
+project(posenc VERSION 1.0.0 LANGUAGES CXX
+        DESCRIPTION "Positional encodings and fused attention on Eigen")
+
+option(POSENC_INSTALL "Install the headers and the CMake package" ${PROJECT_IS_TOP_LEVEL})
+option(POSENC_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(POSENC_BUILD_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
+option(POSENC_BUILD_BENCHMARKS "Build the benchmarks" ${PROJECT_IS_TOP_LEVEL})
+
+include(cmake/eigen.cmake)
+
+add_library(posenc INTERFACE)
+add_library(posenc::posenc ALIAS posenc)
+target_include_directories(posenc INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+target_compile_features(posenc INTERFACE cxx_std_20)
+target_link_libraries(posenc INTERFACE Eigen3::Eigen)
+
+if(POSENC_INSTALL)
+  include(cmake/install.cmake)
+endif()
+
+if(POSENC_BUILD_TESTS OR POSENC_BUILD_EXAMPLES OR POSENC_BUILD_BENCHMARKS)
+  enable_testing()
+  include(cmake/programs.cmake)
+  include(cmake/dependencies.cmake)
+endif()
+if(POSENC_BUILD_TESTS)
+  posenc_add_folder(tests)
+endif()
+if(POSENC_BUILD_EXAMPLES)
+  posenc_add_folder(examples)
+endif()
+if(POSENC_BUILD_BENCHMARKS)
+  posenc_add_folder(benchmarks)
+endif()

@@ -1,0 +1,52 @@
+# How posenc's own programs are compiled. None of this reaches a consumer.
+option(POSENC_NATIVE "Compile posenc's programs for this machine's instruction set" ON)
+option(POSENC_OPENMP "Compile posenc's programs with OpenMP" ON)
+option(POSENC_WERROR "Treat warnings in posenc's programs as errors" OFF)
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+find_package(Threads REQUIRED)
+
+add_library(posenc_program_options INTERFACE)
+target_include_directories(posenc_program_options INTERFACE ${PROJECT_SOURCE_DIR})
+target_compile_definitions(posenc_program_options INTERFACE
+                           POSENC_FIXTURES="${PROJECT_SOURCE_DIR}/tests/fixtures")
+target_compile_options(posenc_program_options INTERFACE -Wall -Wextra
+                       $<$<BOOL:${POSENC_WERROR}>:-Werror> $<$<BOOL:${POSENC_NATIVE}>:-march=native>)
+target_link_libraries(posenc_program_options INTERFACE posenc::posenc Threads::Threads)
+
+if(POSENC_OPENMP)
+  find_package(OpenMP COMPONENTS CXX)
+  if(OpenMP_CXX_FOUND)
+    target_link_libraries(posenc_program_options INTERFACE OpenMP::OpenMP_CXX)
+  else()
+    message(WARNING "This compiler has no OpenMP, so posenc's programs will use one thread")
+  endif()
+endif()
+
+# posenc_add_program(name sources...)
+function(posenc_add_program name)
+  add_executable(${name} ${ARGN})
+  target_link_libraries(${name} PRIVATE posenc_program_options)
+endfunction()
+
+# Adds a folder and each subfolder that has a CMakeLists.txt. All their programs land side by side
+# in <build>/<folder>; the suffix lets a program share its subfolder's name.
+function(posenc_add_folder folder)
+  set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${folder})
+  file(GLOB own CONFIGURE_DEPENDS ${folder}/CMakeLists.txt)
+  if(own)
+    add_subdirectory(${folder})
+  endif()
+  file(GLOB lists CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} ${folder}/*/CMakeLists.txt)
+  list(REMOVE_ITEM lists tests/consumer/CMakeLists.txt)  # A project of its own.
+  foreach(list IN LISTS lists)
+    cmake_path(GET list PARENT_PATH subfolder)
+    add_subdirectory(${subfolder} ${subfolder}.dir)
+  endforeach()
+endfunction()
