@@ -1,0 +1,60 @@
+// LongRoPE (Phi-3) divides each pair's frequency by a factor of its own, from one list while the
+// tokens in use fit the trained length L and from another past it. Both lists share the amplitude
+// sqrt(1 + ln(factor) / ln(L)).
+#pragma once
+
+#include <cmath>
+#include <cstddef>
+#include <optional>
+#include <vector>
+
+#include "posenc/encodings/scaling.hpp"
+
+namespace posenc::scaling {
+
+struct LongRope {
+  double factor = 0;  ///< Extended length over trained length. Required without attention_factor.
+  Position trained_length = 0;  ///< Required: original_max_position_embeddings.
+  Position tokens = -1;         ///< Required: the largest position in use plus 1, never a capacity.
+  std::vector<double> short_factor = {};                  ///< Required: one for each pair.
+  std::vector<double> long_factor = {};                   ///< Required: one for each pair.
+  std::optional<double> attention_factor = std::nullopt;  ///< Replaces the computed amplitude.
+
+  Frequencies operator()(Index rotary_dim, double base) const {
+    detail::require_trained_length(call, trained_length);
+    detail::require_tokens_in_use(call, tokens);
+    // Both lists are checked, so that a bad one does not wait for the first long prompt.
+    require_divisors("scaling::LongRope: short_factor", short_factor, rotary_dim / 2);
+    require_divisors("scaling::LongRope: long_factor", long_factor, rotary_dim / 2);
+    const std::vector<double>& divisors = tokens > trained_length ? long_factor : short_factor;
+    Frequencies frequencies =
+        detail::adjusted_frequencies(call, rotary_dim, base, [&](Index pair, long double plain) {
+          return plain / divisors[static_cast<std::size_t>(pair)];
+        });
+    frequencies.amplitude = amplitude();
+    frequencies.depends_on_length = true;
+    return frequencies;
+  }
+
+ private:
+  static constexpr const char* call = "scaling::LongRope";
+
+  static void require_divisors(const char* name, const std::vector<double>& divisors, Index pairs) {
+    require(std::ssize(divisors) == pairs, name, " has ", divisors.size(),
+            " entries; it needs one for each of the ", pairs, " pairs");
+    for (const double divisor : divisors) require_positive(name, divisor);
+  }
+
+  double amplitude() const {
+    if (attention_factor) {
+      require_positive("scaling::LongRope: attention_factor", *attention_factor);
+      return *attention_factor;
+    }
+    require_positive("scaling::LongRope: factor", factor);
+    if (factor <= 1) return 1;
+    require(trained_length > 1, call, ": trained_length is 1; it must be above 1");
+    return std::sqrt(1 + std::log(factor) / std::log(static_cast<double>(trained_length)));
+  }
+};
+
+}  // namespace posenc::scaling
