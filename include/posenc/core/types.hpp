@@ -22,6 +22,9 @@ using Position = std::int64_t;
 /// Positions lie within plus or minus this.
 inline constexpr Position max_position = Position{1} << 32;
 
+/// The most channels or heads that an encoding is built for.
+inline constexpr Index max_dim = Index{1} << 20;
+
 /// A closed range of positions or distances.
 struct Interval {
   Position min = 0;

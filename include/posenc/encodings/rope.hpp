@@ -1,0 +1,121 @@
+// Rotary embeddings (Su et al. 2021). Pair m of each query and key turns by position x frequency m,
+//
+//   (x, y) -> amplitude * (x cos - y sin,  x sin + y cos),
+//
+// so that their product depends on the distance alone. Channels past the rotary width are kept.
+//
+//   Rope<float> rope(128, Pairing::halves, {.base = 5e5, .scaling = scaling::Ntk{.factor = 8}});
+#pragma once
+
+#include "posenc/encodings/rope_axes.hpp"
+#include "posenc/encodings/scaling.hpp"
+#include "posenc/policy/encoding.hpp"
+#include "posenc/policy/waves.hpp"
+
+namespace posenc {
+
+/// Which end of a head rotates, where the rotary width is less than the head's.
+enum class Placement { start, end };
+
+struct RopeOptions {
+  double base = 1e4;
+  Scaling scaling = {};
+  Placement placement = Placement::start;
+  RopeAxes axes = {};
+};
+
+template <ComputeScalar S>
+class Rope {
+ public:
+  using Scalar = S;
+  static constexpr Stage stages = Stage::queries | Stage::keys | Stage::key_shift | Stage::axes |
+                                  Stage::check | Stage::backward;
+
+  Rope(Index rotary_dim, Pairing pairing, const RopeOptions& options = {})
+      : pairing_(pairing),
+        placement_(options.placement),
+        axes_(options.axes),
+        frequencies_(checked_frequencies(rotary_dim, options)),
+        waves_(frequencies_.values, axes_.of_pair),
+        fingerprint_(make_fingerprint()) {}
+
+  Index rotary_dim() const { return 2 * waves_.size(); }
+  Pairing pairing() const { return pairing_; }
+  Placement placement() const { return placement_; }
+  const Frequencies& frequencies() const { return frequencies_; }
+
+  /// Encodes each token as if it stood at remap(position). Other encodings build on this.
+  template <class Remap>
+  void rotate(TokenTile<S>& tile, Remap&& remap) const {
+    turn(tile, remap, frequencies_.amplitude);
+  }
+
+  /// The backward pass of `rotate`: it turns the other way, by the same amplitude.
+  template <class Remap>
+  void rotate_backward(TokenTile<S>& tile, Remap&& remap) const {
+    rotate(tile, [&](Position position) { return -remap(position); });
+  }
+
+  void check(const Call& call) const {
+    call.require(rotary_dim() <= call.dim(), "Rope turns ", rotary_dim(),
+                 " channels, but a head has only ", call.dim());
+    call.require(call.axes() == axes_.count ||
+                     (call.axes() == 1 && (axes_.allows_single || call.runs(Stage::key_shift))),
+                 "Rope needs positions with ", axes_.count, " axes, but they have ", call.axes());
+  }
+
+  void encode_queries(TokenTile<S>& tile) const { rotate(tile, std::identity{}); }
+  void encode_keys(TokenTile<S>& tile) const { rotate(tile, std::identity{}); }
+  void encode_queries_backward(TokenTile<S>& tile) const { rotate_backward(tile, std::identity{}); }
+  void encode_keys_backward(TokenTile<S>& tile) const { rotate_backward(tile, std::identity{}); }
+
+  /// An encoded key carries the amplitude already.
+  void shift_keys(TokenTile<S>& tile) const { turn(tile, std::identity{}, 1); }
+
+  std::optional<Fingerprint> key_fingerprint() const {
+    if (frequencies_.depends_on_length) return std::nullopt;
+    return fingerprint_;
+  }
+
+ private:
+  static Frequencies checked_frequencies(Index rotary_dim, const RopeOptions& options) {
+    require(rotary_dim > 0 && rotary_dim % 2 == 0 && rotary_dim <= max_dim,
+            "Rope: the rotary width is ", rotary_dim, ", but must be even and in 2 to ", max_dim);
+    require_positive("Rope: the base", options.base);
+    const Index pairs = rotary_dim / 2;
+    const RopeAxes& axes = options.axes;
+    require((axes.of_pair.empty() && axes.count == 1) || std::ssize(axes.of_pair) == pairs,
+            "Rope: the axes cover ", axes.of_pair.size(), " pairs, but there are ", pairs);
+    for (const Index axis : axes.of_pair) {
+      require(axis < axes.count, "Rope: a pair reads axis ", axis, " of only ", axes.count);
+    }
+    Frequencies frequencies = options.scaling ? options.scaling(rotary_dim, options.base)
+                                              : plain_frequencies(rotary_dim, options.base);
+    require(std::ssize(frequencies.values) == pairs, "Rope: the scaling gave ",
+            frequencies.values.size(), " frequencies for ", pairs, " pairs");
+    require_positive("Rope: the scaling's amplitude", frequencies.amplitude);
+    return frequencies;
+  }
+
+  Fingerprint make_fingerprint() const {
+    Fingerprint print = Fingerprint("Rope").with(pairing_).with(placement_);
+    for (const double frequency : frequencies_.values) print = print.with(frequency);
+    for (const Index axis : axes_.of_pair) print = print.with(axis);
+    return print.with(frequencies_.amplitude);
+  }
+
+  template <class Remap>
+  void turn(TokenTile<S>& tile, Remap&& remap, double amplitude) const {
+    const Index first = placement_ == Placement::start ? 0 : tile.dim() - rotary_dim();
+    waves_.rotate(tile, pairing_, remap, {.first_channel = first, .amplitude = amplitude});
+  }
+
+  Pairing pairing_;
+  Placement placement_;
+  RopeAxes axes_;
+  Frequencies frequencies_;
+  Waves<S> waves_;
+  Fingerprint fingerprint_;
+};
+
+}  // namespace posenc

@@ -1,0 +1,54 @@
+// T5's learned bias (Raffel et al. 2020):  score += table[bucket(key - query), head].
+// T5 checkpoints also need the call's scale set to 1.
+//
+//   T5Bias<float> bias(table, T5Direction::bidirectional);
+#pragma once
+
+#include "posenc/encodings/t5_buckets.hpp"
+#include "posenc/policy/encoding.hpp"
+
+namespace posenc {
+
+struct T5Options {
+  Position max_distance = 128;
+};
+
+template <ComputeScalar S>
+class T5Bias {
+ public:
+  using Scalar = S;
+  static constexpr Stage stages = Stage::scores | Stage::check | Stage::tables | Stage::backward;
+
+  /// The table is buckets x heads.
+  template <class Derived>
+  T5Bias(const Eigen::DenseBase<Derived>& table, T5Direction direction, T5Options options = {})
+      : table_(table), bucket_of_(table.rows(), direction, options.max_distance) {}
+
+  const RowMatrix<S>& table() const { return table_.values(); }
+
+  template <class Derived>
+  void set_table(const Eigen::DenseBase<Derived>& table) {
+    table_.assign(table);
+  }
+
+  TableList<S> tables() { return {&table_}; }
+
+  void check(const Call& call) const { call.require_heads("T5Bias", table_.cols()); }
+
+  void add_scores(ScoreTile& tile) const {
+    const auto biases = table().col(tile.head());
+    tile.add_by_distance([&](Position distance) { return biases[bucket_of_(distance)]; });
+  }
+
+  void add_scores_backward(ScoreGradientTile<S>& tile) const {
+    auto gradient = tile.gradient(table_);
+    tile.for_each_distance(
+        [&](Position distance, S sum) { gradient(bucket_of_(distance), tile.head()) += sum; });
+  }
+
+ private:
+  Table<S> table_;
+  T5Buckets bucket_of_;
+};
+
+}  // namespace posenc

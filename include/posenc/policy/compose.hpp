@@ -1,0 +1,191 @@
+// Several encodings as one: transforms run in order, and terms add up.
+//
+//   Compose both(Rope<float>(64, Pairing::halves), Alibi<float>(8));
+#pragma once
+
+#include <tuple>
+#include <utility>
+
+#include "posenc/policy/hooks.hpp"
+
+namespace posenc {
+namespace detail {
+
+template <class... Parts>
+struct FirstScalar {
+  using type = void;
+};
+
+template <class First, class... Rest>
+struct FirstScalar<First, Rest...> : DeclaredScalar<First, typename FirstScalar<Rest...>::type> {};
+
+/// A whole has a stage if any part has, but gradients only if every part has.
+constexpr Stage combined(std::initializer_list<Stage> parts) {
+  Stage any = Stage::check;
+  Stage all = Stage::backward;
+  for (const Stage part : parts) {
+    any = any | part;
+    all = all & part;
+  }
+  return without(any, Stage::backward) | all;
+}
+
+}  // namespace detail
+
+template <detail::DeclaresStages... Parts>
+class Compose {
+ public:
+  using Scalar = typename detail::FirstScalar<Parts...>::type;
+  static constexpr Stage stages = detail::combined({Parts::stages...});
+
+  explicit Compose(Parts... parts) : parts_(std::move(parts)...) {}
+
+  /// The part at this place in the constructor's arguments.
+  template <std::size_t index>
+  auto& part() {
+    return std::get<index>(parts_);
+  }
+  template <std::size_t index>
+  const auto& part() const {
+    return std::get<index>(parts_);
+  }
+
+  Stage active_stages() const {
+    const Stage all = std::apply(
+        [](const auto&... parts) { return detail::combined({detail::active_stages(parts)...}); },
+        parts_);
+    // Moving one part's keys would be wrong under another part's transform.
+    return count(Stage::keys) > 1 ? detail::without(all, Stage::key_shift) : all;
+  }
+
+  void check(const Call& call) const {
+    call.require(count(Stage::regions) <= 1, "Compose may have only one part with regions");
+    each<Stage::none>([&](const auto& part) { detail::check_call(part, call); });
+  }
+
+  template <class S>
+  void embed(TokenTile<S>& tile) const {
+    each<Stage::embedding>([&](const auto& part) { part.embed(tile); });
+  }
+
+  template <class S>
+  void encode_queries(TokenTile<S>& tile) const {
+    each<Stage::queries>([&](const auto& part) { part.encode_queries(tile); });
+  }
+
+  template <class S>
+  void encode_keys(TokenTile<S>& tile) const {
+    each<Stage::keys>([&](const auto& part) { part.encode_keys(tile); });
+  }
+
+  /// With one part that transforms keys, it is that part's own.
+  std::optional<Fingerprint> key_fingerprint() const {
+    std::optional<Fingerprint> whole;
+    bool cacheable = count(Stage::regions) == 0;
+    each<Stage::keys>([&](const auto& part) {
+      if (!detail::has_all(detail::active_stages(part), Stage::keys)) return;
+      const std::optional<Fingerprint> own = detail::key_fingerprint_of(part);
+      cacheable = cacheable && own;
+      whole = whole && own ? whole->with(*own) : own;
+    });
+    return cacheable ? whole : std::nullopt;
+  }
+
+  template <class S>
+  void shift_keys(TokenTile<S>& tile) const {
+    each<Stage::key_shift>([&](const auto& part) { part.shift_keys(tile); });
+  }
+
+  std::span<const Position> cuts() const {
+    std::span<const Position> found;
+    each<Stage::regions>([&](const auto& part) { found = found.empty() ? part.cuts() : found; });
+    return found;
+  }
+
+  void add_scores(ScoreTile& tile) const {
+    each<Stage::scores>([&](const auto& part) { part.add_scores(tile); });
+  }
+
+  double score_bound(const ScoreSpan& span) const {
+    double bound = 0;
+    each<Stage::scores>([&](const auto& part) { bound += detail::score_bound_of(part, span); });
+    return bound;
+  }
+
+  template <class S>
+  void add_key_vectors(DistanceVectors<S>& vectors) const {
+    each<Stage::key_vectors>([&](const auto& part) { part.add_key_vectors(vectors); });
+  }
+
+  template <class S>
+  void add_value_vectors(DistanceVectors<S>& vectors) const {
+    each<Stage::value_vectors>([&](const auto& part) { part.add_value_vectors(vectors); });
+  }
+
+  auto tables() {
+    TableList<detail::ScalarOf<Compose>> all;
+    const auto append = [&](auto& part) {
+      if constexpr (detail::declares<std::remove_cvref_t<decltype(part)>>(Stage::tables)) {
+        for (auto* table : part.tables()) all.push_back(table);
+      }
+    };
+    std::apply([&](auto&... parts) { (append(parts), ...); }, parts_);
+    return all;
+  }
+
+  template <class S>
+  void embed_backward(EmbeddingGradientTile<S>& tile) const {
+    each<Stage::embedding | Stage::tables>([&](const auto& part) { part.embed_backward(tile); });
+  }
+
+  template <class S>
+  void encode_queries_backward(TokenTile<S>& tile) const {
+    each_backward<Stage::queries>([&](const auto& part) { part.encode_queries_backward(tile); });
+  }
+
+  template <class S>
+  void encode_keys_backward(TokenTile<S>& tile) const {
+    each_backward<Stage::keys>([&](const auto& part) { part.encode_keys_backward(tile); });
+  }
+
+  template <class S>
+  void add_scores_backward(ScoreGradientTile<S>& tile) const {
+    each<Stage::scores | Stage::tables>([&](const auto& part) { part.add_scores_backward(tile); });
+  }
+
+ private:
+  template <Stage wanted, class Part, class Visit>
+  static void visit_if(const Part& part, const Visit& visit) {
+    if constexpr (detail::declares<Part>(wanted)) visit(part);
+  }
+
+  /// Visits the parts that declare all these stages.
+  template <Stage wanted, class Visit>
+  void each(const Visit& visit) const {
+    std::apply([&](const auto&... parts) { (visit_if<wanted>(parts, visit), ...); }, parts_);
+  }
+
+  template <Stage wanted, std::size_t remaining = sizeof...(Parts), class Visit>
+  void each_backward(const Visit& visit) const {
+    if constexpr (remaining > 0) {
+      visit_if<wanted>(std::get<remaining - 1>(parts_), visit);
+      each_backward<wanted, remaining - 1>(visit);
+    }
+  }
+
+  int count(Stage stage) const {
+    int parts = 0;
+    each<Stage::none>(
+        [&](const auto& part) { parts += detail::has_all(detail::active_stages(part), stage); });
+    return parts;
+  }
+
+  std::tuple<Parts...> parts_;
+};
+
+template <class... Parts>
+struct detail::PartsOf<Compose<Parts...>> {
+  using type = std::tuple<Parts...>;
+};
+
+}  // namespace posenc

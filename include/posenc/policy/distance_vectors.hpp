@@ -1,0 +1,73 @@
+// Vectors that are added to keys or values, chosen by clipped distance. An encoding only names
+// rows of its tables. The library never forms the sums: it multiplies each query by the key rows
+// once, and weighs each value row once. It also finds their gradients.
+#pragma once
+
+#include <array>
+#include <span>
+
+#include "posenc/policy/table.hpp"
+
+namespace posenc {
+namespace detail {
+
+template <class S>
+struct VectorTerm {
+  const Table<S>* table = nullptr;
+  Interval distances;
+  Index first_row = 0;
+
+  Index rows() const { return distances.max - distances.min + 1; }
+  const S* data() const { return table->values().data() + first_row * table->cols(); }
+  Index row_of(Position distance) const {
+    return std::clamp(distance, distances.min, distances.max) - distances.min;
+  }
+};
+
+/// Fixed in size, because a call with a workspace allocates nothing.
+template <class S>
+struct VectorTerms {
+  static constexpr std::size_t capacity = 8;
+
+  std::array<VectorTerm<S>, capacity> terms;
+  std::size_t count = 0;
+
+  const VectorTerm<S>* begin() const { return terms.data(); }
+  const VectorTerm<S>* end() const { return terms.data() + count; }
+
+  Index rows() const {
+    Index total = 0;
+    for (const VectorTerm<S>& term : *this) total += term.rows();
+    return total;
+  }
+};
+
+}  // namespace detail
+
+template <class S>
+class DistanceVectors {
+ public:
+  DistanceVectors(Index head, detail::VectorTerms<S>& terms) : head_(head), terms_(terms) {}
+
+  /// The model's number for the query head.
+  Index head() const { return head_; }
+
+  /// Row `first_row` serves distances.min and all below, the next row the next distance, and so
+  /// on up to distances.max, whose row serves all above too.
+  void add(const Table<S>& table, Interval distances, Index first_row = 0) const {
+    require(std::max(-distances.max, distances.min) <= 2 * max_position &&
+                distances.min <= distances.max && first_row >= 0 &&
+                distances.max < distances.min + (table.rows() - first_row),
+            "DistanceVectors::add: the distances ", distances.min, " to ", distances.max,
+            " from row ", first_row, " do not fit a table of ", table.rows(), " rows");
+    require(terms_.count < terms_.capacity, "DistanceVectors::add: a head may have at most ",
+            terms_.capacity, " tables");
+    terms_.terms[terms_.count++] = {&table, distances, first_row};
+  }
+
+ private:
+  Index head_;
+  detail::VectorTerms<S>& terms_;
+};
+
+}  // namespace posenc

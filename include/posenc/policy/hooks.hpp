@@ -1,0 +1,178 @@
+// An encoding as the kernels see it: every hook is there, behind one indirect call for each tile.
+// So the kernels compile once for each scalar, however many encodings a program uses.
+#pragma once
+
+#include <limits>
+
+#include "posenc/policy/encoding.hpp"
+
+namespace posenc {
+
+template <ComputeScalar S>
+class AnyEncoding;
+
+namespace detail {
+
+template <class S>
+class Hooks {
+ public:
+  virtual ~Hooks() = default;
+
+  virtual Stage stages() const = 0;
+  virtual void check(const Call& call) const = 0;
+  virtual void embed(TokenTile<S>& tile) const = 0;
+  virtual void encode_queries(TokenTile<S>& tile) const = 0;
+  virtual void encode_keys(TokenTile<S>& tile) const = 0;
+  virtual std::optional<Fingerprint> key_fingerprint() const = 0;
+  virtual void shift_keys(TokenTile<S>& tile) const = 0;
+  virtual std::span<const Position> cuts() const = 0;
+  virtual void add_scores(ScoreTile& tile) const = 0;
+  virtual double score_bound(const ScoreSpan& span) const = 0;
+  virtual void add_key_vectors(DistanceVectors<S>& vectors) const = 0;
+  virtual void add_value_vectors(DistanceVectors<S>& vectors) const = 0;
+  virtual TableList<S> tables() const = 0;
+  virtual void embed_backward(EmbeddingGradientTile<S>& tile) const = 0;
+  virtual void encode_queries_backward(TokenTile<S>& tile) const = 0;
+  virtual void encode_keys_backward(TokenTile<S>& tile) const = 0;
+  virtual void add_scores_backward(ScoreGradientTile<S>& tile) const = 0;
+
+  bool uses(Stage any) const { return has_any(stages(), any); }
+
+  VectorTerms<S> key_vectors(Index head) const { return collect(&Hooks::add_key_vectors, head); }
+  VectorTerms<S> value_vectors(Index head) const {
+    return collect(&Hooks::add_value_vectors, head);
+  }
+
+ private:
+  VectorTerms<S> collect(void (Hooks::*hook)(DistanceVectors<S>&) const, Index head) const {
+    VectorTerms<S> terms;
+    DistanceVectors<S> vectors(head, terms);
+    (this->*hook)(vectors);
+    return terms;
+  }
+};
+
+/// Runs an encoding's own check, in the calls that concern it.
+template <class E>
+void check_call(const E& encoding, const Call& call) {
+  if constexpr (!Composite<E>) {
+    if (!call.runs(E::stages)) return;
+    call.require(call.axes() == 1 || declares<E>(Stage::axes), "the positions have ", call.axes(),
+                 " axes, but the encoding reads only one");
+  }
+  if constexpr (declares<E>(Stage::check)) encoding.check(call);
+}
+
+/// Empty unless the encoding transforms keys in a way that can be cached.
+template <class E>
+std::optional<Fingerprint> key_fingerprint_of(const E& encoding) {
+  if constexpr (declares<E>(Stage::keys) && (Composite<E> || !declares<E>(Stage::regions))) {
+    return encoding.key_fingerprint();
+  } else {
+    return std::nullopt;
+  }
+}
+
+template <class E>
+double score_bound_of(const E& encoding, const ScoreSpan& span) {
+  if constexpr (declares<E>(Stage::score_bound)) {
+    return encoding.score_bound(span);
+  } else {
+    return declares<E>(Stage::scores) ? std::numeric_limits<double>::infinity() : 0;
+  }
+}
+
+/// Borrows an encoding. A stage that it lacks does nothing.
+template <class S, class E>
+class HooksOf final : public Hooks<S> {
+ public:
+  explicit HooksOf(const E& encoding) : encoding_(encoding) {}
+
+  Stage stages() const override { return active_stages(encoding_); }
+  void check(const Call& call) const override { check_call(encoding_, call); }
+
+  void embed(TokenTile<S>& tile) const override {
+    if constexpr (declares<E>(Stage::embedding)) encoding_.embed(tile);
+  }
+  void encode_queries(TokenTile<S>& tile) const override {
+    if constexpr (declares<E>(Stage::queries)) encoding_.encode_queries(tile);
+  }
+  void encode_keys(TokenTile<S>& tile) const override {
+    if constexpr (declares<E>(Stage::keys)) encoding_.encode_keys(tile);
+  }
+  std::optional<Fingerprint> key_fingerprint() const override {
+    return key_fingerprint_of(encoding_);
+  }
+  void shift_keys(TokenTile<S>& tile) const override {
+    if constexpr (declares<E>(Stage::key_shift)) encoding_.shift_keys(tile);
+  }
+  std::span<const Position> cuts() const override {
+    if constexpr (declares<E>(Stage::regions)) return encoding_.cuts();
+    return {};
+  }
+  void add_scores(ScoreTile& tile) const override {
+    if constexpr (declares<E>(Stage::scores)) encoding_.add_scores(tile);
+  }
+  double score_bound(const ScoreSpan& span) const override {
+    return score_bound_of(encoding_, span);
+  }
+  void add_key_vectors(DistanceVectors<S>& vectors) const override {
+    if constexpr (declares<E>(Stage::key_vectors)) encoding_.add_key_vectors(vectors);
+  }
+  void add_value_vectors(DistanceVectors<S>& vectors) const override {
+    if constexpr (declares<E>(Stage::value_vectors)) encoding_.add_value_vectors(vectors);
+  }
+  TableList<S> tables() const override {
+    // One hook serves readers and writers. Only posenc::tables, given a mutable encoding, writes.
+    if constexpr (declares<E>(Stage::tables)) return const_cast<E&>(encoding_).tables();
+    return {};
+  }
+  void embed_backward(EmbeddingGradientTile<S>& tile) const override {
+    if constexpr (declares<E>(learned | Stage::embedding)) encoding_.embed_backward(tile);
+  }
+  void encode_queries_backward(TokenTile<S>& tile) const override {
+    if constexpr (declares<E>(Stage::backward | Stage::queries)) {
+      encoding_.encode_queries_backward(tile);
+    }
+  }
+  void encode_keys_backward(TokenTile<S>& tile) const override {
+    if constexpr (declares<E>(Stage::backward | Stage::keys)) encoding_.encode_keys_backward(tile);
+  }
+  void add_scores_backward(ScoreGradientTile<S>& tile) const override {
+    if constexpr (declares<E>(learned | Stage::scores)) encoding_.add_scores_backward(tile);
+  }
+
+ private:
+  static constexpr Stage learned = Stage::backward | Stage::tables;
+
+  const E& encoding_;
+};
+
+/// Every call gets its hooks here, so a faulty encoding gives one error and no more.
+template <class S, class E>
+decltype(auto) hooks_of(const E& encoding) {
+  if constexpr (!Encoding<E, S>) {
+    explain<first_fault<E, S>()>();
+    static constexpr NoEncoding stand_in;
+    return HooksOf<S, NoEncoding>(stand_in);
+  } else if constexpr (std::same_as<E, AnyEncoding<S>>) {
+    return erased_hooks(encoding);
+  } else {
+    return HooksOf<S, E>(encoding);
+  }
+}
+
+/// As hooks_of, for a backward pass.
+template <class S, class E>
+decltype(auto) backward_hooks_of(const char* call, const E& encoding) {
+  if constexpr (Encoding<E, S>) {
+    static_assert(declares<E>(Stage::backward),
+                  "this encoding has no gradients: it does not declare Stage::backward");
+    require(has_all(active_stages(encoding), Stage::backward), call,
+            ": the encoding has no gradients, as it does not declare Stage::backward");
+  }
+  return hooks_of<S>(encoding);
+}
+
+}  // namespace detail
+}  // namespace posenc

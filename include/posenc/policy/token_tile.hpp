@@ -1,0 +1,88 @@
+// What the hooks that change embeddings, queries and keys work on: some tokens of one sequence,
+// in some heads. The library chooses how many, and in which order tiles come.
+#pragma once
+
+#include "posenc/core/positions.hpp"
+#include "posenc/policy/table.hpp"
+
+namespace posenc {
+namespace detail {
+
+template <class S>
+struct TokenBlock {
+  S* data = nullptr;
+  Index heads = 1;
+  Index tokens = 0;
+  Index dim = 0;
+  Index head_stride = 0;
+  Index token_stride = 0;
+  Index first_head = 0;
+  PositionRun positions = {};
+  Index region = 0;
+};
+
+}  // namespace detail
+
+template <class S>
+class TokenTile {
+ public:
+  using Row = Eigen::Map<Eigen::RowVectorX<S>>;
+
+  explicit TokenTile(const detail::TokenBlock<S>& block) : block_(block) {}
+
+  Index heads() const { return block_.heads; }
+  Index tokens() const { return block_.tokens; }
+  Index dim() const { return block_.dim; }
+
+  /// The model's number for head 0 of this tile. Keys count their own, fewer, heads.
+  Index first_head() const { return block_.first_head; }
+
+  /// How many of the encoding's cuts lie at or below the distances that this tile is meant for.
+  Index region() const { return block_.region; }
+
+  /// Where positions have a single axis, it answers for all.
+  Position position(Index token, Index axis = 0) const { return block_.positions.at(token, axis); }
+
+  /// One token in one head, to be changed in place.
+  Row row(Index head, Index token) const {
+    return {block_.data + head * block_.head_stride + token * block_.token_stride, block_.dim};
+  }
+
+  /// Multiplies each token, in every head, by factor(position).
+  template <class Factor>
+  void scale(Factor&& factor) const {
+    for (Index token = 0; token < tokens(); ++token) {
+      const auto value = static_cast<S>(factor(position(token)));
+      for (Index head = 0; value != 1 && head < heads(); ++head) row(head, token) *= value;
+    }
+  }
+
+ private:
+  detail::TokenBlock<S> block_;
+};
+
+/// The gradient of the loss by some embeddings, for an encoding to pass on to its tables.
+template <class S>
+class EmbeddingGradientTile : private TokenTile<S> {
+ public:
+  EmbeddingGradientTile(const detail::TokenBlock<S>& block, detail::GradientFinder<S> finder)
+      : TokenTile<S>(block), finder_(finder) {}
+
+  using TokenTile<S>::heads;
+  using TokenTile<S>::tokens;
+  using TokenTile<S>::dim;
+  using TokenTile<S>::first_head;
+  using TokenTile<S>::position;
+
+  Eigen::Map<const Eigen::RowVectorX<S>> row(Index head, Index token) const {
+    return {TokenTile<S>::row(head, token).data(), dim()};
+  }
+
+  /// The matrix to add this table's gradient to.
+  Eigen::Map<RowMatrix<S>> gradient(const Table<S>& table) const { return finder_(table); }
+
+ private:
+  detail::GradientFinder<S> finder_;
+};
+
+}  // namespace posenc
