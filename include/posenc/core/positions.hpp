@@ -5,6 +5,7 @@
 #pragma once
 
 #include <algorithm>
+#include <optional>
 
 #include "posenc/core/borrowed.hpp"
 #include "posenc/core/error.hpp"
@@ -58,14 +59,15 @@ struct PositionSource {
   bool given = false;
   bool listed = false;
   Position start = 0;
+  Position step = 1;
   const Position* ids = nullptr;
-  IdLayout layout;
+  IdLayout layout = {};
   Index tokens = 0;
   Index row_stride = 0;  // From one axis, or sequence, to the next.
 
   /// For the sequence that is stored from `first_token` of row `batch`.
   PositionRun run(Index batch, Index first_token = 0) const {
-    if (!listed) return {.start = start};
+    if (!listed) return {start, step};
     const Index row = layout.batch == 1 ? 0 : batch * layout.axes;
     return {.ids = ids + row * row_stride + first_token,
             .axis_stride = layout.axes == 1 ? 0 : row_stride};
@@ -85,13 +87,14 @@ class PositionBounds {
     for (Index axis = 0; count > 0 && axis < axes; ++axis) {
       const Interval part = run.bounds({0, count}, axis);
       for (const Position position : {part.min, part.max}) require_in_range(call, position);
-      all_ = any_ ? Interval{std::min(all_.min, part.min), std::max(all_.max, part.max)} : part;
-      any_ = true;
+      all_ = {std::min(all_.min, part.min), std::max(all_.max, part.max)};
     }
   }
 
-  bool any() const { return any_; }
-  Interval interval() const { return all_; }
+  std::optional<Interval> all() const {
+    if (all_.min > all_.max) return std::nullopt;
+    return all_;
+  }
 
   static void require_in_range(const char* call, Position position) {
     require(position >= -max_position && position <= max_position, call, ": the position ",
@@ -99,11 +102,8 @@ class PositionBounds {
   }
 
  private:
-  Interval all_;
-  bool any_ = false;
+  Interval all_{max_position, -max_position};
 };
-
-struct PositionsAccess;
 
 }  // namespace detail
 
@@ -130,7 +130,7 @@ class Positions {
             layout.axes, " axes");
     const Index tokens = size / layout.batch / layout.axes;
     Positions positions;
-    positions.source_ = {true, true, 0, std::data(ids), layout, tokens, tokens};
+    positions.source_ = {true, true, 0, 1, std::data(ids), layout, tokens, tokens};
     return positions;
   }
 
@@ -140,15 +140,9 @@ class Positions {
       ids(R&& temporary, IdLayout = {}) = delete;
 
  private:
-  friend struct detail::PositionsAccess;
+  friend const detail::PositionSource& source_of(const Positions& self) { return self.source_; }
+
   detail::PositionSource source_;
 };
 
-namespace detail {
-
-struct PositionsAccess {
-  static const PositionSource& source(const Positions& positions) { return positions.source_; }
-};
-
-}  // namespace detail
 }  // namespace posenc

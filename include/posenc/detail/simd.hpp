@@ -9,8 +9,8 @@
 
 // Loops over registers must unroll at -O2 as well, or their accumulators live in memory.
 #ifdef __GNUC__
-#define POSENC_UNROLL _Pragma("GCC unroll 16")
-#define POSENC_INLINE [[gnu::always_inline]] inline
+#define POSENC_UNROLL _Pragma("GCC unroll 32")
+#define POSENC_INLINE [[gnu::always_inline, gnu::flatten]] inline
 #else
 #define POSENC_UNROLL
 #define POSENC_INLINE inline

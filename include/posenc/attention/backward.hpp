@@ -1,0 +1,52 @@
+// The gradients of attention and of embed. Like the forward pass they are fused and tiled, and use
+// memory linear in the length.
+//
+//   options.log_sum_exp = log_sum_exp;
+//   attention(q, k, v, out, encoding, options);
+//   attention_backward(q, k, v, out, d_out, {.q = d_q, .k = d_k, .v = d_v}, encoding, options);
+#pragma once
+
+#include "posenc/attention/encode.hpp"
+#include "posenc/detail/backward_pass.hpp"
+
+namespace posenc {
+
+/// Takes the forward call's arguments and results, and the gradient of the loss by its output.
+template <StorageScalar Q, StorageScalar K, StorageScalar V, StorageScalar Out, StorageScalar DOut,
+          class E>
+void attention_backward(const View<Q>& q, const View<K>& k, const View<V>& v, const View<Out>& out,
+                        const View<DOut>& d_out, const Gradients<detail::ScalarOf<E, Q>>& gradients,
+                        const E& encoding, const AttentionOptions& options) {
+  using S = detail::ScalarOf<E, Q>;
+  constexpr const char* call = "attention_backward";
+  const auto& hooks = detail::backward_hooks_of<S>(call, encoding);
+  detail::backward_pass(detail::Problem<S>({call, q, k, v}, hooks, options), out, d_out, gradients);
+}
+
+/// Adds to the tables' gradients. Since embed only adds, d_x is also the gradient by its input.
+template <StorageScalar T, class S, class E>
+void embed_backward(const View<T>& d_x, TableGradients<S>& gradients, const E& encoding,
+                    const Positions& positions = {}) {
+  constexpr const char* call = "embed_backward";
+  const auto& hooks = detail::backward_hooks_of<S>(call, encoding);
+  const TableList<S> tables = hooks.tables();
+  const detail::GradientFinder<S> finder(tables, matrices_for(call, gradients, tables));
+  detail::check_tokens<S>(call, Stage::embedding, d_x.shape(), hooks, source_of(positions));
+  if (tables.empty() || !hooks.uses(Stage::embedding)) return;
+  // On one thread, since tokens may share a row of a table.
+  detail::for_each_block<S>(d_x, source_of(positions), {.executor = Executor::serial()}, false,
+                            [&](const detail::TokenBlock<S>& block) {
+                              EmbeddingGradientTile<S> tile(block, finder);
+                              hooks.embed_backward(tile);
+                            });
+}
+
+/// On an Eigen matrix of tokens x model width, in either storage order.
+template <class M, class S, class E>
+void embed_backward(const Eigen::MatrixBase<M>& d_x, TableGradients<S>& gradients,
+                    const E& encoding, const Positions& positions = {}) {
+  const Eigen::Ref<const RowMatrix<typename M::Scalar>> rows(d_x);
+  embed_backward(view(rows), gradients, encoding, positions);
+}
+
+}  // namespace posenc

@@ -1,0 +1,57 @@
+// Fused attention with any encoding. No queries-by-keys array is built: extra memory is linear.
+//
+//   attention(q, k, v, out, encoding, {.mask = Mask::causal()});
+#pragma once
+
+#include "posenc/detail/forward_pass.hpp"
+
+namespace posenc {
+
+/// q is {batch, heads, queries, dim}, k {batch, kv_heads, keys, dim}, v {batch, kv_heads, keys,
+/// value_dim} and out {batch, heads, queries, value_dim}. Each KV head serves heads / kv_heads
+/// consecutive query heads. q and k are raw, and stay untouched. k and v share a storage type.
+template <StorageScalar Q, StorageScalar K, StorageScalar V, StorageScalar Out, class E>
+void attention(const View<Q>& q, const View<K>& k, const View<V>& v, const View<Out>& out,
+               const E& encoding, const AttentionOptions& options = {}) {
+  static_assert(!std::is_const_v<Out>, "attention: out must be writable");
+  static_assert(std::same_as<const K, const V>, "attention: k and v must share a storage type");
+  using S = detail::ScalarOf<E, Q>;
+  const auto& hooks = detail::hooks_of<S>(encoding);
+  detail::forward_pass(detail::Problem<S>({"attention", q, k, v}, hooks, options),
+                       detail::DecodeProducts<S>::template for_storage<K>(), out);
+}
+
+/// On Eigen matrices of tokens x (heads * dim), in either storage order. k and v may have fewer
+/// heads.
+template <class Q, class K, class V, class E>
+auto attention(const Eigen::MatrixBase<Q>& q, const Eigen::MatrixBase<K>& k,
+               const Eigen::MatrixBase<V>& v, Index heads, const E& encoding,
+               const AttentionOptions& options = {}) {
+  require(heads > 0 && q.cols() % heads == 0, "attention: the ", q.cols(),
+          " columns of q do not divide into ", heads, " heads");
+  const Index dim = q.cols() / heads;
+  const Index kv_heads = dim > 0 ? k.cols() / dim : heads;
+  require(kv_heads > 0 && kv_heads * dim == k.cols(), "attention: the ", k.cols(),
+          " columns of k do not divide into heads of width ", dim);
+  require(v.cols() % kv_heads == 0, "attention: the ", v.cols(),
+          " columns of v do not divide into ", kv_heads, " heads");
+  const Eigen::Ref<const RowMatrix<typename Q::Scalar>> queries(q);
+  const Eigen::Ref<const RowMatrix<typename K::Scalar>> keys(k);
+  const Eigen::Ref<const RowMatrix<typename V::Scalar>> values(v);
+  RowMatrix<typename Q::Scalar> out(q.rows(), v.cols() / kv_heads * heads);
+  attention(view(queries, heads), view(keys, kv_heads), view(values, kv_heads), view(out, heads),
+            encoding, options);
+  return out;
+}
+
+/// The bytes of Workspace that this call would use, with as many threads as it has now.
+template <StorageScalar Q, StorageScalar K, StorageScalar V, class E>
+std::size_t workspace_size(const View<Q>& q, const View<K>& k, const View<V>& v, const E& encoding,
+                           const AttentionOptions& options = {}) {
+  using S = detail::ScalarOf<E, Q>;
+  const auto& hooks = detail::hooks_of<S>(encoding);
+  const detail::Problem<S> problem({"workspace_size", q, k, v}, hooks, options);
+  return static_cast<std::size_t>(detail::forward_bytes(problem, detail::Longest(problem)));
+}
+
+}  // namespace posenc

@@ -1,0 +1,300 @@
+// The kernel for a few queries. A task makes one pass over one chunk of one KV head, for all the
+// queries of all the heads that share it. Each (head, query) is a row.
+#pragma once
+
+#include "posenc/detail/decode_products.hpp"
+#include "posenc/detail/key_panels.hpp"
+#include "posenc/detail/score_terms.hpp"
+#include "posenc/detail/softmax.hpp"
+#include "posenc/detail/vector_terms.hpp"
+
+namespace posenc::detail {
+
+/// A chunk's result: for each row a softmax sum, and the values weighted on the same scale.
+template <class S>
+struct Partial {
+  SoftmaxSum* sums = nullptr;
+  Rows<S> outputs;
+};
+
+template <class S>
+class DecodeTask {
+ public:
+  static constexpr Index tile_size = 64;
+
+  DecodeTask(Arena& arena, const Problem<S>& problem, Index most_queries)
+      : problem_(problem),
+        most_rows_(problem.group * most_queries),
+        bias_(arena, problem, most_queries, tile_size),
+        queries_(take(arena, (problem.regions + 1) * most_rows_, problem.dim)),
+        scores_(take(arena, most_rows_, tile_size + spill)),
+        spare_(take(arena, problem.regions > 1 ? most_rows_ : 0, tile_size + spill)),
+        by_key_row_(take(arena, most_rows_, problem.key_vector_rows + spill)),
+        by_value_row_(take(arena, most_rows_, problem.value_vector_rows + spill)),
+        copied_(take(arena, tile_size, std::max(problem.dim, problem.value_dim))),
+        cleaned_(arena.take<S>({tile_size, problem.value_dim})),
+        rows_(arena.take<Row>({most_rows_})),
+        origins_(arena.take<double>({problem.group})) {}
+
+  /// Skipping needs the norms of the keys as they are multiplied, which only a cache has.
+  static bool skips(const Problem<S>& problem) {
+    return problem.has_bound() && problem.options.skip_negligible && problem.cached &&
+           !problem.encodes_keys;
+  }
+
+  /// `nearest` holds the sums of a chunk that is done already, if any.
+  void run(const DecodeProducts<S>& products, const Unit& unit, Range chunk,
+           const SoftmaxSum* nearest, Partial<S> result) {
+    products_ = products;
+    unit_ = &unit;
+    count_ = unit.sequence.queries.count;
+    outputs_ = result.outputs;
+    start(chunk);
+    // Memory streams best forwards, but a decaying bias gains more from near keys first.
+    const bool backwards = problem_.has_bound();
+    const Index tiles = ceil_div(chunk.size(), tile_size);
+    const auto keys_of = [&](Index step) {
+      const Index begin = chunk.begin + (backwards ? tiles - 1 - step : step) * tile_size;
+      return Range{begin, std::min(chunk.end, begin + tile_size)};
+    };
+    const bool skipping = skips(problem_);
+    const bool skips_all = skipping && nearest && can_skip(chunk, nearest);
+    for (Index step = 0; !skips_all && step < tiles; ++step) {
+      if (skipping && can_skip(keys_of(step), nearest)) continue;
+      next_ = keys_of(std::min(step + 1, tiles - 1));
+      attend(keys_of(step));
+    }
+    finish(result.sums);
+  }
+
+ private:
+  using V = Vec<S>;
+  using Native = StreamProducts<S, S>;
+
+  static constexpr Index spill = 4;
+
+  struct Row {
+    S maximum;
+    S sum;
+    S norm;
+  };
+
+  static Rows<S> take(Arena& arena, Index rows, Index width) {
+    const Index stride = round_up(width, V::size);
+    return {arena.take<S>({rows, stride}), stride};
+  }
+
+  static Stream stream_of(Rows<const S> rows, Index count, Index width) {
+    return {rows.data, rows.stride, count, width};
+  }
+
+  Index row_count() const { return problem_.group * count_; }
+  Index head_of(Index member) const { return unit_->kv_head * problem_.group + member; }
+  Tile tile_of(Index member, Range keys) const { return {head_of(member), {0, count_}, keys}; }
+  Rows<S> queries(Index region) const { return queries_.from((region + 1) * most_rows_); }
+
+  PairBlock pairs(Index member, Range keys) const {
+    return problem_.pairs(unit_->sequence, tile_of(member, keys));
+  }
+
+  /// The rows of one head.
+  Grid<S> grid(Rows<S> rows, Index member) const { return {rows[member * count_], rows.stride, 1}; }
+
+  SoftmaxSum sum_of(Index row) const {
+    return {origins_[row / count_] + rows_[row].maximum, rows_[row].sum};
+  }
+
+  void start(Range chunk) {
+    const Range regions = problem_.regions_of(pairs(0, chunk));
+    for (Index member = 0; member < problem_.group; ++member) {
+      const Index row = member * count_;
+      const auto read = [&](Index region) {
+        const Rows<S> to = queries(region).from(row);
+        problem_.read_queries(unit_->sequence, head_of(member), {0, count_}, region, to);
+        return to;
+      };
+      for (Index region = regions.begin; region < regions.end; ++region) read(region);
+      origins_[member] = BiasAdder<S>::no_origin;
+      if (problem_.key_vector_rows == 0) continue;
+      const Rows<S> raw = read(Problem<S>::raw);
+      for_each_term(problem_.key_vectors(head_of(member)),
+                    [&](const VectorTerm<S>& term, Rows<const S> table, Index first) {
+                      Native::score(stream_of(table, term.rows(), problem_.dim), raw, count_,
+                                    by_key_row_.from(row, first));
+                    });
+    }
+    for (Index row = 0; row < row_count(); ++row) {
+      rows_[row] = {no_maximum<S>, 0, norm_of(queries(regions.begin)[row], problem_.dim)};
+      std::fill_n(outputs_[row], problem_.value_dim, S{0});
+      std::fill_n(by_value_row_[row], problem_.value_vector_rows, S{0});
+    }
+  }
+
+  bool can_skip(Range keys, const SoftmaxSum* nearest) const {
+    float key_norm = 0;
+    for_each_run(keys, [&](const KeyRun& run, Index) {
+      const float* norms =
+          problem_.cached->norms.row(run.place.batch, run.place.head, run.place.token);
+      key_norm = std::max(key_norm, largest_of(norms, run.count));
+    });
+    const NegligibleKeys<S> negligible(problem_, unit_->sequence.keys.count);
+    const Interval distances = pairs(0, keys).distances();
+    for (Index row = row_count() - 1; row >= 0; --row) {
+      const Index head = problem_.first_head + head_of(row / count_);
+      const double log_sum = (nearest ? nearest[row] : sum_of(row)).log();
+      const double bound = problem_.hooks.score_bound({head, distances});
+      if (!negligible(double{rows_[row].norm} * key_norm, bound, log_sum)) return false;
+    }
+    return true;
+  }
+
+  void attend(Range keys) {
+    const Visibility mask(problem_, unit_->sequence);
+    bool any = false;
+    bool all = true;
+    for (Index member = 0; member < (problem_.mask.boolean ? problem_.group : 1); ++member) {
+      const Coverage coverage = mask.coverage(tile_of(member, keys));
+      any = any || coverage != Coverage::none;
+      all = all && coverage == Coverage::all;
+    }
+    if (!any) return;
+    multiply_keys(keys);
+    for (Index member = 0; member < problem_.group; ++member) {
+      add_terms(member, keys);
+      if (!all) mask.hide(tile_of(member, keys), grid(scores_, member));
+    }
+    for (Index row = 0; row < row_count(); ++row) exponentiate(row, keys.size());
+    weigh_values(keys, all);
+    for (Index member = 0; problem_.value_vector_rows > 0 && member < problem_.group; ++member) {
+      scatter_rows(problem_.value_vectors(head_of(member)), pairs(member, keys),
+                   grid(scores_, member), grid(by_value_row_, member));
+    }
+  }
+
+  template <class Visit>
+  void for_each_run(Range keys, const Visit& visit) const {
+    problem_.store.for_each_run(unit_->sequence.keys, unit_->kv_head, keys, visit);
+  }
+
+  /// Calls visit(stream, offset) for the keys or values where they are stored.
+  template <class Visit>
+  void for_each_stream(const Tensor& tensor, Range keys, const Visit& visit) const {
+    for_each_run(keys, [&](const KeyRun& run, Index offset) {
+      const Range later{std::min(next_.begin + offset, next_.end - 1), next_.end};
+      const Place ahead = problem_.store.run(unit_->sequence.keys, unit_->kv_head, later).place;
+      const std::byte* data = tensor.address(run.place);
+      visit(Stream{data, tensor.strides().token, run.count, tensor.shape().dim,
+                   tensor.address(ahead) - data},
+            offset);
+    });
+  }
+
+  void multiply_keys(Range keys) const {
+    const PairBlock block = pairs(0, keys);
+    const Range regions = problem_.regions_of(block);
+    for (Index region = regions.begin; region < regions.end; ++region) {
+      const Rows<S> to = region == regions.begin ? scores_ : spare_;
+      if (problem_.encodes_keys) {
+        problem_.read_keys(unit_->sequence, unit_->kv_head, keys, region, copied_);
+        Native::score(stream_of(copied_, keys.size(), problem_.dim), queries(region), row_count(),
+                      to);
+      } else {
+        for_each_stream(problem_.k, keys, [&](const Stream& stream, Index offset) {
+          products_.score(stream, queries(region), row_count(), to.from(0, offset));
+        });
+      }
+      for (Index member = 0; region > regions.begin && member < problem_.group; ++member) {
+        copy_region(problem_, block, region, grid(spare_, member), grid(scores_, member));
+      }
+    }
+    if (const auto& cap = problem_.options.softcap) {
+      apply_softcap(*cap, scores_, row_count(), keys.size());
+    }
+  }
+
+  void add_terms(Index member, Range keys) const {
+    double& origin = origins_[member];
+    const double old_origin = origin;
+    const PairBlock block = pairs(member, keys);
+    bias_.add(block, grid(scores_, member), origin);
+    for (Index i = 0; origin != old_origin && i < count_; ++i) {
+      S& maximum = rows_[member * count_ + i].maximum;
+      maximum = rebased(maximum, old_origin, origin);
+    }
+    if (problem_.key_vector_rows == 0) return;
+    gather_rows(problem_.key_vectors(head_of(member)), block, grid(by_key_row_, member),
+                grid(scores_, member));
+  }
+
+  /// Turns a row from scores into weights. A new maximum shrinks all that came before.
+  void exponentiate(Index row, Index keys) const {
+    S* scores = scores_[row];
+    Row& state = rows_[row];
+    std::fill(scores + keys, scores + round_up(keys, V::size), -infinity<S>);
+    V maxima = V::all(state.maximum);
+    for (Index key = 0; key < keys; key += V::size) maxima = max(maxima, V::load(scores + key));
+    if (const S maximum = largest(maxima); maximum > state.maximum) {
+      const S keep = std::exp(state.maximum - maximum);
+      scale_row(outputs_[row], keep, problem_.value_dim);
+      scale_row(by_value_row_[row], keep, problem_.value_vector_rows);
+      state.sum *= keep;
+      state.maximum = maximum;
+    }
+    const V maximum = V::all(state.maximum);
+    V total = V::all(0);
+    for (Index key = 0; key < keys; key += V::size) {
+      const V weight = weight_of(V::load(scores + key) - maximum);
+      weight.store(scores + key);
+      total = total + weight;
+    }
+    state.sum += sum(total);
+  }
+
+  void weigh_values(Range keys, bool all_visible) const {
+    if (all_visible) {
+      return for_each_stream(problem_.v, keys, [&](const Stream& stream, Index offset) {
+        products_.weigh(stream, scores_.from(0, offset), row_count(), outputs_);
+      });
+    }
+    const Index width = problem_.value_dim;
+    problem_.store.read(problem_.v, unit_->sequence.keys, unit_->kv_head, keys, copied_);
+    multiply_visible<S>(copied_, keys.size(), width, grid(scores_, 0), row_count(),
+                        grid(outputs_, 0), cleaned_, [&](Rows<const S> values) {
+                          Native::weigh(stream_of(values, keys.size(), width), scores_, row_count(),
+                                        outputs_);
+                        });
+  }
+
+  void finish(SoftmaxSum* sums) const {
+    for (Index member = 0; problem_.value_vector_rows > 0 && member < problem_.group; ++member) {
+      const Index row = member * count_;
+      for_each_term(problem_.value_vectors(head_of(member)),
+                    [&](const VectorTerm<S>& term, Rows<const S> table, Index first) {
+                      Native::weigh(stream_of(table, term.rows(), problem_.value_dim),
+                                    by_value_row_.from(row, first), count_, outputs_.from(row));
+                    });
+    }
+    for (Index row = 0; row < row_count(); ++row) sums[row] = sum_of(row);
+  }
+
+  const Problem<S>& problem_;
+  Index most_rows_;
+  BiasAdder<S> bias_;
+  Rows<S> queries_;
+  Rows<S> scores_;
+  Rows<S> spare_;
+  Rows<S> by_key_row_;
+  Rows<S> by_value_row_;
+  Rows<S> copied_;
+  S* cleaned_;
+  Row* rows_;
+  double* origins_;  // One for each head.
+
+  DecodeProducts<S> products_;
+  const Unit* unit_ = nullptr;
+  Index count_ = 0;  // Queries in each head.
+  Range next_;       // The tile to prefetch.
+  Rows<S> outputs_;
+};
+
+}  // namespace posenc::detail

@@ -1,0 +1,249 @@
+// A tile of queries, transposed so that each query has a vector lane, and their scores against
+// tiles of keys. With queries in the lanes a softmax needs no sums across a vector.
+#pragma once
+
+#include "posenc/detail/key_panels.hpp"
+#include "posenc/detail/score_terms.hpp"
+#include "posenc/detail/softmax.hpp"
+#include "posenc/detail/vector_terms.hpp"
+
+namespace posenc::detail {
+
+/// Queries in a tile. Each key that is loaded serves this many.
+inline constexpr Index tile_queries = 64;
+
+/// Keys in a tile: few enough that its scores stay in the first-level cache.
+inline constexpr Index tile_keys = 96;
+
+/// Keys in a tile at the edge of a band, where lanes that see none of them are left out.
+inline constexpr Index edge_keys = 16;
+
+/// One cache line more than the lanes need, so that rows spread over all sets of the cache.
+template <class S>
+inline constexpr Index lane_stride = tile_queries + cache_line / Index{sizeof(S)};
+
+template <class S>
+Index padded(Index count) {
+  return round_up(count, Vec<S>::size);
+}
+
+/// A matrix with one lane for each query.
+template <class S>
+Rows<S> take_lanes(Arena& arena, Index rows, Index copies = 1) {
+  return {arena.take<S>({copies, padded<S>(rows), lane_stride<S>}), lane_stride<S>};
+}
+
+/// A matrix with one row for each query.
+template <class S>
+Rows<S> take_rows(Arena& arena, Index width, Index copies = 1) {
+  return {arena.take<S>({copies, tile_queries, padded<S>(width)}), padded<S>(width)};
+}
+
+template <class S>
+Grid<S> grid_of(Rows<S> lanes) {
+  return {lanes.data, 1, lanes.stride};
+}
+
+template <class S>
+void set_zero(Rows<S> rows, Index count) {
+  std::fill_n(rows.data, count * rows.stride, S{0});
+}
+
+/// Transposes rows into lanes, after clearing the padding around them.
+template <class S>
+void to_lanes(Rows<S> rows, Index count, Index width, Rows<S> lanes) {
+  for (Index row = 0; row < padded<S>(count); ++row) {
+    std::fill(rows[row] + (row < count ? width : 0), rows[row] + rows.stride, S{0});
+  }
+  transpose<S>(rows, lanes, count, width);
+}
+
+/// to[row][lane] = <rows[row], lanes[.][lane]>
+template <class S>
+void project(Rows<const S> rows, Index count, Index width, Rows<const S> lanes, Index queries,
+             Rows<S> to) {
+  multiply<S>({to, rows.data, rows.stride, 1, lanes, width}, count, queries);
+}
+
+/// sums[channel][lane] = keep[lane] * sums + the sum of weights[row][lane] * rows[row][channel]
+template <class S>
+void weigh(Rows<const S> rows, Index count, Index width, Rows<const S> weights, Index queries,
+           Rows<S> sums, const S* keep = nullptr) {
+  multiply<S>({sums, rows.data, 1, rows.stride, weights, count, true, keep}, width, queries);
+}
+
+/// A tile whose queries start on a whole vector.
+struct LaneTile : Tile {
+  Index lane = 0;
+  Coverage coverage = Coverage::all;
+};
+
+template <class S>
+class QueryLanes {
+ public:
+  QueryLanes(Arena& arena, const Problem<S>& problem)
+      : problem_(problem),
+        bias_(arena, problem, tile_queries, tile_keys),
+        rows_(take_rows<S>(arena, problem.dim, problem.regions + 1)),
+        lanes_(take_lanes<S>(arena, problem.dim, problem.regions)),
+        scores_(take_lanes<S>(arena, tile_keys)),
+        spare_(take_lanes<S>(arena, tile_keys, problem.regions > 1)),
+        by_key_row_(take_lanes<S>(arena, problem.key_vector_rows)),
+        cleaned_(arena.take<S>({tile_keys, std::max(problem.dim, problem.value_dim)})) {}
+
+  void load(const Unit& unit, Index head, Range queries) {
+    unit_ = &unit;
+    head_ = head;
+    queries_ = queries;
+    origin_ = BiasAdder<S>::no_origin;
+    const Visibility mask = visibility();
+    seen_ = mask.keys_for_any(queries);
+    inside_ = mask.keys_for_all(queries);
+    regions_ = seen_.empty() ? Range{} : problem_.regions_of(pairs({head, queries, seen_}));
+    if (problem_.key_vector_rows > 0) {
+      key_terms_ = problem_.key_vectors(head);
+      read(Problem<S>::raw, lanes_);
+      project_terms(key_terms_, lanes_, by_key_row_);
+    }
+    for (Index region = regions_.begin; region < regions_.end; ++region)
+      read(region, lanes(region));
+  }
+
+  /// The keys that the band lets any of the queries see, and the regions that those pairs lie in.
+  Range seen() const { return seen_; }
+  Range regions() const { return regions_; }
+
+  /// The scaled queries of a region, or the raw ones, with one row each.
+  Rows<S> rows(Index region) const { return rows_.from((region + 1) * tile_queries); }
+
+  Rows<S> scores(const LaneTile& tile) const { return scores_.from(0, tile.lane); }
+  Rows<S> spare(const LaneTile& tile) const { return spare_.from(0, tile.lane); }
+  const VectorTerms<S>& key_terms() const { return key_terms_; }
+  PairBlock pairs(const Tile& tile) const { return problem_.pairs(unit_->sequence, tile); }
+
+  /// What has been taken out of the scores. It may change with each tile.
+  double origin() const { return origin_; }
+
+  /// Calls visit(keys) for tiles that cover the keys, from the diagonal outwards. Before each it
+  /// asks skip(keys), about ever longer ranges while the answer is yes.
+  template <class Skip, class Visit>
+  void walk(const Skip& skip, const Visit& visit) const {
+    if (seen_.empty()) return;
+    const Index start =
+        std::clamp(unit_->sequence.diagonal + queries_.begin, seen_.begin, seen_.end);
+    for (const bool forwards : {true, false}) {
+      const Index length = forwards ? seen_.end - start : start - seen_.begin;
+      const Index open = forwards ? inside_.end - start : start - inside_.begin;
+      const auto keys = [&](Index done, Index count) {
+        const Index end = std::min(done + count, length);
+        return forwards ? Range{start + done, start + end} : Range{start - end, start - done};
+      };
+      Index leap = tile_keys;
+      for (Index done = 0; done < length;) {
+        if (skip(keys(done, leap))) {
+          done += std::exchange(leap, 2 * leap);
+        } else if (leap > tile_keys) {
+          leap /= 2;
+        } else {
+          const Index whole_edges =
+              open < length ? (open - done) / edge_keys * edge_keys : tile_keys;
+          const Index count = std::clamp(whole_edges, edge_keys, tile_keys);
+          visit(keys(done, count));
+          done += count;
+        }
+      }
+    }
+  }
+
+  /// These keys, with the vectors of queries that see any of them.
+  LaneTile tile_for(Range keys) const {
+    const Visibility mask = visibility();
+    const Range seeing = mask.queries_for_any(queries_, keys);
+    const Index lane = (seeing.begin - queries_.begin) / Vec<S>::size * Vec<S>::size;
+    const Index end =
+        std::min(queries_.end, queries_.begin + padded<S>(seeing.end - queries_.begin));
+    const Tile tile{head_, {queries_.begin + lane, end}, keys};
+    return {tile, lane, mask.coverage(tile)};
+  }
+
+  /// Fills scores(tile) with the scaled products, after softcap.
+  void multiply_keys(const LaneTile& tile, const KeyPanels<S>& panels, Index slot) const {
+    const PairBlock block = pairs(tile);
+    const Range regions = problem_.regions_of(block);
+    for (Index region = regions.begin; region < regions.end; ++region) {
+      const bool first = region == regions.begin;
+      project<S>(panels.keys(slot, *unit_, region).from(tile.keys.begin), block.keys, problem_.dim,
+                 lanes(region).from(0, tile.lane), block.queries,
+                 first ? scores(tile) : spare(tile));
+      if (!first) copy_region(problem_, block, region, grid_of(spare(tile)), grid_of(scores(tile)));
+    }
+    if (const auto& cap = problem_.options.softcap) {
+      apply_softcap(*cap, scores(tile), block.keys, block.queries);
+    }
+  }
+
+  /// Completes scores(tile) with the encoding's terms and the mask.
+  void add_terms(const LaneTile& tile) {
+    const PairBlock block = pairs(tile);
+    const Grid<S> grid = grid_of(scores(tile));
+    bias_.add(block, grid, origin_);
+    gather_rows(key_terms_, block, grid_of(by_key_row_).from(tile.lane), grid);
+    if (tile.coverage != Coverage::all) visibility().hide(tile, grid);
+  }
+
+  /// `weigh` for the keys or values of a tile, in which hidden ones have no effect.
+  void weigh_visible(const LaneTile& tile, Rows<const S> all_rows, Index width, Rows<S> weights,
+                     Rows<S> all_sums, const S* keep = nullptr) const {
+    const Rows<const S> rows = all_rows.from(tile.keys.begin);
+    const Rows<S> sums = all_sums.from(0, tile.lane);
+    const auto multiply = [&](Rows<const S> finite_rows) {
+      weigh<S>(finite_rows, tile.keys.size(), width, weights, tile.queries.size(), sums, keep);
+    };
+    if (tile.coverage == Coverage::all) return multiply(rows);
+    multiply_visible(rows, tile.keys.size(), width, grid_of(weights), tile.queries.size(),
+                     grid_of(sums), cleaned_, multiply);
+  }
+
+  /// Multiplies each table row of the terms by each lane.
+  void project_terms(const VectorTerms<S>& terms, Rows<S> lanes, Rows<S> by_row) const {
+    for_each_term(terms, [&](const VectorTerm<S>& term, Rows<const S> table, Index first) {
+      project<S>(table, term.rows(), table.stride, lanes, queries_.size(), by_row.from(first));
+    });
+  }
+
+  /// Adds to each lane the terms' table rows, weighted.
+  void weigh_terms(const VectorTerms<S>& terms, Rows<S> by_row, Rows<S> sums) const {
+    for_each_term(terms, [&](const VectorTerm<S>& term, Rows<const S> table, Index first) {
+      weigh<S>(table, term.rows(), table.stride, by_row.from(first), queries_.size(), sums);
+    });
+  }
+
+ private:
+  Visibility visibility() const { return {problem_, unit_->sequence}; }
+  Rows<S> lanes(Index region) const { return lanes_.from(region * padded<S>(problem_.dim)); }
+
+  void read(Index region, Rows<S> to) const {
+    problem_.read_queries(unit_->sequence, head_, queries_, region, rows(region));
+    to_lanes(rows(region), queries_.size(), problem_.dim, to);
+  }
+
+  const Problem<S>& problem_;
+  BiasAdder<S> bias_;
+  Rows<S> rows_;
+  Rows<S> lanes_;
+  Rows<S> scores_;
+  Rows<S> spare_;
+  Rows<S> by_key_row_;
+  S* cleaned_;
+
+  const Unit* unit_ = nullptr;
+  Index head_ = 0;
+  Range queries_;
+  Range seen_;
+  Range inside_;
+  Range regions_;
+  VectorTerms<S> key_terms_;
+  double origin_ = 0;
+};
+
+}  // namespace posenc::detail
