@@ -82,9 +82,17 @@ stage_consumers() {
 }
 
 stage_headers() {
-  local header
+  local header source compile=(clang++ "${compile_flags[@]}" -x c++)
+  echo '#include <Eigen/Core>' >"$work/eigen.hpp"
+  "${compile[@]}" -x c++-header -fpch-instantiate-templates "$work/eigen.hpp" -o "$work/eigen.pch"
   for header in $(tracked 'include/*.hpp'); do
-    clang++ "${compile_flags[@]}" -fsyntax-only -x c++ - <<<"#include <${header#include/}>"
+    source="#include <${header#include/}>"
+    # The precompiled Eigen goes only to a header that includes Eigen anyway, so it hides nothing.
+    local eigen=()
+    if [[ $("${compile[@]}" -M - <<<"$source") == */Eigen/Core* ]]; then
+      eigen=(-include-pch "$work/eigen.pch")
+    fi
+    "${compile[@]}" "${eigen[@]}" -fsyntax-only - <<<"$source"
   done
   echo "$(tracked 'include/*.hpp' | wc -l) headers compile alone"
 }

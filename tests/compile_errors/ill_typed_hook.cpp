@@ -1,0 +1,10 @@
+// A hook that takes the wrong kind of tile.
+// Error: Stage::scores goes with `void add_scores(ScoreTile&) const`
+#include <posenc/posenc.hpp>
+
+struct Mine {
+  static constexpr posenc::Stage stages = posenc::Stage::scores;
+  void add_scores(posenc::TokenTile<float>&) const {}
+};
+
+void use(posenc::View<float> x) { posenc::attention(x, x, x, x, Mine{}); }

@@ -1,0 +1,10 @@
+// A hook whose stage is not declared would never run.
+// Error: Stage::scores goes with `void add_scores(ScoreTile&) const`
+#include <posenc/posenc.hpp>
+
+struct Mine {
+  static constexpr posenc::Stage stages = posenc::Stage::none;
+  void add_scores(posenc::ScoreTile&) const {}
+};
+
+void use(posenc::View<float> x) { posenc::attention(x, x, x, x, Mine{}); }
