@@ -1,0 +1,103 @@
+// A quick pass through every kernel in every type, for builds too slow for the whole suite.
+#include "support/catalogue.hpp"
+#include "support/training.hpp"
+
+namespace test::kernels_test {
+
+template <class T>
+void expect_formula(const Call& plain, const std::vector<Entry<ComputeOf<T>>>& entries) {
+  // Each encoding meets another mask, so that all of both are met at a fraction of the cost.
+  const std::vector<Variant> calls = variants(plain);
+  for (std::size_t i = 0; i < entries.size(); ++i) {
+    const Variant& variant = calls[(i + sizeof(T)) % calls.size()];
+    const Problem<T> problem(variant.call);
+    EXPECT_TRUE(close(problem.fused(entries[i].encoding), problem.expected(entries[i].formula)))
+        << entries[i].name << ", " << variant.name << ", " << sizeof(T) << "-byte values";
+  }
+}
+
+void expect_formula_in_every_type(const Call& call) {
+  const auto entries = catalogue<float>(call);
+  expect_formula<float>(call, entries);
+  expect_formula<Eigen::half>(call, {entries.begin(), entries.begin() + 8});
+  expect_formula<Eigen::bfloat16>(call, {entries.begin(), entries.begin() + 8});
+  expect_formula<double>(call, catalogue<double>(call));
+}
+
+TEST(Kernels, Prefill) {
+  expect_formula_in_every_type(
+      {.heads = 1, .key_heads = 1, .queries = 67, .keys = 133, .dim = 18, .value_dim = 7});
+}
+
+TEST(Kernels, Decoding) {
+  expect_formula_in_every_type({.heads = 6, .queries = 2, .keys = 37, .dim = 35, .value_dim = 83});
+  expect_formula_in_every_type({.heads = 2, .key_heads = 1, .queries = 1, .keys = 2100, .dim = 32});
+}
+
+TEST(Kernels, HiddenNaN) {
+  for (const Index queries : {1, 20}) {
+    Problem<float> problem({.queries = queries, .keys = 4, .padding = {1, 0, 1, 1}});
+    problem.k.set(0, 0, 1, {not_a_number});
+    problem.v.set(0, 1, 1, {not_a_number});
+    const Entry<float> plain = catalogue<float>(problem.call).front();
+    EXPECT_TRUE(close(problem.fused(plain.encoding), problem.expected(plain.formula)));
+  }
+}
+
+TEST(Kernels, Backward) {
+  const Call plain{.heads = 2, .key_heads = 1, .queries = 67, .keys = 70, .dim = 6, .value_dim = 5};
+  const std::vector<Variant> calls = variants(plain);
+  auto wide = catalogue<double>(plain);
+  auto narrow = catalogue<float>(plain);
+  for (std::size_t i = 0; i < wide.size(); ++i) {
+    const Variant& variant = calls[i % calls.size()];
+    SCOPED_TRACE(wide[i].name + ", " + variant.name);
+    Problem<double> problem(variant.call);
+    EXPECT_TRUE(matches_finite_differences(problem, wide[i].encoding));
+    const auto d_out = random_tensor<double>(plain.out_shape(), problem.random);
+    EXPECT_TRUE(
+        close(backward(Problem<float>(variant.call), narrow[i].encoding, d_out.cast<float>()).all(),
+              backward(problem, wide[i].encoding, d_out).all(), 1e-4));
+  }
+}
+
+template <class T>
+void expect_rotation() {
+  Random random(1);
+  const Position start = 1'000'000;
+  for (const bool adjacent : {false, true}) {
+    auto x = random_tensor<T>({.heads = 2, .tokens = 70, .dim = 75}, random);
+    Tensor<double> expected(x.shape);
+    const formula::Rotation rotation{formula::frequencies(70), adjacent};
+    for_each_row(x.shape, [&](Index b, Index h, Index t) {
+      Vector row = x.values(b, h, t);
+      rotation.turn(row, double(start + t));
+      expected.set(b, h, t, row);
+    });
+    const pe::Rope<ComputeOf<T>> rope(70, adjacent ? pe::Pairing::adjacent : pe::Pairing::halves);
+    pe::encode_keys(x.view(), pe::AnyEncoding<ComputeOf<T>>(rope),
+                    pe::Positions::starting_at(start));
+    // An angle of a million is itself rounded to 1e-10.
+    EXPECT_TRUE(close(x, expected, std::max(tolerance<T>, 1e-9))) << sizeof(T) << "-byte values";
+  }
+}
+
+TEST(Kernels, Rotation) {
+  expect_rotation<float>();
+  expect_rotation<double>();
+  expect_rotation<Eigen::half>();
+  expect_rotation<Eigen::bfloat16>();
+}
+
+TEST(Kernels, Sinusoids) {
+  Tensor<float> x({.tokens = 3, .dim = 70});
+  pe::embed(x.view(), pe::Sinusoidal<float>(70), pe::Positions::starting_at(1 << 30));
+  Vector expected;
+  for (const double frequency : formula::frequencies(70)) {
+    const double angle = ((1 << 30) + 2) * frequency;
+    expected.insert(expected.end(), {std::sin(angle), std::cos(angle)});
+  }
+  EXPECT_TRUE(close(x.tokens(2, 1), expected, 1e-6));
+}
+
+}  // namespace test::kernels_test

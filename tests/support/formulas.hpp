@@ -1,0 +1,167 @@
+// Each encoding as its paper states it, for one query and one key, in double.
+// Nothing here calls posenc: these are the expected values for its reference and its kernels.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <functional>
+
+#include "tensor.hpp"
+
+namespace test {
+
+using Coordinates = std::array<Position, 3>;
+
+// A query and a key as they meet. The score is softcap(scale * <q, k>) + bias.
+struct Meeting {
+  Index head = 0, key_head = 0;
+  Coordinates query_at{}, key_at{};
+  double scale = 1;
+  Vector q, k, v;
+  double bias = 0;
+
+  Position distance() const { return key_at[0] - query_at[0]; }
+};
+
+using Formula = std::function<void(Meeting&)>;
+
+inline double dot(const Vector& a, const Vector& b) {
+  double sum = 0;
+  for (std::size_t i = 0; i < a.size(); ++i) sum += a[i] * b[i];
+  return sum;
+}
+
+namespace formula {
+
+inline void none(Meeting& /*unchanged*/) {}
+
+inline Formula both(const Formula& first, const Formula& second) {
+  return [=](Meeting& m) {
+    first(m);
+    second(m);
+  };
+}
+
+struct Rotation {
+  Vector frequencies;
+  bool adjacent = false;
+  Index first_channel = 0;
+  double amplitude = 1;
+  std::vector<int> axis_of_pair = {};
+
+  void turn_pair(Vector& x, Index pair, double position) const {
+    double& a = x[first_channel + (adjacent ? 2 * pair : pair)];
+    double& b = x[first_channel + (adjacent ? 2 * pair + 1 : pair + std::ssize(frequencies))];
+    const double cos = amplitude * std::cos(position * frequencies[pair]);
+    const double sin = amplitude * std::sin(position * frequencies[pair]);
+    const double turned_a = a * cos - b * sin;
+    b = a * sin + b * cos;
+    a = turned_a;
+  }
+  void turn(Vector& x, double position) const {
+    for (Index pair = 0; pair < std::ssize(frequencies); ++pair) turn_pair(x, pair, position);
+  }
+};
+
+inline Vector frequencies(Index width, double base = 1e4, double divisor = 1) {
+  Vector result;
+  for (Index channel = 0; channel < width; channel += 2)
+    result.push_back(std::pow(base, -double(channel) / double(width)) / divisor);
+  return result;
+}
+
+// Turns the query alone, by the distance: the library turns both, each by its position.
+inline Formula rope(const Rotation& rotation) {
+  Rotation relative = rotation;
+  relative.amplitude *= rotation.amplitude;
+  return [=](Meeting& m) {
+    for (Index pair = 0; pair < std::ssize(relative.frequencies); ++pair) {
+      const int axis = relative.axis_of_pair.empty() ? 0 : relative.axis_of_pair[pair];
+      relative.turn_pair(m.q, pair, double(m.query_at[axis] - m.key_at[axis]));
+    }
+  };
+}
+
+inline Formula rerope(const Rotation& rotation, double window, double leak = infinity) {
+  return [=](Meeting& m) {
+    const double back = -double(m.distance());
+    const double far = std::copysign(window + (std::abs(back) - window) / leak, back);
+    rotation.turn(m.q, std::abs(back) < window ? back : far);
+  };
+}
+
+inline Formula self_extend(const Rotation& rotation, Position window, Position group) {
+  return [=](Meeting& m) {
+    const auto grouped = [&](Position p) { return std::floor(double(p) / double(group)); };
+    const double back = -double(m.distance());
+    const double shift = std::copysign(double(window) - grouped(window), back);
+    const double far = grouped(m.query_at[0]) - grouped(m.key_at[0]) + shift;
+    rotation.turn(m.q, std::abs(back) < double(window) ? back : far);
+  };
+}
+
+inline Formula xpos(Index dim, double scale_base) {
+  const Rotation rotation{frequencies(dim), true};
+  return [=](Meeting& m) {
+    const double back = -double(m.distance());
+    rotation.turn(m.q, back);
+    for (Index d = 0; d < dim; ++d)
+      m.q[d] *= std::pow((double(d - d % 2) / double(dim) + 0.4) / 1.4, back / scale_base);
+  };
+}
+
+inline Formula query_factor(const std::function<double(double)>& factor) {
+  return [=](Meeting& m) {
+    for (double& x : m.q) x *= factor(std::max(0.0, double(m.query_at[0])));
+  };
+}
+
+inline Formula log_n(double length) {
+  return query_factor([=](double i) { return std::max(1.0, std::log(i + 1) / std::log(length)); });
+}
+
+inline Formula stepped(double length, double beta) {
+  return query_factor([=](double i) { return 1 + beta * std::log(1 + std::floor(i / length)); });
+}
+
+inline double alibi_slope(Index head, Index heads, double max_bias = 8) {
+  Index power = 1;
+  while (2 * power <= heads) power *= 2;
+  const double step = head < power ? double(head + 1) : double(head - power) + 0.5;
+  return std::exp2(-max_bias * step / double(power));
+}
+
+inline Formula alibi(Index heads) {
+  return [=](Meeting& m) { m.bias -= alibi_slope(m.head, heads) * double(std::abs(m.distance())); };
+}
+
+// 32 buckets and a maximum distance of 128, by the distances at which the wide buckets start.
+inline Index t5_bucket(Position distance, bool causal) {
+  static constexpr std::array one_way{19, 21, 24, 27, 31, 35, 40, 46, 52, 59, 67, 77, 87, 99, 113};
+  static constexpr std::array two_way{12, 16, 23, 32, 46, 64, 91};
+  const Position n = causal ? std::max<Position>(-distance, 0) : std::abs(distance);
+  const auto reached = [n](Position start) { return start <= n; };
+  if (causal) return std::min<Position>(n, 16) + std::ranges::count_if(one_way, reached);
+  return std::min<Position>(n, 8) + std::ranges::count_if(two_way, reached) +
+         (distance > 0 ? 16 : 0);
+}
+
+inline Formula t5(const Eigen::MatrixXd& table, bool causal) {
+  return [=](Meeting& m) { m.bias += table(t5_bucket(m.distance(), causal), m.head); };
+}
+
+// An empty value table means no value term. Tables with more rows than clips are one per head.
+inline Formula shaw(Index left, Index right, const Eigen::MatrixXd& keys,
+                    const Eigen::MatrixXd& values = {}) {
+  return [=](Meeting& m) {
+    const Index clips = left + right + 1;
+    const Index row = std::clamp<Position>(m.distance(), -left, right) + left +
+                      (keys.rows() > clips ? m.head * clips : 0);
+    for (Index d = 0; d < keys.cols(); ++d) m.bias += m.scale * m.q[d] * keys(row, d);
+    for (Index d = 0; d < values.cols(); ++d) m.v[d] += values(row, d);
+  };
+}
+
+}  // namespace formula
+}  // namespace test

@@ -1,0 +1,112 @@
+// Seeded inputs for a call, and three ways to attend over them: the fused kernels, the library's
+// reference, and the formulas.
+#pragma once
+
+#include "call.hpp"
+#include "expect.hpp"
+
+namespace test {
+
+template <class T>
+using ComputeOf = std::conditional_t<std::is_same_v<T, double>, double, float>;
+
+template <class T>
+struct Result {
+  Tensor<T> out;
+  std::vector<ComputeOf<T>> log_sum_exp;
+
+  // Starts as NaN, so that an element left unwritten shows.
+  explicit Result(pe::Shape shape)
+      : out(shape, not_a_number),
+        log_sum_exp(shape.batch * shape.heads * shape.tokens, ComputeOf<T>(not_a_number)) {}
+
+  Vector sums() const { return {log_sum_exp.begin(), log_sum_exp.end()}; }
+};
+
+template <class T, class U>
+testing::AssertionResult close(const Result<T>& actual, const Result<U>& expected,
+                               double allowed = tolerance<T>) {
+  if (auto same = close(actual.out, expected.out, allowed); !same) return same << " (output)";
+  return close(actual.sums(), expected.sums(), allowed) << " (log-sum-exp)";
+}
+
+template <class T>
+struct Problem {
+  Call call;
+  Random random{call.seed};
+  Tensor<T> q = random_tensor<T>(call.q_shape(), random);
+  Tensor<T> k = random_tensor<T>(call.k_shape(), random);
+  Tensor<T> v = random_tensor<T>(call.v_shape(), random);
+
+  explicit Problem(Call description) : call(std::move(description)) {}
+
+  template <class Encoding>
+  Result<T> fused(const Encoding& encoding, pe::AttentionOptions options) const {
+    Result<T> result(call.out_shape());
+    options.log_sum_exp = result.log_sum_exp;
+    pe::attention(q.view(), k.view(), v.view(), result.out.view(), encoding, options);
+    return result;
+  }
+
+  template <class Encoding>
+  Result<T> fused(const Encoding& encoding) const {
+    return fused(encoding, call.options());
+  }
+
+  template <class Encoding>
+  Result<T> reference(const Encoding& encoding) const {
+    Result<T> result(call.out_shape());
+    pe::AttentionOptions options = call.options();
+    options.log_sum_exp = result.log_sum_exp;
+    pe::reference_attention(q.view(), k.view(), v.view(), result.out.view(), encoding, options);
+    return result;
+  }
+
+  Result<double> expected(const Formula& formula) const {
+    Result<double> result(call.out_shape());
+    auto log_sum_exp = result.log_sum_exp.begin();
+    for_each_row(call.out_shape(), [&](Index b, Index h, Index query) {
+      *log_sum_exp++ = attend_row(formula, b, h, query, result.out.row(b, h, query));
+    });
+    return result;
+  }
+
+ private:
+  double attend_row(const Formula& formula, Index b, Index h, Index query, double* out) const {
+    const Index key_head = h / (call.heads / call.key_heads);
+    Meeting m;
+    m.head = h;
+    m.key_head = key_head;
+    m.scale = call.scale.value_or(1 / std::sqrt(double(call.dim)));
+    Vector scores, values;
+    for (Index key = 0; key < call.keys; ++key) {
+      if (!call.sees(b, h, query, key)) continue;
+      m.query_at = call.query_at(b, query);
+      m.key_at = call.key_at(b, key);
+      m.q.assign(q.row(b, h, query), q.row(b, h, query) + call.dim);
+      m.k.assign(k.row(b, key_head, key), k.row(b, key_head, key) + call.dim);
+      m.v.assign(v.row(b, key_head, key), v.row(b, key_head, key) + call.value_dim);
+      m.bias = 0;
+      formula(m);
+      double score = m.scale * dot(m.q, m.k);
+      if (call.softcap) score = *call.softcap * std::tanh(score / *call.softcap);
+      scores.push_back(score + m.bias);
+      values.insert(values.end(), m.v.begin(), m.v.end());
+    }
+    if (!call.sinks.empty()) {  // A sink is one more key, whose value is zero.
+      scores.push_back(call.sinks[h]);
+      values.resize(values.size() + call.value_dim);
+    }
+    std::fill_n(out, call.value_dim, 0.0);
+    if (scores.empty()) return -infinity;
+    const double top = *std::ranges::max_element(scores);
+    double sum = 0;
+    for (double& score : scores) sum += score = std::exp(score - top);
+    for (Index i = 0; i < std::ssize(scores); ++i)
+      for (Index d = 0; d < call.value_dim; ++d)
+        out[d] += scores[i] / sum * values[i * call.value_dim + d];
+    return top + std::log(sum);
+  }
+};
+
+}  // namespace test
