@@ -1,0 +1,116 @@
+// posenc behind a C interface, so that Python can time it in one process with its peers.
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "benchmarks/common/timing.hpp"
+#include "posenc/posenc.hpp"
+
+namespace {
+
+namespace pe = posenc;
+using bench::Call;
+using pe::Index;
+
+/// Mirrors Request in with_posenc.py. Tensors are [head][token][dim], and tables are row-major.
+struct Request {
+  const char* task;
+  const char* encoding;
+  Index heads, kv_heads, queries, keys, dim, table_rows, half_cache;
+  float *q, *k, *v, *out, *d_out, *d_q, *d_k, *d_v;
+  float* tables[2];
+  float* d_tables[2];
+
+  pe::View<float> like_q(float* data) const {
+    return pe::head_major(data, {.heads = heads, .tokens = queries, .dim = dim});
+  }
+  pe::View<float> like_k(float* data) const {
+    return pe::head_major(data, {.heads = kv_heads, .tokens = keys, .dim = dim});
+  }
+  Eigen::Map<pe::RowMatrix<float>> table(float* data) const {
+    return {data, table_rows, std::string_view(encoding) == "t5" ? heads : dim};
+  }
+};
+
+pe::AttentionOptions causal() {
+  pe::AttentionOptions options;
+  options.mask = pe::Mask::causal();
+  options.executor = pe::Executor::serial();
+  return options;
+}
+
+template <class Encoding>
+Call prefill(const Request& r, const Encoding& encoding) {
+  return [r, encoding] {
+    pe::attention(r.like_q(r.q), r.like_k(r.k), r.like_k(r.v), r.like_q(r.out), encoding, causal());
+  };
+}
+
+/// Like ONNX Runtime's step, this one writes the newest token into the cache.
+template <class T>
+Call decode(const Request& r) {
+  const pe::View<float> k = r.like_k(r.k), v = r.like_k(r.v);
+  auto cache = std::make_shared<pe::KvCache<T>>(k.shape());
+  cache->append(k, v, pe::NoEncoding{});
+  return [r, k, v, cache] {
+    const Index last = r.keys - 1;
+    cache->truncate(last);
+    cache->append(k.tokens(last, 1), v.tokens(last, 1), pe::NoEncoding{});
+    pe::attention(r.like_q(r.q), *cache, r.like_q(r.out), pe::NoEncoding{}, causal());
+  };
+}
+
+template <class Encoding>
+Call train(const Request& r, const Encoding& encoding) {
+  return [r, encoding] {
+    const pe::View<float> q = r.like_q(r.q), k = r.like_k(r.k), v = r.like_k(r.v);
+    std::vector<float> log_sum_exp(static_cast<std::size_t>(r.heads * r.queries));
+    pe::AttentionOptions options = causal();
+    options.log_sum_exp = log_sum_exp;
+    pe::attention(q, k, v, r.like_q(r.out), encoding, options);
+
+    pe::TableGradients<float> d_tables(encoding);
+    const pe::Gradients<float> gradients{
+        .q = r.like_q(r.d_q), .k = r.like_k(r.d_k), .v = r.like_k(r.d_v), .tables = &d_tables};
+    pe::attention_backward(q, k, v, r.like_q(r.out), r.like_q(r.d_out), gradients, encoding,
+                           options);
+    for (int i = 0; i < 2 && r.d_tables[i] != nullptr; ++i) r.table(r.d_tables[i]) = d_tables[i];
+  };
+}
+
+Call prepare(const Request& r) {
+  const std::string_view task = r.task, name = r.encoding;
+  const auto either_pass = [&](const auto& encoding) {
+    return task == "train" ? train(r, encoding) : prefill(r, encoding);
+  };
+  if (task == "decode") return r.half_cache ? decode<Eigen::half>(r) : decode<float>(r);
+  if (name == "none") return either_pass(pe::NoEncoding{});
+  if (name == "alibi") return prefill(r, pe::Alibi<float>(r.heads));
+  if (name == "t5") {
+    return either_pass(pe::T5Bias<float>(r.table(r.tables[0]), pe::T5Direction::causal));
+  }
+  if (name == "shaw") {
+    return either_pass(
+        pe::Shaw<float>(r.table_rows - 1, 0, r.table(r.tables[0]), r.table(r.tables[1])));
+  }
+  const pe::Rope<float> rope(r.dim,
+                             name == "rope_halves" ? pe::Pairing::halves : pe::Pairing::adjacent);
+  if (task == "prefill") return prefill(r, rope);
+  return [r, rope] {
+    pe::encode_queries(r.like_q(r.out), rope, {}, {.executor = pe::Executor::serial()});
+  };
+}
+
+}  // namespace
+
+// An exception ends the process with its message, which is all that a benchmark could do with it.
+extern "C" {
+Call* bridge_prepare(const Request* request) noexcept { return new Call(prepare(*request)); }
+void bridge_run(const Call* call) noexcept { (*call)(); }
+void bridge_release(const Call* call) noexcept { delete call; }
+const char* bridge_instruction_set() noexcept {
+  static const std::string name(pe::instruction_set());
+  return name.c_str();
+}
+}

@@ -1,0 +1,123 @@
+"""Runs posenc, PyTorch and ONNX Runtime on the same inputs, in turns, on one thread."""
+
+import argparse
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import onnxruntime
+import report
+import torch
+import with_onnx
+import with_torch
+from problem import Problem
+from race import race
+from threadpoolctl import threadpool_info
+from tqdm import tqdm
+from with_posenc import Bridge
+
+
+@dataclass
+class Row:
+    name: str
+    title: str
+    problem: Problem
+    target: float | None = None  # posenc's speed over the fastest peer's
+    effort: float = 1  # times --seconds
+
+
+def rows() -> list[Row]:
+    decode = Problem("decode", "none", 32768, heads=32)
+    rotate = Problem("rotate", "rope_halves", 4096, heads=32)
+    prefill = Problem("prefill", "none", 2048)
+    train = Problem("train", "none", 2048, dim=64)
+    return [
+        Row("prefill/512", "Prefill, 512 tokens", replace(prefill, tokens=512), 1.8, 0.5),
+        Row("prefill/2048", "Prefill, 2048 tokens", prefill, 1.4),
+        Row("prefill/8192", "Prefill, 8192 tokens", replace(prefill, tokens=8192), 1.4, 4),
+        Row("prefill/width_64", "Prefill, 2048 tokens, width 64", replace(prefill, dim=64), 1.4),
+        Row(
+            "prefill/rope", "RoPE prefill, 2048 tokens", replace(prefill, encoding="rope_adjacent")
+        ),
+        Row("prefill/t5", "T5 prefill, 2048 tokens", replace(prefill, encoding="t5")),
+        Row(
+            "alibi",
+            "ALiBi prefill, 32768 tokens, width 64",
+            Problem("prefill", "alibi", 32768, dim=64),
+            10,
+        ),
+        Row("decode/float", "Decoding, 32768 keys", decode, 1.7),
+        Row(
+            "decode/half", "Decoding, half cache", replace(decode, storage=torch.float16), None, 0.5
+        ),
+        Row("rope_alone/halves", "RoPE alone, halves", rotate, None, 0.25),
+        Row(
+            "rope_alone/adjacent",
+            "RoPE alone, adjacent",
+            replace(rotate, encoding="rope_adjacent"),
+            None,
+            0.25,
+        ),
+        Row("train/none", "Forward and backward", train, 1.3),
+        Row("train/t5", "Forward and backward, T5", replace(train, encoding="t5"), 3),
+        Row("train/shaw", "Forward and backward, Shaw", replace(train, encoding="shaw"), 3),
+    ]
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="benchmarks/peers/run", description=__doc__)
+    parser.add_argument("rows", nargs="*", help="only the rows whose names contain one of these")
+    parser.add_argument("--seconds", type=int, default=4, help="the least time for a usual row")
+    parser.add_argument("--smoke", action="store_true", help="1/16 of each length, to see all run")
+    parser.add_argument("--out", type=Path, required=True, help="the folder for the table and plot")
+    parser.add_argument("--bridge", type=Path, required=True, help=argparse.SUPPRESS)
+    arguments = parser.parse_args()
+    names = [row.name for row in rows()]
+    for part in arguments.rows:
+        if not any(part in name for name in names):
+            parser.error(f"no row's name contains '{part}'. The rows are: {', '.join(names)}")
+    try:
+        arguments.out.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        parser.error(f"--out: {error}")
+    return arguments
+
+
+def versions(bridge: Bridge) -> str:
+    blas = next(pool for pool in threadpool_info() if pool["user_api"] == "blas")
+    return (
+        f"posenc with {bridge.instruction_set()}; PyTorch {torch.__version__} with OpenBLAS "
+        f"{blas['version']} ({blas['architecture']} kernels); ONNX Runtime {onnxruntime.__version__}."
+    )
+
+
+def measure(row: Row, bridge: Bridge, arguments: argparse.Namespace) -> report.Outcome:
+    # A copy, so that its tensors are freed when the row is done.
+    p = replace(row.problem, tokens=row.problem.tokens // (16 if arguments.smoke else 1))
+    contenders = [bridge.contender(p), *with_torch.contenders(p), *with_onnx.contenders(p)]
+    seconds = 0 if arguments.smoke else row.effort * arguments.seconds
+    return report.Outcome(row.name, row.title, row.target, race(p, contenders, seconds))
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    torch.set_num_threads(1)
+    bridge = Bridge(arguments.bridge)
+    chosen = [row for row in rows() if any(part in row.name for part in arguments.rows or [""])]
+    outcomes = []
+    with tqdm(chosen, bar_format="{desc:20} {bar:20} {n}/{total} rows, {elapsed}") as progress:
+        for row in progress:
+            progress.set_description_str(row.name)
+            outcomes.append(measure(row, bridge, arguments))
+
+    caption = "A smoke run: its figures mean nothing." if arguments.smoke else versions(bridge)
+    summary = f"{caption}\n\n{report.summary(outcomes)}"
+    print(summary)
+    (arguments.out / "peers.md").write_text(
+        f"{summary}\n{report.every_method(outcomes)}", encoding="utf-8"
+    )
+    report.plot(outcomes, caption, arguments.out / "peers.png")
+    print(f"Wrote peers.md, with every method tried, and peers.png in {arguments.out}")
+
+
+if __name__ == "__main__":
+    main()

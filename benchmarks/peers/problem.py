@@ -1,0 +1,111 @@
+"""What the libraries are asked to compute, and the form in which each offers a way to do it."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+Task = Literal["prefill", "decode", "rotate", "train"]
+Encoding = Literal["none", "rope_adjacent", "rope_halves", "alibi", "t5", "shaw"]
+
+ROPE_BASE = 10000.0
+T5_BUCKETS = 32
+T5_MAX_DISTANCE = 128
+SHAW_CLIP = 64
+
+
+def normal(seed: int, *shape: int) -> Tensor:
+    return torch.randn(shape, generator=torch.Generator().manual_seed(seed))
+
+
+@dataclass
+class Problem:
+    """Seeded inputs, each [1, head, token, dim]. Attention is always causal."""
+
+    task: Task
+    encoding: Encoding
+    tokens: int
+    dim: int = 128
+    heads: int = 8
+    kv_heads: int = 8
+    storage: torch.dtype = torch.float32
+
+    @property
+    def queries(self) -> int:
+        return 1 if self.task == "decode" else self.tokens
+
+    @property
+    def scale(self) -> float:
+        return 1 / math.sqrt(self.dim)
+
+    @cached_property
+    def q(self) -> Tensor:
+        return self._storable(normal(1, 1, self.heads, self.queries, self.dim))
+
+    @cached_property
+    def k(self) -> Tensor:
+        return self._storable(normal(2, 1, self.kv_heads, self.tokens, self.dim))
+
+    @cached_property
+    def v(self) -> Tensor:
+        return self._storable(normal(3, 1, self.kv_heads, self.tokens, self.dim))
+
+    @cached_property
+    def d_out(self) -> Tensor:
+        return normal(4, *self.q.shape)
+
+    @cached_property
+    def tables(self) -> list[Tensor]:
+        """The learned tables: T5's one, or Shaw's for keys and for values."""
+        if self.encoding == "t5":
+            return [normal(5, T5_BUCKETS, self.heads)]
+        if self.encoding == "shaw":
+            return [normal(seed, SHAW_CLIP + 1, self.dim) / 2 for seed in (6, 7)]
+        return []
+
+    def cos_sin(self) -> tuple[Tensor, Tensor]:
+        """RoPE's ready tables, [token, dim / 2], from angles in double."""
+        exponents = torch.arange(0, self.dim, 2, dtype=torch.float64) / self.dim
+        angles = torch.arange(self.tokens)[:, None] * ROPE_BASE**-exponents
+        return angles.cos().float(), angles.sin().float()
+
+    def key_only_alibi(self) -> Tensor:
+        """[head, key]. It differs from ALiBi by a constant in each row, which softmax ignores."""
+        slopes = torch.exp2(-8 * torch.arange(1, self.heads + 1) / self.heads)
+        return slopes[:, None] * (torch.arange(self.tokens) - self.tokens // 2)
+
+    def distances(self) -> Tensor:
+        """[query, key]: how far back the key lies. Negative for the future."""
+        positions = torch.arange(self.tokens)
+        return positions[:, None] - positions
+
+    def t5_buckets(self) -> Tensor:
+        """[query, key]."""
+        distance = self.distances().clamp(min=0)
+        exact = T5_BUCKETS // 2
+        octaves = (distance.clamp(min=exact) / exact).log() / math.log(T5_MAX_DISTANCE / exact)
+        coarse = (exact + (octaves * exact).long()).clamp(max=T5_BUCKETS - 1)
+        return torch.where(distance < exact, distance, coarse)
+
+    def t5_bias(self) -> Tensor:
+        """[1, head, query, key]."""
+        return self.tables[0].T[None, :, self.t5_buckets()].contiguous()
+
+    def _storable(self, values: Tensor) -> Tensor:
+        # Rounded once here, so that every library starts from the same numbers.
+        return values.to(self.storage).float()
+
+
+@dataclass(frozen=True)
+class Contender:
+    """One library's way of solving a problem. Only `run` is timed."""
+
+    library: str
+    method: str
+    run: Callable[[], object]
+    # After the first run: the output, shaped like q. Training adds dQ, dK, dV and the tables' own.
+    results: Callable[[], list[Tensor]]

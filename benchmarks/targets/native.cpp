@@ -1,0 +1,126 @@
+// The speed targets that need no other library. Unless a row says otherwise: float, causal, 8 heads
+// of width 128, 2048 tokens, one thread.
+#include <algorithm>
+#include <cstring>
+#include <string>
+#include <vector>
+
+#include "benchmarks/common/encodings.hpp"
+#include "benchmarks/targets/decoding.hpp"
+#include "benchmarks/targets/peak_share.hpp"
+#include "benchmarks/targets/training.hpp"
+
+namespace bench {
+namespace {
+
+Row cost(const std::string& encoding, Target target) {
+  return {"cost/" + encoding, "time / no encoding's", target, [=](const Run& run) {
+            Prefill work(run.shape(8, 2048));
+            return run.time_ratio(bind(encoding, work).attention, bind("none", work).attention);
+          }};
+}
+
+Measurement alibi_growth(const Run& run) {
+  Prefill longer(run.shape(8, 65536, 64));
+  Prefill shorter(run.shape(8, 16384, 64));
+  return run.time_ratio(bind("alibi", longer).attention, bind("alibi", shorter).attention);
+}
+
+Row rope_alone(const std::string& name, pe::Pairing pairing) {
+  return {"rope_alone/" + name, "time in place / memcpy's", at_most(1.1), [=](const Run& run) {
+            const pe::Shape shape = run.shape(32, 4096);
+            // Three buffers, so that neither call finds its data cached by the other.
+            Tensor<float> x(shape, 1), from(shape, 2), to(shape, 3);
+            const pe::Rope<float> encoding(shape.dim, pairing);
+            return run.time_ratio(
+                [&] {
+                  pe::encode_queries(x.view(), encoding, {}, {.executor = pe::Executor::serial()});
+                },
+                [&] {
+                  std::memcpy(to.view().data(), from.view().data(), from.bytes());
+                  benchmark::DoNotOptimize(to.view().data());
+                });
+          }};
+}
+
+Measurement float_over_bfloat16(const Run& run) {
+  Prefill<float> wide(run.shape(8, 2048));
+  Prefill<Eigen::bfloat16> narrow(wide.shape);
+  return run.time_ratio(bind("none", wide).attention,
+                        narrow.attention(pe::NoEncoding{}, narrow.options));
+}
+
+Measurement largest_extra_memory(const Run& run) {
+  Prefill work(run.shape(8, 8192));
+  std::size_t most = 0;
+  for (const NamedEncoding& encoding : all_encodings()) {
+    most = std::max(most, encoding.bind(work).extra_bytes);
+  }
+  const double extra = static_cast<double>(most) / (1 << 20);
+  const double keys = static_cast<double>(work.k.bytes()) / (1 << 20);
+  return {{extra / keys}, extra, keys, "MiB"};
+}
+
+#ifdef _OPENMP
+Row two_threads(const std::string& name, Index heads) {
+  return {"threads/" + name, "speed on two / on one", at_least(1.85), [=](const Run& run) {
+            Prefill work(run.shape(heads, 2048));
+            const Call one = work.attention(pe::NoEncoding{}, work.options);
+            omp_set_num_threads(2);
+            work.options.executor = pe::Executor();
+            return run.time_ratio(one, work.attention(pe::NoEncoding{}, work.options));
+          }};
+}
+
+// What the machine allows: two virtual cores may share one real core.
+Measurement peak_on_two_threads(const Run& run) {
+  omp_set_num_threads(2);
+  const auto two_bursts = [](const pe::Executor& executor) {
+    return [executor] { executor.run(2, [](Index) { fma_burst(); }); };
+  };
+  return run.time_ratio(two_bursts(pe::Executor::serial()), two_bursts(pe::Executor()));
+}
+#endif
+
+std::vector<Row> rows() {
+  const Target like_rope = at_most(1.05);
+  return {
+      peak_share(512, 128, at_least(0.70)),
+      peak_share(2048, 128, at_least(0.85)),
+      peak_share(8192, 128, at_least(0.85)),
+      peak_share(2048, 64, at_least(0.80)),
+      peak_share(8192, 64, at_least(0.80)),
+      {"prefill/bfloat16", "speed / float's", {}, float_over_bfloat16},
+      cost("none", {}),  // The same call twice, which shows the noise.
+      cost("rope", like_rope),
+      cost("yarn", like_rope),
+      cost("m_rope", like_rope),
+      cost("axial_rope", like_rope),
+      cost("rope_stepped", like_rope),
+      cost("t5", at_most(1.05)),
+      cost("alibi", at_most(1.0)),
+      cost("shaw", at_most(1.15)),
+      cost("rerope", at_most(1.2)),
+      {"alibi_growth", "time at 65536 / at 16384", at_most(6), alibi_growth},
+      {"decode/float", "speed / plain read's", at_least(0.85), decoding_over_read},
+      {"decode/half", "speed / float cache's", at_least(1.6), narrow_cache_gain<Eigen::half>},
+      {"decode/bfloat16", "speed / float cache's", {}, narrow_cache_gain<Eigen::bfloat16>},
+      rope_alone("halves", pe::Pairing::halves),
+      rope_alone("adjacent", pe::Pairing::adjacent),
+#ifdef _OPENMP
+      two_threads("8_heads", 8),
+      two_threads("1_head", 1),
+      {"threads/fma_peak", "speed on two / on one", {}, peak_on_two_threads},
+#endif
+      {"memory", "most of any encoding / size of K", at_most(2), largest_extra_memory},
+      training("none", [](const pe::Shape&) { return pe::NoEncoding{}; }),
+      training("rope", rope),
+      training("t5", t5),
+      training("shaw", shaw),
+  };
+}
+
+}  // namespace
+}  // namespace bench
+
+int main(int argc, char** argv) { return bench::print_table(bench::rows(), argc, argv); }

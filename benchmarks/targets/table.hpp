@@ -1,0 +1,117 @@
+// A table of speed targets against what this machine measures, and the program that prints it.
+#pragma once
+
+#include <CLI/CLI.hpp>
+#include <algorithm>
+#include <cstdio>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "benchmarks/common/timing.hpp"
+#include "benchmarks/common/workload.hpp"
+
+namespace bench {
+
+/// The ratio that each round gave, and the two medians behind it.
+struct Measurement {
+  Samples ratios;
+  double numerator = 0;
+  double denominator = 0;
+  const char* unit = "ms";
+};
+
+inline Measurement ratio_of(const Samples& numerator, const Samples& denominator) {
+  Measurement result{{}, 1e3 * median(numerator), 1e3 * median(denominator)};
+  for (std::size_t i = 0; i < numerator.size(); ++i) {
+    result.ratios.push_back(numerator[i] / denominator[i]);
+  }
+  return result;
+}
+
+/// How long and how large a run is.
+struct Run {
+  Effort effort;
+  Index shrink = 1;  ///< Divides every length.
+
+  pe::Shape shape(Index heads, Index tokens, Index dim = 128) const {
+    return {.heads = heads, .tokens = tokens / shrink, .dim = dim};
+  }
+
+  Measurement time_ratio(const Call& numerator, const Call& denominator) const {
+    const std::vector<Samples> times = interleave({numerator, denominator}, effort);
+    return ratio_of(times[0], times[1]);
+  }
+};
+
+struct Target {
+  enum class Kind { none, at_least, at_most };
+  Kind kind = Kind::none;
+  double bound = 0;
+};
+
+inline Target at_least(double bound) { return {Target::Kind::at_least, bound}; }
+inline Target at_most(double bound) { return {Target::Kind::at_most, bound}; }
+
+struct Row {
+  std::string name;
+  std::string ratio;
+  Target target;
+  std::function<Measurement(const Run&)> measure;
+};
+
+inline void print_row(const Row& row, const Measurement& result) {
+  const double value = median(result.ratios);
+  std::printf("| %s | %s | ", row.name.c_str(), row.ratio.c_str());
+  if (row.target.kind == Target::Kind::none) {
+    std::printf("| %.3f | ", value);
+  } else {
+    const bool is_floor = row.target.kind == Target::Kind::at_least;
+    const bool met = is_floor ? value >= row.target.bound : value <= row.target.bound;
+    std::printf("%s %.2f | %.3f | %s ", is_floor ? "≥" : "≤", row.target.bound, value,
+                met ? "yes" : "**no**");
+  }
+  std::printf("| %.2f–%.2f | %zu | %.4g / %.4g %s |\n", quantile(result.ratios, 0.25),
+              quantile(result.ratios, 0.75), result.ratios.size(), result.numerator,
+              result.denominator, result.unit);
+  std::fflush(stdout);
+}
+
+/// A missed target is a finding, not a failure: the exit status is 0 either way.
+inline int print_table(const std::vector<Row>& rows, int argc, char** argv) {
+  Run run;
+  std::vector<std::string> parts;
+  bool smoke = false;
+  CLI::App app("Measures posenc against its speed targets, and prints a Markdown table.");
+  const auto names_a_row = [&rows](const std::string& part) {
+    std::string names;
+    for (const Row& row : rows) names += "\n  " + row.name;
+    const bool found = names.find(part) != std::string::npos;
+    return found ? "" : "no row's name contains '" + part + "'. The rows are:" + names;
+  };
+  app.add_option("rows", parts, "Only the rows whose names contain one of these")
+      ->check(names_a_row);
+  app.add_option("--rounds", run.effort.rounds, "The fewest rounds for a row")
+      ->check(CLI::Range(1, 100000))
+      ->capture_default_str();
+  app.add_option("--seconds", run.effort.seconds, "The least time for a row")
+      ->check(CLI::Range(0, 3600))
+      ->capture_default_str();
+  app.add_flag("--smoke", smoke, "One round at 1/32 of each length, to see that all runs");
+  CLI11_PARSE(app, argc, argv);
+  if (smoke) run = {.effort = {.rounds = 1, .seconds = 0}, .shrink = 32};
+
+  std::printf("Instructions: %s.%s\n\n", std::string(pe::instruction_set()).c_str(),
+              smoke ? " A smoke run: its figures mean nothing." : "");
+  std::puts("| Row | Ratio | Target | Median | Met | Quartiles | Rounds | From |");
+  std::puts("|---|---|---|---|---|---|---|---|");
+  for (const Row& row : rows) {
+    const auto in_name = [&row](const std::string& part) {
+      return row.name.find(part) != std::string::npos;
+    };
+    if (parts.empty() || std::ranges::any_of(parts, in_name)) print_row(row, row.measure(run));
+  }
+  return 0;
+}
+
+}  // namespace bench
