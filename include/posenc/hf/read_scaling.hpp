@@ -1,0 +1,92 @@
+// From a RoPE block to a scaling. Values are checked here, where their keys can be named.
+#pragma once
+
+#include <string>
+
+#include "posenc/encodings/scalings.hpp"
+#include "posenc/hf/rope_block.hpp"
+#include "posenc/hf/stack.hpp"
+
+namespace posenc::hf::detail {
+
+template <class Kind>
+void use_scaling(RopeRule& rule, const char* name, const Kind& scaling) {
+  rule.scaling = [scaling]([[maybe_unused]] Position tokens) -> Scaling {
+    Kind told = scaling;
+    if constexpr (requires { told.tokens; }) told.tokens = tokens;
+    return told;
+  };
+  rule.notes += words(", ", name, " x", scaling.factor);
+  if constexpr (requires { scaling.trained_length; }) {
+    rule.notes += words(" from ", scaling.trained_length);
+  }
+}
+
+inline scaling::Yarn read_yarn(const RopeBlock& block) {
+  const scaling::Yarn yarn{
+      .factor = block["factor"].is_null() ? block.implied_factor() : block.factor(),
+      .trained_length = block.trained_length(),
+      .beta_fast = block.nonzero_or("beta_fast", 32),
+      .beta_slow = block.nonzero_or("beta_slow", 1),
+      .truncate = block["truncate"].flag(true),
+      .mscale = block.nonzero_or("mscale", 0),
+      .mscale_all_dim = block.nonzero_or("mscale_all_dim", 0),
+      .attention_factor = block.optional_factor("attention_factor")};
+  const Value beta = block["beta_slow"].or_else(block["beta_fast"]);
+  beta.expect(yarn.beta_slow <= yarn.beta_fast, "such that beta_slow is at most beta_fast");
+  return yarn;
+}
+
+inline scaling::Llama3 read_llama3(const RopeBlock& block) {
+  const scaling::Llama3 llama3{.factor = block.factor(),
+                               .trained_length = block.trained_length(),
+                               .low_freq_factor = block.factor("low_freq_factor"),
+                               .high_freq_factor = block.factor("high_freq_factor")};
+  block["high_freq_factor"].expect(llama3.high_freq_factor > llama3.low_freq_factor,
+                                   "above low_freq_factor");
+  return llama3;
+}
+
+inline scaling::LongRope read_long_rope(const RopeBlock& block, Index pairs) {
+  const auto factors = [&](const char* key) {
+    std::vector<double> values;
+    for (const Value& item : block[key].list(pairs, "rotated pair")) {
+      values.push_back(item.number(min_factor, max_factor));
+    }
+    return values;
+  };
+  return {.factor = block["factor"] ? block.factor() : block.implied_factor(),
+          .trained_length = block.trained_length(),
+          .short_factor = factors("short_factor"),
+          .long_factor = factors("long_factor"),
+          .attention_factor = block.optional_factor("attention_factor")};
+}
+
+inline void read_scaling(const RopeBlock& block, RopeRule& rule) {
+  const std::string type = block.type_name();
+  const Index pairs = rule.unscaled.rotary_dim / 2;
+  if (type == "linear") {
+    use_scaling(rule, "linear", scaling::Linear{.factor = block.factor()});
+  } else if (type == "dynamic") {
+    block.type().check(pairs > 1, "is dynamic, which needs a rotary width above 2");
+    use_scaling(
+        rule, "dynamic NTK",
+        scaling::DynamicNtk{.factor = block.factor(), .trained_length = block.max_length()});
+  } else if (type == "yarn") {
+    use_scaling(rule, "YaRN", read_yarn(block));
+  } else if (type == "llama3") {
+    use_scaling(rule, "Llama 3", read_llama3(block));
+  } else if (type == "longrope") {
+    use_scaling(rule, "LongRoPE", read_long_rope(block, pairs));
+  } else if (type == "proportional") {
+    const Value fraction = block.inherited("partial_rotary_factor");
+    use_scaling(rule, "proportional",
+                scaling::Proportional{.fraction = fraction ? fraction.number(min_factor, 1) : 1,
+                                      .factor = block.optional_factor("factor").value_or(1)});
+  } else {
+    block.type().expect(type == "default",
+                        "default, linear, dynamic, yarn, llama3, longrope or proportional");
+  }
+}
+
+}  // namespace posenc::hf::detail

@@ -1,0 +1,87 @@
+// RoPE's settings for one type of layer, wherever a file keeps them: in rope_scaling (version 4 of
+// transformers), in rope_parameters (version 5), or at the top level.
+#pragma once
+
+#include <string>
+
+#include "posenc/hf/settings.hpp"
+
+namespace posenc::hf::detail {
+
+class RopeBlock {
+ public:
+  /// Looks in `block`, then in `under`. `base_key` is the base's name at the top level.
+  RopeBlock(const Settings& settings, Value block, Value under, const char* base_key = "rope_theta")
+      : settings_(settings),
+        block_(std::move(block)),
+        under_(std::move(under)),
+        base_key_(base_key) {}
+
+  Value operator[](const std::string& key) const { return block_[key].or_else(under_[key]); }
+
+  /// A key that may also stand at the top level, or have a default there.
+  Value inherited(const std::string& key) const { return (*this)[key].or_else(settings_[key]); }
+
+  Value type() const {
+    return block_["rope_type"]
+        .or_else(block_["type"])
+        .or_else(under_["rope_type"].or_else(under_["type"]));
+  }
+
+  /// The type under its present name.
+  std::string type_name() const {
+    // A factor that no type explains is an error, not plain RoPE.
+    if (!type() && !(*this)["factor"] && !(*this)["long_factor"]) return "default";
+    const std::string& name = type().text();
+    if (name == "su" || (name == "yarn" && settings_.family().yarn_is_longrope)) return "longrope";
+    return name == "mrope" && settings_.reads("mrope_section") ? "default" : name;
+  }
+
+  double base() const {
+    const Value base = (*this)["rope_theta"].or_else(settings_[base_key_]);
+    if (!base) return 1e4;
+    const double value = base.number(1, max_base);
+    base.expect(value > 1, "above 1");
+    return value;
+  }
+
+  Position max_length() const {
+    return settings_["max_position_embeddings"].integer(1, max_position);
+  }
+
+  /// The length before extension. Where layers share one block, the top level has the last word.
+  Position trained_length() const {
+    const std::string key = "original_max_position_embeddings";
+    const bool shared = settings_.family().rope_blocks == RopeBlocks::shared;
+    const Value length = shared ? settings_[key].or_else((*this)[key]) : (*this)[key];
+    return length.or_else(settings_["max_position_embeddings"]).integer(2, max_position);
+  }
+
+  double factor(const std::string& key = "factor") const {
+    return (*this)[key].number(min_factor, max_factor);
+  }
+
+  /// How far the model was extended, for a block that does not say.
+  double implied_factor() const {
+    const double ratio = static_cast<double>(max_length()) / static_cast<double>(trained_length());
+    settings_["max_position_embeddings"].expect(ratio >= min_factor, "nearer the original length");
+    return ratio;
+  }
+
+  std::optional<double> optional_factor(const std::string& key) const {
+    return (*this)[key] ? std::optional(factor(key)) : std::nullopt;
+  }
+
+  /// For the settings where 0 means the same as leaving them out.
+  double nonzero_or(const std::string& key, double otherwise) const {
+    return (*this)[key] && (*this)[key].number(0, max_factor) > 0 ? factor(key) : otherwise;
+  }
+
+ private:
+  const Settings& settings_;
+  Value block_;
+  Value under_;
+  const char* base_key_;
+};
+
+}  // namespace posenc::hf::detail

@@ -1,0 +1,179 @@
+// A place in a JSON file. It may be absent; reading it as the wrong type or finding it out of range
+// is an Error that names the file and the key.
+#pragma once
+
+#include <cmath>
+#include <nlohmann/json.hpp>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "posenc/core/error.hpp"
+
+namespace posenc::hf::detail {
+
+using Json = nlohmann::json;
+using posenc::detail::fail;
+
+inline constexpr std::size_t max_file_bytes = std::size_t{16} << 20;
+inline constexpr int max_nesting = 64;
+
+/// Makes text from a file short and safe to print.
+inline std::string excerpt(std::string_view text, std::size_t limit) {
+  std::string shown(text.substr(0, limit));
+  for (char& letter : shown) {
+    if (letter < ' ' || letter > '~') letter = '?';
+  }
+  return text.size() > limit ? shown + "..." : shown;
+}
+
+inline void require_shallow(std::string_view text, const std::string& file) {
+  int depth = 0;
+  bool in_string = false;
+  for (std::size_t i = 0; i < text.size(); ++i) {
+    const char letter = text[i];
+    // The parser would take it for the end of the file.
+    require(letter != '\0', file, ": holds a zero byte; it must be JSON in UTF-8");
+    if (letter == '"') in_string = !in_string;
+    if (in_string) {
+      if (letter == '\\') ++i;
+    } else if (letter == '{' || letter == '[') {
+      require(++depth <= max_nesting, file, ": is nested more than ", max_nesting, " levels deep");
+    } else if (letter == '}' || letter == ']') {
+      --depth;
+    }
+  }
+}
+
+inline Json parse_json(std::string_view text, const std::string& file) {
+  require(text.size() <= max_file_bytes, file, ": is over 16 MB, which no config is");
+  require_shallow(text, file);
+#ifdef __cpp_exceptions
+  try {
+    return Json::parse(text);
+  } catch (const Json::exception& error) {
+    const std::string_view reason = error.what();  // It opens with an error code in brackets.
+    fail(file, ": is not valid JSON:", excerpt(reason.substr(reason.find(']') + 1), 200));
+  }
+#else
+  Json json = Json::parse(text, nullptr, /*allow_exceptions=*/false);
+  require(!json.is_discarded(), file, ": is not valid JSON");
+  return json;
+#endif
+}
+
+class Value {
+ public:
+  /// The whole of a file. Both arguments are borrowed.
+  Value(const Json& json, const std::string& file) : json_(&json), file_(&file) {}
+
+  /// Whether there is a value: one in the file that is not null, or a default.
+  explicit operator bool() const { return json_ != nullptr; }
+
+  /// Whether the file says null, which switches some settings off.
+  bool is_null() const { return null_; }
+
+  const std::string& key() const { return key_; }
+
+  const Json& json() const {
+    check(json_ != nullptr, null_ ? "is null, but needs a value" : "is missing");
+    return *json_;
+  }
+
+  Value operator[](const std::string& name) const {
+    const std::string key = key_.empty() ? name : key_ + "." + name;
+    if (!json_) return {nullptr, file_, key};
+    expect(json_->is_object(), "an object");
+    const auto found = json_->find(name);
+    return {found == json_->end() ? nullptr : &*found, file_, key};
+  }
+
+  /// This key, as if the file lacked it.
+  Value ignored() const { return {nullptr, file_, key_}; }
+
+  Value or_else(const Value& other) const { return *this || !other ? *this : other; }
+
+  Value with_default(const Json& fallback) const {
+    Value value = *this;
+    value.defaulted_ = !json_ && !fallback.is_null();
+    if (value.defaulted_) value.json_ = &fallback;
+    return value;
+  }
+
+  double number(double min, double max) const {
+    const double value = json().is_number() ? json_->get<double>() : std::nan("");
+    expect(value >= min && value <= max, "a number from ", min, " to ", max);
+    return value;
+  }
+
+  /// 4096, 4096.0 and 4.096e3 are all the same.
+  Position integer(Position min, Position max) const {
+    const double value = json().is_number() ? json_->get<double>() : std::nan("");
+    expect(value >= static_cast<double>(min) && value <= static_cast<double>(max) &&
+               value == std::floor(value),
+           "a whole number from ", min, " to ", max);
+    return static_cast<Position>(value);
+  }
+
+  /// Null is false, as in Python.
+  bool flag(bool if_absent = false) const {
+    if (null_ || !json_) return !null_ && if_absent;
+    expect(json_->is_boolean(), "true or false");
+    return json_->get<bool>();
+  }
+
+  const std::string& text() const {
+    expect(json().is_string(), "a string");
+    return json_->get_ref<const std::string&>();
+  }
+
+  std::vector<Value> list(Index count, const char* one_for_each) const {
+    expect(json().is_array(), "a list");
+    check(std::ssize(*json_) == count, "has ", json_->size(), " entries, but needs ", count,
+          ", one for each ", one_for_each);
+    std::vector<Value> items;
+    for (const Json& item : *json_) {
+      items.push_back({&item, file_, key_ + "[" + std::to_string(items.size()) + "]"});
+    }
+    return items;
+  }
+
+  /// Throws "<file>: <key> <parts>".
+  template <class... Parts>
+  [[noreturn]] void refuse(const Parts&... parts) const {
+    fail(*file_, ": ", key_.empty() ? "the config" : key_.c_str(), " ", parts...);
+  }
+
+  template <class... Parts>
+  void check(bool condition, const Parts&... parts) const {
+    if (!condition) refuse(parts...);
+  }
+
+  /// Unless the condition holds, throws "<file>: <key> is <value>, but must be <parts>".
+  template <class... Parts>
+  void expect(bool condition, const Parts&... parts) const {
+    if (!condition) refuse("is ", shown(), ", but must be ", parts...);
+  }
+
+  std::string shown() const {
+    if (null_ || !json_) return null_ ? "null" : "missing";
+    if (json_->is_structured()) return json_->is_array() ? "a list" : "an object";
+    return excerpt(json_->dump(), 60) + (defaulted_ ? " by default" : "");
+  }
+
+ private:
+  Value(const Json* json, const std::string* file, std::string key)
+      : json_(json && !json->is_null() ? json : nullptr),
+        null_(json && json->is_null()),
+        file_(file),
+        key_(std::move(key)) {}
+
+  const Json* json_;
+  bool null_ = false;
+  bool defaulted_ = false;
+  const std::string* file_;
+  std::string key_;
+};
+
+}  // namespace posenc::hf::detail

@@ -1,0 +1,43 @@
+// From a Hugging Face config.json to each layer's encoding and options. Needs nlohmann/json.
+//
+//   auto layer = hf::read_config("models/llama").layer<float>(index, tokens_in_use);
+//   attention(q, k, v, out, layer.encoding, layer.options);
+//
+// Nothing is guessed: what is unknown, missing or ill-typed is an Error naming the file and key.
+#pragma once
+
+#include <array>
+#include <filesystem>
+#include <fstream>
+#include <string>
+#include <string_view>
+
+#include "posenc/hf/config.hpp"
+#include "posenc/hf/read_stacks.hpp"
+#include "posenc/posenc.hpp"
+
+namespace posenc::hf {
+
+/// From the text of a config. Errors call it by `name`.
+inline Config parse_config(std::string_view text, const std::string& name = "config.json") {
+  const detail::Json json = detail::parse_json(text, name);
+  const detail::Value file(json, name);
+  return Config({name, file["model_type"].text(), read_stacks(detail::Settings::of(file))});
+}
+
+/// From a file, or from the config.json in a folder.
+inline Config read_config(std::filesystem::path path) {
+  std::error_code ignored;  // Opening the file fails next.
+  if (std::filesystem::is_directory(path, ignored)) path /= "config.json";
+  std::ifstream file(path, std::ios::binary);
+  std::string text;
+  std::array<char, 4096> piece{};
+  while (file && text.size() <= detail::max_file_bytes) {
+    file.read(piece.data(), piece.size());
+    text.append(piece.data(), static_cast<std::size_t>(file.gcount()));
+  }
+  require(file || file.eof(), path.string(), ": does not exist or cannot be read");
+  return parse_config(text, path.string());
+}
+
+}  // namespace posenc::hf
