@@ -1,0 +1,83 @@
+// The encodings that the experiment compares. To add your own, add a line to `candidates`.
+#pragma once
+
+#include <algorithm>
+#include <posenc/posenc.hpp>
+#include <string>
+#include <vector>
+
+namespace train_short {
+
+namespace pe = posenc;
+using Encoding = pe::AnyEncoding<float>;
+
+// What an encoding is built for.
+struct Setup {
+  pe::Index dim = 0;
+  pe::Index heads = 0;
+  pe::Index length = 0;  // in training
+  double factor = 1;     // the evaluation length over the training length
+
+  pe::Index head_dim() const { return dim / heads; }
+
+  // The distance past which Shaw, T5 and ReRoPE tell no keys apart. It is a quarter of the training
+  // length for T5 in the ALiBi paper and for ReRoPE in its published results.
+  pe::Index reach() const { return std::max<pe::Index>(length / 4, 4); }
+};
+
+// Learned tables start at zero, so each of those models starts as the one with no encoding.
+inline pe::RowMatrix<float> zeros(pe::Index rows, pe::Index columns) {
+  return pe::RowMatrix<float>::Zero(rows, columns);
+}
+
+inline Encoding shaw(const Setup& setup) {
+  const auto table = zeros(setup.reach() + 1, setup.head_dim());
+  return pe::Shaw<float>(setup.reach(), 0, table, table);
+}
+
+inline Encoding t5(const Setup& setup) {
+  return pe::T5Bias<float>(zeros(std::min<pe::Index>(setup.reach(), 32), setup.heads),
+                           pe::T5Direction::causal, {.max_distance = setup.reach()});
+}
+
+inline pe::Rope<float> rope(const Setup& setup, const pe::Scaling& scaling = {}) {
+  return {setup.head_dim(), pe::Pairing::halves, {.scaling = scaling}};
+}
+
+inline Encoding rerope(const Setup& setup) {
+  return pe::ReRope<float>(rope(setup), setup.reach(), {.log_n_length = setup.length});
+}
+
+struct Candidate {
+  std::string name;
+  Encoding (*make)(const Setup&);
+  std::string trained_as = name;  // another's name: evaluate that model, and train none
+  bool extrapolates = true;
+};
+
+inline const std::vector<Candidate>& candidates() {
+  namespace scaling = pe::scaling;
+  using S = const Setup&;
+  // clang-format off
+  static const std::vector<Candidate> list = {
+    {"none", [](S) -> Encoding { return pe::NoEncoding{}; }},
+    {"absolute", [](S s) -> Encoding { return pe::Absolute<float>(zeros(s.length, s.dim)); },
+     "absolute", /*extrapolates=*/false},
+    {"sinusoidal", [](S s) -> Encoding { return pe::Sinusoidal<float>(s.dim); }},
+    {"shaw", shaw},
+    {"t5", t5},
+    {"rope", [](S s) -> Encoding { return rope(s); }},
+    {"rope+linear", [](S s) -> Encoding { return rope(s, scaling::Linear{s.factor}); }, "rope"},
+    {"rope+ntk", [](S s) -> Encoding { return rope(s, scaling::Ntk{s.factor}); }, "rope"},
+    {"rope+yarn", [](S s) -> Encoding { return rope(s, scaling::Yarn{s.factor, s.length}); },
+     "rope"},
+    {"rope+truncated", [](S s) -> Encoding { return rope(s, scaling::Truncated{s.length}); },
+     "rope"},
+    {"rope+rerope", rerope, "rope"},
+    {"alibi", [](S s) -> Encoding { return pe::Alibi<float>(s.heads); }},
+  };
+  // clang-format on
+  return list;
+}
+
+}  // namespace train_short

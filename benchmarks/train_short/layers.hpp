@@ -1,0 +1,167 @@
+// The layers of the experiment's transformer other than attention, each with its backward pass.
+// Activations are tokens x channels. Every buffer is kept between steps, so a step allocates
+// nothing.
+#pragma once
+
+#include <Eigen/Core>
+#include <cmath>
+#include <cstdint>
+#include <random>
+#include <span>
+
+namespace train_short {
+
+using Eigen::Index;
+using Bytes = std::span<const std::uint8_t>;
+using Random = std::mt19937_64;
+template <class S>
+using Matrix = Eigen::Matrix<S, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
+
+inline constexpr Index vocabulary = 256;
+
+// A backward pass overwrites the gradient.
+template <class S>
+struct Parameter {
+  explicit Parameter(const Matrix<S>& initial)
+      : value(initial), gradient(Matrix<S>::Zero(initial.rows(), initial.cols())) {}
+  Matrix<S> value;
+  Matrix<S> gradient;
+};
+
+template <class S>
+Matrix<S> normal_matrix(Index rows, Index columns, double deviation, Random& random) {
+  std::normal_distribution<double> normal(0, deviation);
+  Matrix<S> matrix(rows, columns);
+  for (S& entry : std::span(matrix.data(), matrix.size())) entry = static_cast<S>(normal(random));
+  return matrix;
+}
+
+// One row for each byte, of unit variance: the size of a sinusoidal encoding that is added to it.
+template <class S>
+struct Embedding {
+  Embedding(Index dim, Random& random) : table(normal_matrix<S>(vocabulary, dim, 1, random)) {}
+
+  void forward(Bytes bytes, Matrix<S>& y) const {
+    y.resize(std::ssize(bytes), table.value.cols());
+    for (Index t = 0; t < y.rows(); ++t) y.row(t) = table.value.row(bytes[t]);
+  }
+
+  void backward(Bytes bytes, const Matrix<S>& d_y) {
+    table.gradient.setZero();
+    for (Index t = 0; t < d_y.rows(); ++t) table.gradient.row(bytes[t]) += d_y.row(t);
+  }
+
+  Parameter<S> table;
+};
+
+// y = x W
+template <class S>
+struct Linear {
+  Linear(Index inputs, Index outputs, Random& random)
+      : weight(normal_matrix<S>(inputs, outputs, 0.5 / std::sqrt(inputs), random)) {}
+
+  void forward(const Matrix<S>& x, Matrix<S>& y) const { y.noalias() = x * weight.value; }
+  void add_forward(const Matrix<S>& x, Matrix<S>& y) const { y.noalias() += x * weight.value; }
+
+  void backward(const Matrix<S>& x, const Matrix<S>& d_y, Matrix<S>& d_x) {
+    weight.gradient.noalias() = x.transpose() * d_y;
+    d_x.noalias() = d_y * weight.value.transpose();
+  }
+
+  Parameter<S> weight;
+};
+
+// y = gain * x / rms(x), for each token.
+template <class S>
+class RmsNorm {
+ public:
+  explicit RmsNorm(Index dim) : gain_(Matrix<S>::Ones(1, dim)) {}
+
+  const Matrix<S>& forward(const Matrix<S>& x) {
+    constexpr S epsilon = S(1e-5);
+    inverse_rms_ = (x.rowwise().squaredNorm().array() / S(x.cols()) + epsilon).rsqrt();
+    unit_.noalias() = inverse_rms_.asDiagonal() * x;
+    output_.noalias() = unit_ * gain_.value.row(0).asDiagonal();
+    return output_;
+  }
+
+  // Adds to d_x, which already holds the gradient that came down the residual path.
+  void add_backward(const Matrix<S>& d_y, Matrix<S>& d_x) {
+    gain_.gradient.setZero();
+    for (Index t = 0; t < d_y.rows(); ++t) {
+      const auto unit = unit_.row(t);
+      const auto d_unit = d_y.row(t).cwiseProduct(gain_.value.row(0));
+      gain_.gradient.row(0) += d_y.row(t).cwiseProduct(unit);
+      d_x.row(t) += inverse_rms_[t] * (d_unit - d_unit.dot(unit) / S(unit.size()) * unit);
+    }
+  }
+
+  const Matrix<S>& output() const { return output_; }
+  Parameter<S>& gain() { return gain_; }
+
+ private:
+  Parameter<S> gain_;
+  Eigen::Matrix<S, Eigen::Dynamic, 1> inverse_rms_;
+  Matrix<S> unit_, output_;
+};
+
+// Gradients of activations. One set serves every layer in turn.
+template <class S>
+struct Scratch {
+  Matrix<S> d_normed, d_hidden, d_attended, d_qkv;
+};
+
+// x += relu(norm(x) W_up) W_down
+template <class S>
+class FeedForward {
+ public:
+  FeedForward(Index dim, Random& random)
+      : norm_(dim), up_(dim, 4 * dim, random), down_(4 * dim, dim, random) {}
+
+  void forward(Matrix<S>& x) {
+    up_.forward(norm_.forward(x), hidden_);
+    hidden_ = hidden_.cwiseMax(S(0));
+    down_.add_forward(hidden_, x);
+  }
+
+  void backward(Matrix<S>& d_x, Scratch<S>& scratch) {
+    down_.backward(hidden_, d_x, scratch.d_hidden);
+    // A plain loop, which compilers vectorise. Eigen 3.4's select() branches on each entry.
+    const S* hidden = hidden_.data();
+    S* d_hidden = scratch.d_hidden.data();
+    for (Index i = 0; i < hidden_.size(); ++i) d_hidden[i] = hidden[i] > 0 ? d_hidden[i] : 0;
+    up_.backward(norm_.output(), scratch.d_hidden, scratch.d_normed);
+    norm_.add_backward(scratch.d_normed, d_x);
+  }
+
+  void for_each_parameter(const auto& visit) {
+    visit(norm_.gain());
+    visit(up_.weight);
+    visit(down_.weight);
+  }
+
+ private:
+  RmsNorm<S> norm_;
+  Linear<S> up_, down_;
+  Matrix<S> hidden_;
+};
+
+// Returns the mean cross-entropy in nats, and replaces the logits by its gradient.
+template <class S>
+double cross_entropy(Matrix<S>& logits, Bytes targets) {
+  const auto tokens = static_cast<S>(logits.rows());
+  double total = 0;
+  for (Index t = 0; t < logits.rows(); ++t) {
+    auto row = logits.row(t).array();
+    const S largest = row.maxCoeff();
+    const S target_logit = row[targets[t]];
+    row = (row - largest).exp();
+    const S sum = row.sum();
+    total += std::log(sum) + largest - target_logit;
+    row *= 1 / (sum * tokens);
+    row[targets[t]] -= 1 / tokens;
+  }
+  return total / tokens;
+}
+
+}  // namespace train_short

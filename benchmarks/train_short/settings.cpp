@@ -1,0 +1,88 @@
+// The flags of `extrapolation`, and the checks that need neither the text nor a model.
+#include "settings.hpp"
+
+#include <CLI/CLI.hpp>
+#include <filesystem>
+#include <set>
+#include <stdexcept>
+
+namespace train_short {
+namespace {
+
+void check(bool condition, const std::string& message) {
+  if (!condition) throw std::invalid_argument(message);
+}
+
+bool has_repeats(const auto& list) {
+  return std::set(list.begin(), list.end()).size() != list.size();
+}
+
+void check_together(const Settings& settings) {
+  check(settings.size.dim % settings.size.heads == 0, "--dim " + std::to_string(settings.size.dim) +
+                                                          " is not a multiple of --heads " +
+                                                          std::to_string(settings.size.heads));
+  check(settings.also_doubled.empty() || settings.batch % 2 == 0,
+        "--also-doubled halves the batch, so --batch must be even");
+  check(settings.eval_bytes >= longest_factor * settings.length,
+        "--eval-bytes must hold the longest piece, of " +
+            std::to_string(longest_factor * settings.length) + " bytes");
+  check(settings.learning_rate > 0 && settings.learning_rate <= 1,
+        "--learning-rate must be above 0 and at most 1");
+  check(!has_repeats(settings.encodings), "--encodings names an encoding twice");
+  check(!has_repeats(settings.also_doubled), "--also-doubled names an encoding twice");
+  check(!has_repeats(settings.seeds), "--seed names a seed twice");
+
+  std::error_code either_is_missing;
+  check(!std::filesystem::equivalent(settings.text, settings.csv, either_is_missing),
+        "--csv would overwrite the text, " + settings.text);
+}
+
+}  // namespace
+
+std::optional<Settings> parse_flags(int argc, char** argv, const std::vector<std::string>& names) {
+  Settings settings;
+  settings.text = POSENC_DEFAULT_TEXT;
+  settings.encodings = names;
+
+  CLI::App app(
+      "Trains one byte-level transformer for each encoding on pieces of L bytes, then measures\n"
+      "perplexity on held-out text in pieces of 1, 2, 4, 8 and 16 times L.");
+  const auto add_count = [&](const char* flag, std::ptrdiff_t& value, int least, int most,
+                             const char* help) {
+    app.add_option(flag, value, help)->check(CLI::Range(least, most))->capture_default_str();
+  };
+  const auto add_names = [&](const char* flag, std::vector<std::string>& value, const char* help) {
+    app.add_option(flag, value, help)->delimiter(',')->check(CLI::IsMember(names));
+  };
+  const auto* text = app.add_option(
+      "--text", settings.text, "The text; its end is held out (default: the King James Bible)");
+  app.add_option("--csv", settings.csv, "Also write the results to this file");
+  add_names("--encodings", settings.encodings, "Which to train, with commas (default: all)");
+  add_names("--also-doubled", settings.also_doubled, "Also train these at 2L, on half the batch");
+  app.add_option("--seed", settings.seeds, "One seed, or several with commas")
+      ->delimiter(',')
+      ->check(CLI::Range(0, 1 << 30))
+      ->capture_default_str();
+  add_count("--length", settings.length, 8, 4096, "The training length L, in bytes");
+  add_count("--steps", settings.steps, 1, 100'000'000, "Training steps for each model");
+  add_count("--batch", settings.batch, 1, 1024, "Pieces in each step");
+  add_count("--layers", settings.size.layers, 1, 48, "Transformer layers");
+  add_count("--dim", settings.size.dim, 4, 2048, "The model's width");
+  add_count("--heads", settings.size.heads, 1, 128, "Attention heads");
+  add_count("--eval-bytes", settings.eval_bytes, 1, 1 << 30, "The most text to hold out");
+  app.add_option("--learning-rate", settings.learning_rate, "Adam's peak rate")
+      ->capture_default_str();
+
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::CallForHelp& help) {
+    app.exit(help);
+    return std::nullopt;
+  }
+  check_together(settings);
+  check(text->count() > 0 || std::filesystem::exists(settings.text),
+        "the default text is not installed: run scripts/extrapolation, or pass --text FILE");
+  return settings;
+}
+
+}  // namespace train_short

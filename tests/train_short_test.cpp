@@ -1,0 +1,120 @@
+// The model of the extrapolation experiment: its gradients against finite differences, and its
+// loss, optimiser and evaluation against values worked out by other means.
+#include <gtest/gtest.h>
+
+#include <cmath>
+#include <vector>
+
+#include "benchmarks/train_short/training.hpp"
+
+namespace train_short_test {
+
+namespace pe = posenc;
+using train_short::Batch;
+using train_short::Bytes;
+using train_short::Matrix;
+using train_short::Model;
+using train_short::Parameter;
+using train_short::Random;
+
+constexpr train_short::ModelSize size{.layers = 2, .dim = 8, .heads = 2};
+const std::vector<std::uint8_t> text = {3, 200, 3, 7, 255, 0, 7, 7, 41, 3, 200, 9, 0};
+
+Batch pieces_of(pe::Index length) { return {Bytes(text).first(12), Bytes(text).last(12), length}; }
+
+// Learned tables at the embedding, score and value stages, each shared by both layers.
+pe::AnyEncoding<double> learned_encoding(Random& random) {
+  const auto table = [&](pe::Index rows, pe::Index columns) {
+    return train_short::normal_matrix<double>(rows, columns, 0.5, random);
+  };
+  return pe::Compose(pe::Absolute<double>(table(6, 8)),
+                     pe::Shaw<double>(2, 0, table(3, 4), table(3, 4)));
+}
+
+TEST(TrainShort, EveryGradientMatchesFiniteDifferences) {
+  Random random(1);
+  Model<double> model(size, random);
+  // Gains start at 1, where a backward pass that forgot them would pass.
+  model.for_each_layer_parameter([&](Parameter<double>& p) {
+    p.value += train_short::normal_matrix<double>(p.value.rows(), p.value.cols(), 0.2, random);
+  });
+  auto encoding = learned_encoding(random);
+  pe::TableGradients<double> d_tables(encoding);
+  const Batch batch = pieces_of(6);
+  for (int pass = 0; pass < 2; ++pass) {  // the first must leave nothing behind
+    model.forward(batch, encoding);
+    model.backward(batch, encoding, d_tables);
+  }
+
+  int arrays = 0;
+  const auto check = [&](auto&& value, const auto& gradient) {
+    SCOPED_TRACE(testing::Message() << "array " << arrays++);
+    EXPECT_GT(gradient.norm(), 1e-3);
+    for (int trial = 0; trial < 4; ++trial) {
+      const Matrix<double> original = value;
+      const auto step =
+          train_short::normal_matrix<double>(value.rows(), value.cols(), 1e-6, random);
+      value = original + step;
+      const double above = model.forward(batch, encoding);
+      value = original - step;
+      const double below = model.forward(batch, encoding);
+      value = original;
+      EXPECT_NEAR((above - below) / 2e-6, gradient.cwiseProduct(step).sum() / 1e-6, 1e-7);
+    }
+  };
+  check(model.byte_table().value, model.byte_table().gradient);
+  model.for_each_layer_parameter([&](Parameter<double>& p) { check(p.value, p.gradient); });
+  const auto tables = pe::tables(encoding);
+  for (std::size_t i = 0; i < tables.size(); ++i) check(tables[i]->values(), d_tables[i]);
+  EXPECT_EQ(arrays, 1 + 2 * 6 + 2 + 3);
+}
+
+TEST(TrainShort, CrossEntropyOfKnownProbabilities) {
+  Matrix<double> logits(2, 3);
+  logits << 1000, 1000, 1000, std::log(1), std::log(2), std::log(5);
+  const std::vector<std::uint8_t> targets = {0, 1};
+  EXPECT_NEAR(train_short::cross_entropy(logits, targets), (std::log(3) + std::log(4)) / 2, 1e-12);
+}
+
+// If a byte could see the next one, a prefix would score differently once more text follows it.
+TEST(TrainShort, TheModelDoesNotLookAhead) {
+  Random random(2);
+  Model<double> model(size, random);
+  const auto encoding = learned_encoding(random);
+  const auto first_loss_before = [&](std::uint8_t next) {
+    const std::vector<std::uint8_t> inputs = {3, next};
+    const std::vector<std::uint8_t> one = {5, 9};
+    const std::vector<std::uint8_t> other = {6, 9};
+    // The second byte's loss is the same in both, and cancels.
+    return model.forward({inputs, one, 2}, encoding) - model.forward({inputs, other, 2}, encoding);
+  };
+  EXPECT_NEAR(first_loss_before(5), first_loss_before(77), 1e-12);
+}
+
+TEST(TrainShort, PerplexityScoresEachPieceAlone) {
+  Random random(3);
+  Model<double> model(size, random);
+  const auto encoding = learned_encoding(random);
+  double total = 0;
+  for (std::size_t at = 0; at < 12; at += 3) {
+    total +=
+        model.forward({Bytes(text).subspan(at, 3), Bytes(text).subspan(at + 1, 3), 3}, encoding);
+  }
+  EXPECT_NEAR(train_short::perplexity(model, encoding, text, 3, 6), std::exp(total / 4), 1e-9);
+}
+
+// Expected: torch.optim.Adam(lr=0.1, betas=(0.9, 0.99)) after clip_grad_norm_(1).
+TEST(TrainShort, AdamMatchesPyTorch) {
+  Eigen::Vector2f value(1, -2);
+  Eigen::Vector2f gradient;
+  train_short::Adam adam;
+  adam.add(value, gradient);
+  for (const auto& next : {Eigen::Vector2f(3, -4), {0.1F, 0.2F}, {-0.5F, 0.25F}}) {
+    gradient = next;
+    adam.step(0.1F);
+  }
+  EXPECT_NEAR(value[0], 0.8153246, 1e-6);
+  EXPECT_NEAR(value[1], -1.8367261, 1e-6);
+}
+
+}  // namespace train_short_test
