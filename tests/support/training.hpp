@@ -55,8 +55,8 @@ Derivatives<S> backward(const Problem<S>& problem, const Encoding& encoding,
 
 // Moves each input in turn along a random direction, so that one central difference checks all its
 // elements at once.
-template <class Encoding>
-testing::AssertionResult matches_finite_differences(Problem<double> problem, Encoding encoding) {
+inline testing::AssertionResult matches_finite_differences(Problem<double> problem,
+                                                           pe::AnyEncoding<double> encoding) {
   const auto d_out = random_tensor<double>(problem.call.out_shape(), problem.random);
   const Derivatives<double> d = backward(problem, encoding, d_out);
 

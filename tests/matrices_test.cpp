@@ -1,0 +1,65 @@
+// The call on Eigen matrices, and views of them.
+#include "support/probes.hpp"
+
+namespace test::matrices_test {
+
+// Tokens x (heads * dim), column-major.
+Eigen::MatrixXf matrix(const Tensor<float>& x) {
+  Eigen::MatrixXf result(x.shape.tokens, x.shape.heads * x.shape.dim);
+  for_each_row(x.shape, [&](Index b, Index h, Index t) {
+    for (Index d = 0; d < x.shape.dim; ++d) result(t, h * x.shape.dim + d) = x.row(b, h, t)[d];
+  });
+  return result;
+}
+
+Vector elements(const Eigen::MatrixXf& m) { return {m.data(), m.data() + m.size()}; }
+
+class Matrices : public testing::Test {
+ protected:
+  const Problem<float> problem{{.queries = 9, .keys = 12, .value_dim = 5, .causal = true}};
+  const pe::AttentionOptions options = problem.call.options();
+  const pe::Alibi<float> alibi{4};
+  const Eigen::MatrixXf q = matrix(problem.q), k = matrix(problem.k), v = matrix(problem.v);
+  const Vector expected = elements(matrix(problem.expected(formula::alibi(4)).out.cast<float>()));
+
+  testing::AssertionResult is_right(const Eigen::MatrixXf& out) const {
+    return close(elements(out), expected, tolerance<float>);
+  }
+};
+
+TEST_F(Matrices, EitherStorageOrder) {
+  const pe::RowMatrix<float> row_q = q, row_k = k, row_v = v;
+  EXPECT_TRUE(is_right(pe::attention(q, k, v, 4, alibi, options)));
+  EXPECT_TRUE(is_right(pe::attention(row_q, row_k, row_v, 4, alibi, options)));
+  EXPECT_TRUE(is_right(pe::attention(row_q, k, row_v, 4, alibi, options)));
+}
+
+TEST_F(Matrices, BlocksAndExpressions) {
+  pe::RowMatrix<float> packed(12, 32 + 10);
+  packed << k, v;
+  const Eigen::MatrixXf halved = q / 2;
+  EXPECT_TRUE(is_right(
+      pe::attention(halved * 2, packed.leftCols(32), packed.rightCols(10), 4, alibi, options)));
+
+  const pe::RowMatrix<float> row_q = q;
+  pe::RowMatrix<float> out(9, 20);
+  pe::attention(pe::view(row_q, 4), pe::view(packed.leftCols(32), 2),
+                pe::view(packed.rightCols(10), 2), pe::view(out, 4), alibi, options);
+  EXPECT_TRUE(is_right(out));
+}
+
+TEST_F(Matrices, NoTokens) {
+  const Eigen::MatrixXf none(0, 64), zeros = Eigen::MatrixXf::Zero(9, 64);
+  EXPECT_EQ(pe::attention(none, k, v, 4, alibi, options).rows(), 0);
+  EXPECT_EQ(elements(pe::attention(q, none, none, 4, alibi, options)), elements(zeros));
+}
+
+TEST_F(Matrices, RefusesHeadsThatDoNotDivideTheColumns) {
+  EXPECT_REFUSED("heads", pe::attention(q, k, v, 3, alibi, options));
+  EXPECT_REFUSED("heads", pe::attention(q, k, v, 0, alibi, options));
+  const Eigen::MatrixXf ragged = k.leftCols(31), empty(9, 0);
+  EXPECT_REFUSED("31", pe::attention(q, ragged, v, 4, alibi, options));
+  EXPECT_REFUSED("", pe::attention(empty, k, v, 4, alibi, options));
+}
+
+}  // namespace test::matrices_test

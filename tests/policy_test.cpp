@@ -1,0 +1,125 @@
+// Compose, AnyEncoding, tables, and what the library asks of a user's encoding.
+#include "support/probes.hpp"
+#include "support/training.hpp"
+#include "support/user_encodings.hpp"
+
+namespace test::policy_test {
+
+using Any = pe::AnyEncoding<double>;
+using Rope = pe::Rope<double>;
+using pe::Pairing;
+
+struct WithoutGradients {
+  static constexpr pe::Stage stages = pe::Stage::scores;
+  void add_scores(pe::ScoreTile& tile) const {
+    tile.add_by_distance([](Position distance) { return distance == 0 ? 1 : 0; });
+  }
+};
+
+struct MisspeltHook {
+  static constexpr pe::Stage stages = pe::Stage::scores;
+  void add_score(pe::ScoreTile& /*tile*/) const {}
+};
+
+static_assert(pe::Encoding<WithoutGradients> && pe::Encoding<Rope> && pe::Encoding<Any>);
+static_assert(!pe::Encoding<MisspeltHook> && !pe::Encoding<int> && !pe::Encoding<Rope, float>);
+static_assert(!pe::Encoding<pe::Compose<Rope, MisspeltHook>>);
+
+TEST(Compose, TransformsRunInOrderAndTheirGradientsInReverse) {
+  const Problem<double> problem({.queries = 20, .keys = 20});
+  const formula::Rotation rotation{formula::frequencies(16)};
+  const Formula turn_both = [&](Meeting& m) {
+    rotation.turn(m.q, double(m.query_at[0]));
+    rotation.turn(m.k, double(m.key_at[0]));
+  };
+  const Any sheared_first = pe::Compose(Shears{}, Rope(16, Pairing::halves));
+  const Any turned_first =
+      pe::Compose(Any(Rope(16, Pairing::halves)), pe::Compose(Shears{}, Any()));
+  EXPECT_TRUE(close(problem.fused(sheared_first),
+                    problem.expected(formula::both(Shears::formula, turn_both))));
+  EXPECT_TRUE(close(problem.fused(turned_first),
+                    problem.expected(formula::both(turn_both, Shears::formula))));
+  EXPECT_TRUE(matches_finite_differences(problem, sheared_first));
+  EXPECT_TRUE(matches_finite_differences(problem, turned_first));
+}
+
+TEST(Compose, KeyVectorsMeetTheRawQuery) {
+  Problem<double> problem({.queries = 20, .keys = 20});
+  const Eigen::MatrixXd keys = random_matrix(4, 16, problem.random);
+  const Any encoding = pe::Compose(pe::LogNQueryScale(4), pe::Shaw<double>(2, 1, keys));
+  EXPECT_TRUE(close(problem.fused(encoding),
+                    problem.expected(formula::both(formula::shaw(2, 1, keys), formula::log_n(4)))));
+  EXPECT_TRUE(matches_finite_differences(problem, encoding));
+}
+
+TEST(Compose, EmbeddingsAddUpAndOtherPartsStayOut) {
+  const pe::Compose all(pe::Absolute<double>(numbered_rows(4, 2)), pe::Alibi<double>(8),
+                        pe::Sinusoidal<double>(2), Rope(64, Pairing::halves));
+  EXPECT_TRUE(close(embedding<double>(all, 2, 3), {3 + std::sin(3), 3 + std::cos(3)}));
+}
+
+TEST(Compose, EveryPartChecksTheCall) {
+  const Problem<double> problem({.queries = 2, .keys = 2});
+  EXPECT_REFUSED("heads", problem.fused(pe::Compose(Any(), Any(pe::Alibi<double>(3)))));
+  EXPECT_REFUSED("regions", problem.fused(pe::Compose(Shears{}, Shears{})));
+}
+
+TEST(AnyEncoding, ACopyHasItsOwnTables) {
+  Any original = pe::Absolute<double>(numbered_rows(4, 1));
+  const Any copy = original;
+  pe::tables(original).at(0)->values().setZero();
+  EXPECT_TRUE(close(embedding<double>(original, 1, 3), Vector{0}));
+  EXPECT_TRUE(close(embedding<double>(copy, 1, 3), Vector{3}));
+}
+
+TEST(AnyEncoding, WithoutGradientsIsRefusedNotSilentlyZero) {
+  const Problem<double> problem({.queries = 2, .keys = 2});
+  Any alone = WithoutGradients{}, composed = pe::Compose(Rope(16, Pairing::halves), alone);
+  EXPECT_REFUSED("Stage::backward", backward(problem, alone, problem.q));
+  EXPECT_REFUSED("Stage::backward", backward(problem, composed, problem.q));
+}
+
+TEST(Tables, ASetterChecksTheShapeAndKeepsTheBuffer) {
+  pe::Absolute<double> encoding(numbered_rows(4, 1));
+  const double* buffer = pe::tables(encoding).at(0)->values().data();
+  EXPECT_REFUSED("4 x 1", encoding.set_table(numbered_rows(1, 4)));
+  encoding.set_table(encoding.table().reverse());
+  EXPECT_EQ(row_by_row(encoding.table()), (Vector{3, 2, 1, 0}));
+  EXPECT_EQ(encoding.table().data(), buffer);
+}
+
+TEST(RelativeBias, MinusInfinityHidesAKey) {
+  const auto window = pe::relative_bias(
+      [](Index /*head*/, Position distance) { return distance > -5 ? 0.0 : -infinity; });
+  for (const Index queries : {1, 70}) {
+    Problem<float> problem({.queries = queries, .keys = 300, .causal = true});
+    const Result<float> biased = problem.fused(window);
+    problem.call.sliding = 5;
+    EXPECT_TRUE(close(biased, problem.expected(formula::none))) << queries << " queries";
+  }
+}
+
+TEST(RelativeBias, MayBeUndefinedWhereTheMaskHides) {
+  const auto past_only = [](Index /*head*/, Position distance) { return -std::log(1 - distance); };
+  for (const Index queries : {3, 70}) {
+    const Problem<double> problem({.queries = queries, .keys = 100, .causal = true});
+    EXPECT_TRUE(close(problem.fused(pe::decaying_bias(past_only)),
+                      problem.expected([&](Meeting& m) { m.bias = past_only(0, m.distance()); })));
+    EXPECT_TRUE(matches_finite_differences(problem, pe::decaying_bias(past_only)));
+  }
+}
+
+// A mask as many models write it.
+TEST(RelativeBias, AHugeNegativeBiasLeavesTheOtherKeysExact) {
+  const auto future = pe::relative_bias([](Index /*head*/, Position distance) {
+    return distance > 0 ? std::numeric_limits<float>::lowest() : 0;
+  });
+  for (const Index queries : {2, 200}) {
+    Problem<float> problem({.queries = queries, .keys = 200});
+    const Result<float> biased = problem.fused(future);
+    problem.call.causal = true;
+    EXPECT_TRUE(close(biased, problem.expected(formula::none))) << queries << " queries";
+  }
+}
+
+}  // namespace test::policy_test

@@ -1,0 +1,83 @@
+// Threads: a caller's executor, and one encoding shared by many. Also built under ThreadSanitizer.
+#include <stdexcept>
+
+#include "support/catalogue.hpp"
+#include "support/threads.hpp"
+#include "support/training.hpp"
+
+namespace test::threads_test {
+
+const Call prefill{.queries = 130, .keys = 130, .dim = 8, .value_dim = 8, .causal = true};
+const Call decoding{.queries = 1, .keys = 2500, .dim = 8, .value_dim = 8, .causal = true};
+
+TEST(Threads, AnyCountGivesTheSameBits) {
+  for (const Call& call : {prefill, decoding}) {
+    const Problem<float> problem(call);
+    pe::AttentionOptions options = call.options();
+    for (const Entry<float>& entry : catalogue<float>(call)) {
+      options.executor = pe::Executor::serial();
+      const Result<float> serial = problem.fused(entry.encoding, options);
+      for (const pe::Executor& executor : {pe::Executor(), on_threads(2), on_threads(7)}) {
+        options.executor = executor;
+        const Result<float> threaded = problem.fused(entry.encoding, options);
+        EXPECT_TRUE(same_bits(threaded.out, serial.out)) << entry.name << ", " << call;
+        EXPECT_EQ(threaded.log_sum_exp, serial.log_sum_exp) << entry.name << ", " << call;
+      }
+    }
+  }
+}
+
+TEST(Threads, AnyCountGivesTheSameGradients) {
+  Problem<float> problem({.batch = 2, .queries = 70, .keys = 140, .dim = 8, .causal = true});
+  add_sinks(problem.call, problem.random);
+  const auto d_out = random_tensor<float>(problem.call.out_shape(), problem.random);
+  pe::AttentionOptions options = problem.call.options();
+  for (const Entry<float>& entry : catalogue<float>(problem.call)) {
+    options.executor = pe::Executor::serial();
+    const Vector serial = backward(problem, entry.encoding, d_out, options).all();
+    for (const Index threads : {2, 7}) {
+      options.executor = on_threads(threads);
+      EXPECT_TRUE(close(backward(problem, entry.encoding, d_out, options).all(), serial, 0))
+          << entry.name << " on " << threads << " threads";
+    }
+  }
+}
+
+TEST(Threads, OneEncodingServesManyCallsAtOnce) {
+  const Problem<float> problem(prefill);
+  pe::AttentionOptions options = prefill.options();
+  options.executor = pe::Executor::serial();
+  for (const Entry<float>& entry : catalogue<float>(prefill)) {
+    std::vector<Result<float>> results(3, Result<float>(prefill.out_shape()));
+    on_threads(3).run(3, [&](Index i) { results[i] = problem.fused(entry.encoding, options); });
+    const Result<float> alone = problem.fused(entry.encoding, options);
+    for (const Result<float>& result : results)
+      EXPECT_TRUE(same_bits(result.out, alone.out)) << entry.name;
+  }
+}
+
+TEST(Threads, OneHeadIsStillSharedOut) {
+  for (const auto& [queries, keys] : {std::pair{512, 512}, {1, 16384}}) {
+    Index most_jobs = 0;
+    const pe::Executor counting(3, [&](Index count, const pe::Job& job) {
+      most_jobs = std::max(most_jobs, count);
+      for (Index i = 0; i < count; ++i) job(i);
+    });
+    const Problem<float> problem(
+        {.heads = 1, .key_heads = 1, .queries = queries, .keys = keys, .dim = 64, .value_dim = 64});
+    problem.fused(pe::NoEncoding{}, {.executor = counting});
+    EXPECT_EQ(most_jobs, 3) << problem.call;
+  }
+}
+
+TEST(Threads, AHooksExceptionReachesTheCaller) {
+  const auto failing = pe::relative_bias([](Index head, Position /*distance*/) {
+    if (head == 2) throw std::domain_error("no bias for this head");
+    return 0.0F;
+  });
+  const Problem<float> problem(prefill);
+  EXPECT_THROW(problem.fused(failing, {.executor = on_threads(3)}), std::domain_error);
+  EXPECT_THROW(problem.fused(failing), std::domain_error);
+}
+
+}  // namespace test::threads_test

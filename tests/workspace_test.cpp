@@ -1,0 +1,138 @@
+// With a workspace a call allocates nothing. Without, its memory grows linearly with the length.
+#include <atomic>
+#include <cstdlib>
+
+#include "support/catalogue.hpp"
+#include "support/training.hpp"
+
+namespace test::workspace_test {
+std::atomic<std::size_t> bytes_allocated = 0;
+}
+
+// Eigen calls malloc itself, so replacing operator new would not be enough. Sanitizers have their
+// own malloc, which must stay.
+#if defined(__has_feature)
+#if __has_feature(address_sanitizer) || __has_feature(thread_sanitizer)
+#define POSENC_TEST_SANITIZED
+#endif
+#elif defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#define POSENC_TEST_SANITIZED
+#endif
+
+#if defined(__GLIBC__) && !defined(POSENC_TEST_SANITIZED)
+extern "C" {
+void* __libc_malloc(std::size_t bytes);
+void* __libc_calloc(std::size_t count, std::size_t bytes);
+void* __libc_memalign(std::size_t alignment, std::size_t bytes);
+
+void* malloc(std::size_t bytes) noexcept {
+  test::workspace_test::bytes_allocated += bytes;
+  return __libc_malloc(bytes);
+}
+void* calloc(std::size_t count, std::size_t bytes) noexcept {
+  test::workspace_test::bytes_allocated += count * bytes;
+  return __libc_calloc(count, bytes);
+}
+void* aligned_alloc(std::size_t alignment, std::size_t bytes) noexcept {
+  test::workspace_test::bytes_allocated += bytes;
+  return __libc_memalign(alignment, bytes);
+}
+}
+#endif
+
+namespace test::workspace_test {
+
+template <class Action>
+std::size_t allocated_by(const Action& action) {
+  const std::size_t before = bytes_allocated;
+  action();
+  return bytes_allocated - before;
+}
+
+class Allocation : public testing::Test {
+ protected:
+  void SetUp() override {
+    if (bytes_allocated == 0) GTEST_SKIP() << "malloc is counted on glibc, without sanitizers";
+  }
+
+  // Several workers, without the allocations that starting threads would make.
+  const pe::Executor in_turn{3, [](Index count, const pe::Job& job) {
+                               for (Index i = 0; i < count; ++i) job(i);
+                             }};
+};
+
+TEST_F(Allocation, NoneWithAWorkspaceOfTheStatedSize) {
+  for (const Call& plain : {Call{.queries = 2, .keys = 2100}, Call{.queries = 70, .keys = 100}}) {
+    for (const Variant& variant : variants(plain)) {
+      const Problem<float> p(variant.call);
+      Tensor<float> out(plain.out_shape());
+      for (const Entry<float>& entry : catalogue<float>(plain)) {
+        pe::AttentionOptions options = variant.call.options();
+        options.executor = in_turn;
+        const auto attend = [&] {
+          pe::attention(p.q.view(), p.k.view(), p.v.view(), out.view(), entry.encoding, options);
+        };
+        pe::Workspace workspace(
+            pe::workspace_size(p.q.view(), p.k.view(), p.v.view(), entry.encoding, options));
+        if (variant.name == "causal") {
+          EXPECT_GT(allocated_by(attend), 0U);
+        }
+        options.workspace = &workspace;
+        EXPECT_EQ(allocated_by(attend), 0U) << entry.name << ", " << variant.name << ", " << plain;
+      }
+    }
+  }
+}
+
+TEST_F(Allocation, NoneInADecodingLoopThatFillsAndRollsItsCache) {
+  const Problem<float> p({.queries = 1, .keys = 100});
+  Tensor<float> out(p.call.out_shape());
+  for (const Entry<float>& entry : catalogue<float>(p.call)) {
+    pe::KvCache<Eigen::half> cache({1, 2, 1250, 16}, {.rolling = pe::Rolling{4}});
+    pe::AttentionOptions options{.executor = in_turn};
+    pe::Workspace workspace(pe::workspace_size(p.q.view(), cache, entry.encoding, options));
+    options.workspace = &workspace;
+    const auto decode = [&] {
+      for (int step = 0; step < 15; ++step) {
+        cache.append(p.k.view(), p.v.view(), entry.encoding);
+        pe::attention(p.q.view(), cache, out.view(), entry.encoding, options);
+      }
+    };
+    EXPECT_EQ(allocated_by(decode), 0U) << entry.name;
+  }
+}
+
+TEST(Workspace, StaysUnderTwiceTheSizeOfK) {
+  const pe::Shape shape{.heads = 8, .tokens = 8192, .dim = 128};
+  float never_read = 0;
+  const auto x = pe::head_major(&never_read, shape);
+  const Call call{.heads = 8, .key_heads = 8, .keys = 8192, .dim = 128, .value_dim = 128};
+  for (const Entry<float>& entry : catalogue<float>(call))
+    EXPECT_LT(pe::workspace_size(x, x, x, entry.encoding, {.executor = pe::Executor::serial()}),
+              2 * sizeof(float) * 8 * 8192 * 128)
+        << entry.name;
+}
+
+TEST(Workspace, WhatAnEarlierCallLeftInItHasNoEffect) {
+  pe::Workspace workspace;
+  for (const Index queries : {3, 37}) {
+    const Problem<float> problem({.queries = queries, .keys = 45, .dim = 9, .value_dim = 9});
+    Problem<float> poisoned({.queries = 128, .keys = 300, .dim = 64, .value_dim = 64});
+    poisoned.q = Tensor<float>(poisoned.q.shape, not_a_number);
+    poisoned.k = poisoned.v = Tensor<float>(poisoned.k.shape, not_a_number);
+    const pe::AttentionOptions reusing{.workspace = &workspace};
+    const pe::ReRope<float> filler(pe::Rope<float>(64, pe::Pairing::halves), 9);
+    for (const Entry<float>& entry : catalogue<float>(problem.call)) {
+      poisoned.fused(filler, reusing);
+      EXPECT_TRUE(
+          same_bits(problem.fused(entry.encoding, reusing).out, problem.fused(entry.encoding).out))
+          << entry.name;
+      poisoned.fused(filler, reusing);
+      EXPECT_TRUE(close(backward(problem, entry.encoding, problem.q, reusing).all(),
+                        backward(problem, entry.encoding, problem.q).all(), 0))
+          << entry.name;
+    }
+  }
+}
+
+}  // namespace test::workspace_test
