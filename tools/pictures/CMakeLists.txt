@@ -1,0 +1,2 @@
+posenc_add_program(picture_data picture_data.cpp)
+target_link_libraries(picture_data PRIVATE nlohmann_json::nlohmann_json)
