@@ -86,7 +86,8 @@ def versions(bridge: Bridge) -> str:
     blas = next(pool for pool in threadpool_info() if pool["user_api"] == "blas")
     return (
         f"posenc with {bridge.instruction_set()}; PyTorch {torch.__version__} with OpenBLAS "
-        f"{blas['version']} ({blas['architecture']} kernels); ONNX Runtime {onnxruntime.__version__}."
+        f"{blas['version']} ({blas['architecture']} kernels); "
+        f"ONNX Runtime {onnxruntime.__version__}."
     )
 
 
@@ -103,18 +104,18 @@ def main() -> None:
     torch.set_num_threads(1)
     bridge = Bridge(arguments.bridge)
     chosen = [row for row in rows() if any(part in row.name for part in arguments.rows or [""])]
+    caption = "A smoke run: its figures mean nothing." if arguments.smoke else versions(bridge)
     outcomes = []
     with tqdm(chosen, bar_format="{desc:20} {bar:20} {n}/{total} rows, {elapsed}") as progress:
         for row in progress:
             progress.set_description_str(row.name)
             outcomes.append(measure(row, bridge, arguments))
-
-    caption = "A smoke run: its figures mean nothing." if arguments.smoke else versions(bridge)
-    summary = f"{caption}\n\n{report.summary(outcomes)}"
-    print(summary)
-    (arguments.out / "peers.md").write_text(
-        f"{summary}\n{report.every_method(outcomes)}", encoding="utf-8"
-    )
+            # After each row, so that an interrupted run keeps what it has.
+            (arguments.out / "peers.md").write_text(
+                f"{caption}\n\n{report.summary(outcomes)}\n{report.every_method(outcomes)}",
+                encoding="utf-8",
+            )
+    print(f"{caption}\n\n{report.summary(outcomes)}")
     report.plot(outcomes, caption, arguments.out / "peers.png")
     print(f"Wrote peers.md, with every method tried, and peers.png in {arguments.out}")
 
