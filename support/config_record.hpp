@@ -52,7 +52,8 @@ class ConfigComparison {
   }
 
   static double digest(const Matrix& values) {
-    return values.cwiseProduct(noise(digest_seed, values.rows(), values.cols())).sum() /
+    const Matrix weights = noise(digest_seed, values.rows(), values.cols());
+    return std::inner_product(values.data(), values.data() + values.size(), weights.data(), 0.0) /
            std::sqrt(static_cast<double>(values.size()));
   }
 

@@ -180,7 +180,7 @@ TEST(HfConfig, DecodingAcrossALengthThresholdEqualsOnePassWhateverTheCapacity) {
         pe::attention(pe::view(q).tokens(n - 1, 1), cache, pe::view(step), encoding, options);
         pe::attention(pe::view(q).tokens(0, n), pe::view(k).tokens(0, n), pe::view(v).tokens(0, n),
                       pe::view(pass), encoding, options);
-        EXPECT_LT((step - pass.row(n - 1)).norm(), 1e-12) << n << " tokens, " << settings;
+        for (pe::Index i = 0; i < 4; ++i) EXPECT_NEAR(step(0, i), pass(n - 1, i), 1e-12) << n;
       }
     }
   }

@@ -77,7 +77,7 @@ class Settings {
   }
 
   static Json object_of(std::string_view members) {
-    return Json::parse(std::string_view("{" + std::string(members) + "}"));
+    return Json::parse(std::string_view(std::string("{").append(members).append("}")));
   }
 
   static const Family& find_family(std::string_view name, const Value& type) {
