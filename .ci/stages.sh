@@ -1,7 +1,7 @@
 # shellcheck shell=bash disable=SC2154
 # The stages of .ci/run, one function each.
 
-compile_flags=(-std=c++20 -Wall -Wextra -Werror -Iinclude -I/usr/include/eigen3)
+compile_flags=(-std=c++20 -Wall -Wextra -Werror -Iinclude -isystem /usr/include/eigen3)
 only_tests=(-DPOSENC_BUILD_EXAMPLES=OFF -DPOSENC_BUILD_BENCHMARKS=OFF)
 eigen_5=-DEigen3_DIR=$tools/share/eigen3/cmake
 

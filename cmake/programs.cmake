@@ -20,6 +20,11 @@ target_compile_options(posenc_program_options INTERFACE -Wall -Wextra
                        $<$<BOOL:${POSENC_WERROR}>:-Werror> $<$<BOOL:${POSENC_NATIVE}>:-march=native>)
 target_link_libraries(posenc_program_options INTERFACE posenc::posenc Threads::Threads)
 
+# GCC's own AVX-512 header trips these warnings in any Eigen product.
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
+  target_compile_options(posenc_program_options INTERFACE -Wno-uninitialized -Wno-maybe-uninitialized)
+endif()
+
 if(POSENC_OPENMP)
   find_package(OpenMP COMPONENTS CXX)
   if(OpenMP_CXX_FOUND)

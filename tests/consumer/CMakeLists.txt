@@ -1,5 +1,5 @@
 # A user's project. It fetches posenc if POSENC_GIT_URL is set, and else finds the installed package.
-cmake_minimum_required(VERSION 3.21)
+cmake_minimum_required(VERSION 3.25)
 project(consumer LANGUAGES CXX)
 
 if(POSENC_GIT_URL)
@@ -28,7 +28,9 @@ expect_property(INTERFACE_COMPILE_DEFINITIONS "")
 expect_property(INTERFACE_LINK_OPTIONS "")
 
 # As system headers, an installed posenc's warnings would be hidden.
-set(CMAKE_NO_SYSTEM_FROM_IMPORTED ON)
+if(NOT POSENC_GIT_URL)
+  set_target_properties(posenc::posenc PROPERTIES SYSTEM OFF)
+endif()
 add_executable(consumer main.cpp decode.cpp)
 target_compile_options(consumer PRIVATE -Wall -Wextra -Werror)
 target_link_libraries(consumer PRIVATE posenc::posenc)
