@@ -113,4 +113,21 @@ stage_lint() {
   "$tools/bin/actionlint"
 }
 
-stage_tidy() { :; }
+# Eigen dominates each run, so a folder's files that have no entry point share a translation unit.
+stage_tidy() {
+  local file unit status=0
+  rm -rf "$work/tidy"
+  mkdir "$work/tidy"
+  for file in $(tracked '*.cpp' ':!tests/compile_errors'); do
+    unit=${file%/*}.cpp
+    if grep -qE '^int main\(|LLVMFuzzerTestOneInput' "$file"; then unit=$file; fi
+    echo "#include \"$root/$file\"" >>"$work/tidy/${unit//\//-}"
+  done
+  for unit in "$work"/tidy/*.cpp; do
+    quietly clang-tidy --quiet --config-file=.clang-tidy "$unit" -- -std=c++20 -w -fopenmp \
+      -I"$root" -I"$root/include" -isystem /usr/include/eigen3 \
+      -isystem "$(mpicxx --showme:incdirs | cut -d' ' -f1)" -DOMPI_SKIP_MPICXX \
+      -DPOSENC_FIXTURES='""' -DPOSENC_DEFAULT_TEXT='""' || status=1
+  done
+  return "$status"
+}
