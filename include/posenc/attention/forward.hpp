@@ -18,7 +18,7 @@ void attention(const View<Q>& q, const View<K>& k, const View<V>& v, const View<
   using S = detail::ScalarOf<E, Q>;
   const auto& hooks = detail::hooks_of<S>(encoding);
   detail::forward_pass(detail::Problem<S>({"attention", q, k, v}, hooks, options),
-                       detail::DecodeProducts<S>::template for_storage<K>(), out);
+                       detail::StorageProducts<S>::template choose<Q, K, Out>(), out);
 }
 
 /// On Eigen matrices of tokens x (heads * dim), in either storage order. k and v may have fewer

@@ -16,8 +16,9 @@
 namespace posenc {
 
 /// The learned tables, which may be changed between calls. Most encodings have none.
-template <class E>
-TableList<detail::ScalarOf<E>> tables(E& encoding) {
+/// S matters only for an encoding that has no Scalar of its own.
+template <ComputeScalar S = float, class E>
+TableList<detail::ScalarOf<E, S>> tables(E& encoding) {
   static_assert(!std::is_const_v<E>, "tables: the encoding must be writable");
   if constexpr (detail::declares<E>(Stage::tables)) return encoding.tables();
   return {};

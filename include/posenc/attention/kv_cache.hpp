@@ -4,7 +4,7 @@
 //   cache.append(k, v, encoding);
 //   attention(q, cache, out, encoding, options);
 //
-// Keys are stored encoded where the encoding allows it. A call that throws changes nothing.
+// Keys are stored encoded where the encoding allows it. A call that is refused changes nothing.
 #pragma once
 
 #include <optional>
@@ -33,6 +33,8 @@ struct KvCacheOptions {
   KeyStorage keys = KeyStorage::automatic;
   /// Unset, appending to a full cache is an error.
   std::optional<Rolling> rolling = {};
+  /// Says that the cache holds a slice of the model's KV heads, and where that starts.
+  std::optional<Index> first_head = {};
 };
 
 namespace detail {
@@ -153,7 +155,7 @@ class KvCache {
     require_match(call, hooks);
     const detail::PositionSource added = positions_.resolve(given, count);
     positions_.require_axes(added);
-    detail::check_tokens(call, Stage::keys, k.shape(), hooks, added);
+    detail::check_tokens(call, Stage::keys, k.shape(), hooks, added, options_.first_head);
     if (count == 0) return;
 
     positions_.append(added, count);
@@ -189,7 +191,8 @@ class KvCache {
         for (Index head = 0; head < shape_.heads; ++head) {
           from.read({batch, head, first + index - indices.begin}, count, rows(head));
         }
-        TokenTile<S> tile({staging, shape_.heads, count, width, block_size * width, width, 0,
+        TokenTile<S> tile({staging, shape_.heads, count, width, block_size * width, width,
+                           options_.first_head.value_or(0),
                            positions_.source().run(batch).from(index)});
         if (hooks && keys_encoded()) hooks->encode_keys(tile);
         for (Index head = 0; head < shape_.heads; ++head) {
@@ -267,7 +270,8 @@ void attention(const View<Q>& q, const KvCache<T>& cache, const View<Out>& out, 
           " tokens; append and attend in shorter pieces");
   detail::CacheAccess::with_problem(
       "attention", q, cache, encoding, options, [&]<class S>(const detail::Problem<S>& problem) {
-        detail::forward_pass(problem, detail::DecodeProducts<S>::template for_storage<T>(), out);
+        detail::forward_pass(problem, detail::StorageProducts<S>::template choose<Q, T, Out>(),
+                             out);
       });
 }
 

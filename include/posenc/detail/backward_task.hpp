@@ -52,7 +52,7 @@ class BackwardTask {
     queries_.load(unit, head, queries);
     start(tensors, first, queries.size(), sums);
     queries_.walk([](Range) { return false; },
-                  [&](Range keys) { attend(queries_.tile_for(keys), panels, slot, unit, sums); });
+                  [&](const LaneTile& tile) { attend(tile, panels, slot, unit, sums); });
     finish_queries(unit, head, queries);
     tensors.d_q.write(first, queries.size(), d_rows_);
     if (!sums.tables) return;
@@ -80,7 +80,9 @@ class BackwardTask {
     std::fill_n(deltas_, tile_queries, S{0});
     for (Index i = 0; i < count; ++i) {
       const double log_sum = options.log_sum_exp[problem_.row_of(first) + i];
-      if (log_sum == -infinity<double>) {
+      const double sink = options.sinks ? options.sinks[first.head] : -infinity<double>;
+      const bool sink_alone = log_sum == sink || log_sum == static_cast<float>(sink);
+      if (sink_alone && norm_of<S>(scratch_rows_[i], width) == 0) {
         // A query that saw nothing must add nothing, whatever it holds.
         set_zero(g_rows_.from(i), 1);
         for (Index region = raw; region < problem_.regions; ++region)
@@ -89,9 +91,8 @@ class BackwardTask {
       }
       log_sums_[i] = log_sum;
       deltas_[i] = dot<S>(g_rows_[i], scratch_rows_[i], width);
-      if (!options.sinks) continue;
-      sums.sinks[first.head % problem_.group] -=
-          std::exp(options.sinks[first.head] - log_sum) * deltas_[i];
+      if (options.sinks)
+        sums.sinks[first.head % problem_.group] -= std::exp(sink - log_sum) * deltas_[i];
     }
     to_lanes(g_rows_, count, width, g_lanes_);
     const Range regions = queries_.regions();
@@ -104,7 +105,6 @@ class BackwardTask {
 
   void attend(const LaneTile& tile, const KeyPanels<S>& panels, Index slot, const Unit& unit,
               const KeyGradients<S>& sums) {
-    if (tile.coverage == Coverage::none) return;
     const PairBlock pairs = queries_.pairs(tile);
     const Rows<S> weights = queries_.scores(tile);
     const Rows<S> d_scores = d_scores_.from(0, tile.lane);
@@ -113,8 +113,7 @@ class BackwardTask {
     queries_.multiply_keys(tile, panels, slot);
     if (capped) convert_rows<S, S>(weights, capped_, pairs.keys, padded<S>(pairs.queries));
     queries_.add_terms(tile);
-    project<S>(panels.values(slot, unit).from(tile.keys.begin), pairs.keys, problem_.value_dim,
-               g_lanes_.from(0, tile.lane), pairs.queries, d_scores);
+    queries_.project(tile, panels.values(slot, unit), problem_.value_dim, g_lanes_, d_scores);
     gather_rows(value_terms_, pairs, grid_of(g_by_value_row_).from(tile.lane), grid_of(d_scores));
     differentiate_softmax(tile, weights, d_scores);
     add_over_queries(weights, pairs.keys, g_rows_.from(tile.lane), pairs.queries,

@@ -1,10 +1,9 @@
 // The two products of the decoding kernel. Channels lie in the lanes, keys and values are read in
 // their storage type, and each one that is loaded serves several queries.
 //
-// Decoding waits on memory, so every load also asks for the same bytes of the tile after this one.
+// Decoding waits on memory. The processor's own prefetcher does not follow loads that hop between
+// rows, so the products prefetch the coming rows themselves, in the order of their addresses.
 #pragma once
-
-#include <cstdint>
 
 #include "posenc/detail/tensor.hpp"
 
@@ -16,7 +15,7 @@ struct Stream {
   Index stride = 0;
   Index count = 0;
   Index width = 0;
-  Index bytes_ahead = 0;  // From here to the rows that will be read next.
+  Address next = address_of(data);  // The rows that will be read next.
 };
 
 template <class S, class T>
@@ -45,11 +44,23 @@ class StreamProducts {
     if constexpr (R > 1) for_row_blocks<R / 2>(rows, visit, row);
   }
 
-  POSENC_INLINE static V load(const T* from, Index bytes_ahead) {
-    // In integers, as the address may lie outside the tensor.
-    const auto ahead = reinterpret_cast<std::intptr_t>(from) + bytes_ahead;
-    prefetch(reinterpret_cast<const void*>(ahead));  // NOLINT(performance-no-int-to-ptr)
-    return V::load(from);
+  static constexpr Index vector_bytes = V::size * sizeof(T);
+
+  template <int vectors>
+  POSENC_INLINE static void prefetch_on(Address& ahead) {
+    POSENC_UNROLL
+    for (Index byte = 0; byte < vectors * vector_bytes; byte += cache_line) prefetch(ahead + byte);
+    ahead += vectors * vector_bytes;
+  }
+
+  /// Rows are prefetched this far ahead, which is 8 KB at a width of 128.
+  static constexpr Index lead = 64 / Index{sizeof(T)};
+
+  static Address ahead_of(const Stream& stream, Index row) {
+    const Index row_bytes = stream.stride * Index{sizeof(T)};
+    const Index beyond = row + lead - stream.count;
+    return beyond < 0 ? address_of(stream.data) + (row + lead) * row_bytes
+                      : stream.next + beyond * row_bytes;
   }
 
   static Rows<const T> rows_of(const Stream& stream) {
@@ -67,13 +78,15 @@ class StreamProducts {
       V sums[R][4];
       POSENC_UNROLL
       for (int i = 0; i < R * 4; ++i) sums[i / 4][i % 4] = V::all(0);
+      Address ahead = ahead_of(stream, key);
       for (Index c = 0; c < whole; c += V::size) {
+        prefetch_on<4>(ahead);
         V query[R];
         POSENC_UNROLL
-        for (int r = 0; r < R; ++r) query[r] = V::load(queries[r] + c);
+        for (int r = 0; r < R; ++r) query[r] = V::load(queries[r] + c).in_register();
         POSENC_UNROLL
         for (int k = 0; k < 4; ++k) {
-          const V lanes = load(four[k] + c, stream.bytes_ahead);
+          const V lanes = V::load(four[k] + c).in_register();
           POSENC_UNROLL
           for (int r = 0; r < R; ++r) sums[r][k] = fma(query[r], lanes, sums[r][k]);
         }
@@ -89,13 +102,30 @@ class StreamProducts {
   }
 
   template <int R>
-  static void weigh_rows(const Stream& stream, Rows<const S> weights, Rows<S> sums) {
-    Index c = 0;
-    for (; c + 4 * V::size <= stream.width; c += 4 * V::size) {
-      weigh_block<R, 4>(stream, c, weights, sums);
+  EIGEN_DONT_INLINE static void weigh_rows(Stream stream, Rows<const S> weights, Rows<S> sums) {
+    const Rows<const T> values = rows_of(stream);
+    const Index whole = stream.width / V::size * V::size;
+    // A few keys at a time and many channels, so that memory is read nearly in order.
+    for (Index key = 0; key < stream.count; key += lead) {
+      const Index count = std::min(lead, stream.count - key);
+      Address ahead = ahead_of(stream, key);
+      Index c = 0;
+      if constexpr (R == 4) {
+        for (; c + 8 * V::size <= whole; c += 8 * V::size) {
+          for (const Index row : {0, 2}) {
+            weigh_block<2, 8>(values.from(key, c), count, weights.from(row, key), sums.from(row, c),
+                              ahead);
+          }
+        }
+      }
+      for (; c + 4 * V::size <= whole; c += 4 * V::size) {
+        weigh_block<R, 4>(values.from(key, c), count, weights.from(0, key), sums.from(0, c), ahead);
+      }
+      for (; c < whole; c += V::size) {
+        weigh_block<R, 1>(values.from(key, c), count, weights.from(0, key), sums.from(0, c), ahead);
+      }
     }
-    for (; c + V::size <= stream.width; c += V::size) weigh_block<R, 1>(stream, c, weights, sums);
-    for (const Rows<const T> values = rows_of(stream); c < stream.width; ++c) {
+    for (Index c = whole; c < stream.width; ++c) {
       for (int r = 0; r < R; ++r) {
         S total = 0;
         for (Index key = 0; key < stream.count; ++key) {
@@ -107,42 +137,35 @@ class StreamProducts {
   }
 
   template <int R, int N>
-  EIGEN_DONT_INLINE static void weigh_block(Stream stream, Index channel, Rows<const S> weights,
-                                            Rows<S> sums) {
-    const Rows<const T> values = rows_of(stream).from(0, channel);
+  POSENC_INLINE static void weigh_block(Rows<const T> values, Index count, Rows<const S> weights,
+                                        Rows<S> sums, Address& ahead) {
     V totals[R][N];
     POSENC_UNROLL
     for (int i = 0; i < R * N; ++i) totals[i / N][i % N] = V::all(0);
-    for (Index key = 0; key < stream.count; ++key) {
+    for (Index key = 0; key < count; ++key) {
+      prefetch_on<std::min(N, 4)>(ahead);
       V weight[R];
       POSENC_UNROLL
       for (int r = 0; r < R; ++r) weight[r] = V::all(weights[r][key]);
       POSENC_UNROLL
       for (int n = 0; n < N; ++n) {
-        const V lanes = load(values[key] + n * V::size, stream.bytes_ahead);
+        const V lanes = V::load(values[key] + n * V::size).in_register();
         POSENC_UNROLL
         for (int r = 0; r < R; ++r) totals[r][n] = fma(weight[r], lanes, totals[r][n]);
       }
     }
     POSENC_UNROLL
     for (int i = 0; i < R * N; ++i) {
-      S* to = sums[i / N] + channel + i % N * V::size;
+      S* to = sums[i / N] + i % N * V::size;
       (V::load(to) + totals[i / N][i % N]).store(to);
     }
   }
 };
 
-/// The products for a call's storage type. Chosen where that type is known, so that a program
-/// compiles only those it uses. `score` writes up to 3 values past the last key.
+/// StreamProducts for some storage type. `score` writes up to 3 values past the last key.
 template <class S>
 struct DecodeProducts {
   using Function = void (*)(const Stream&, Rows<const S>, Index, Rows<S>);
-
-  template <class T>
-  static DecodeProducts for_storage() {
-    using Products = StreamProducts<S, std::remove_const_t<T>>;
-    return {&Products::score, &Products::weigh};
-  }
 
   Function score = nullptr;
   Function weigh = nullptr;

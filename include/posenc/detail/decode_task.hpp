@@ -20,7 +20,7 @@ struct Partial {
 template <class S>
 class DecodeTask {
  public:
-  static constexpr Index tile_size = 64;
+  static constexpr Index tile_size = 256;
 
   DecodeTask(Arena& arena, const Problem<S>& problem, Index most_queries)
       : problem_(problem),
@@ -180,11 +180,12 @@ class DecodeTask {
   template <class Visit>
   void for_each_stream(const Tensor& tensor, Range keys, const Visit& visit) const {
     for_each_run(keys, [&](const KeyRun& run, Index offset) {
-      const Range later{std::min(next_.begin + offset, next_.end - 1), next_.end};
+      const Range rest{keys.begin + offset + run.count, keys.end};
+      const Range later = rest.empty() ? next_ : rest;
       const Place ahead = problem_.store.run(unit_->sequence.keys, unit_->kv_head, later).place;
       const std::byte* data = tensor.address(run.place);
       visit(Stream{data, tensor.strides().token, run.count, tensor.shape().dim,
-                   tensor.address(ahead) - data},
+                   address_of(tensor.address(ahead))},
             offset);
     });
   }

@@ -9,6 +9,20 @@ namespace posenc::detail {
 /// With more queries than this, a vector of them is full enough for the prefill kernel.
 inline constexpr Index few_queries = 12;
 
+/// The products that suit a call's storage types. They are chosen where those types are known, so
+/// that a program compiles only the ones that it uses.
+template <class S>
+struct StorageProducts {
+  template <class Q, class KeyValue, class Out>
+  static StorageProducts choose() {
+    using Stored = StreamProducts<S, std::remove_const_t<KeyValue>>;
+    return {{&Stored::score, &Stored::weigh}, pair_product_for<S, Q, KeyValue, Out>()};
+  }
+
+  DecodeProducts<S> decode;
+  PairProduct<S> prefill;
+};
+
 /// How many threads are worth waking. Results do not depend on it.
 inline Index workers_for(const Geometry& geometry, Longest longest) {
   constexpr double multiplications_per_worker = 1 << 17;
@@ -65,7 +79,7 @@ Index forward_bytes(const Problem<S>& problem, Longest longest) {
 }
 
 template <class S>
-EIGEN_DONT_INLINE void forward_pass(const Problem<S>& problem, const DecodeProducts<S>& products,
+EIGEN_DONT_INLINE void forward_pass(const Problem<S>& problem, const StorageProducts<S>& products,
                                     const Tensor& out) {
   problem.check_output(out);
   const Longest longest(problem);
@@ -74,10 +88,10 @@ EIGEN_DONT_INLINE void forward_pass(const Problem<S>& problem, const DecodeProdu
     clear_query_padding(problem, out);
     if (problem.heads == 0 || longest.queries == 0) return;
     if (Arena arena = scratch; longest.queries > few_queries) {
-      Prefill<S>(arena, problem, longest, few_queries, workers).run(out);
+      Prefill<S>(arena, problem, longest, few_queries, workers).run(products.prefill, out);
     }
     if (Arena arena = scratch; any_sequence_decodes(problem)) {
-      Decode<S>(arena, problem, longest, few_queries, workers).run(products, out);
+      Decode<S>(arena, problem, longest, few_queries, workers).run(products.decode, out);
     }
   });
 }

@@ -24,8 +24,9 @@ class PrefillTask {
     return problem.has_bound() && problem.options.skip_negligible;
   }
 
-  void run(const KeyPanels<S>& panels, Index slot, const Unit& unit, Index head, Range queries,
-           const Tensor& out) {
+  void run(PairProduct<S> pair_product, const KeyPanels<S>& panels, Index slot, const Unit& unit,
+           Index head, Range queries, const Tensor& out) {
+    queries_.use(pair_product);
     start(unit, head, queries);
     const NegligibleKeys<S> negligible(problem_, queries_.seen().size());
     const bool skipping = skips(problem_);
@@ -34,7 +35,7 @@ class PrefillTask {
           return skipping &&
                  can_skip({head, queries, keys}, panels.norm_bound(slot, keys), negligible);
         },
-        [&](Range keys) { attend(queries_.tile_for(keys), panels, slot, unit); });
+        [&](const LaneTile& tile) { attend(tile, panels, slot, unit); });
     finish(unit.sequence.query_place(head, queries.begin), queries.size(), out);
   }
 
@@ -65,7 +66,6 @@ class PrefillTask {
   }
 
   void attend(const LaneTile& tile, const KeyPanels<S>& panels, Index slot, const Unit& unit) {
-    if (tile.coverage == Coverage::none) return;
     const double old_origin = queries_.origin();
     queries_.multiply_keys(tile, panels, slot);
     queries_.add_terms(tile);
@@ -150,7 +150,7 @@ class Prefill {
         panels_(arena, problem, slots_, longest.keys, PrefillTask<S>::skips(problem)),
         tasks_(arena, workers, problem) {}
 
-  void run(const Tensor& out) const {
+  void run(PairProduct<S> pair_product, const Tensor& out) const {
     const Executor& executor = problem_.options.executor;
     const Index per_slot = tiles_ * problem_.group;
     for (Index first = 0; first < units_; first += slots_) {
@@ -169,7 +169,8 @@ class Prefill {
         if (count <= few_ || begin >= count) return;
         const Index head = unit.kv_head * problem_.group + task % problem_.group;
         tasks_.make(worker, problem_)
-            .run(panels_, slot, unit, head, {begin, std::min(count, begin + tile_queries)}, out);
+            .run(pair_product, panels_, slot, unit, head,
+                 {begin, std::min(count, begin + tile_queries)}, out);
       });
     }
   }

@@ -18,6 +18,10 @@ class Problem : public Geometry {
         encodes_keys(uses(Stage::keys) && !(cached ? cached->encoded : options.keys_encoded)),
         cuts(hooks.cuts()),
         regions(std::ssize(cuts) + 1) {
+    const double softcap = options.softcap.value_or(1);
+    require(std::max({std::abs(scale), softcap, 1 / softcap}) <= std::numeric_limits<S>::max(),
+            call, ": the scale, ", scale, ", or softcap, ", softcap,
+            ", is out of the compute type's range");
     require(std::is_sorted(cuts.begin(), cuts.end()), call, ": the encoding's cuts must rise");
     require(regions == 1 || !options.keys_encoded, call,
             ": keys_encoded is set, but an encoding with regions needs raw keys");

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "posenc/detail/key_panels.hpp"
+#include "posenc/detail/pair_product.hpp"
 #include "posenc/detail/score_terms.hpp"
 #include "posenc/detail/softmax.hpp"
 #include "posenc/detail/vector_terms.hpp"
@@ -60,21 +61,20 @@ void to_lanes(Rows<S> rows, Index count, Index width, Rows<S> lanes) {
 
 /// to[row][lane] = <rows[row], lanes[.][lane]>
 template <class S>
-void project(Rows<const S> rows, Index count, Index width, Rows<const S> lanes, Index queries,
-             Rows<S> to) {
-  multiply<S>({to, rows.data, rows.stride, 1, lanes, width}, count, queries);
+Product<S> projection(Rows<const S> rows, Index width, Rows<const S> lanes, Rows<S> to) {
+  return {to, rows.data, rows.stride, 1, lanes, width};
 }
 
-/// sums[channel][lane] = keep[lane] * sums + the sum of weights[row][lane] * rows[row][channel]
+/// sums[channel][lane] += the sum of weights[row][lane] * rows[row][channel]
 template <class S>
-void weigh(Rows<const S> rows, Index count, Index width, Rows<const S> weights, Index queries,
-           Rows<S> sums, const S* keep = nullptr) {
-  multiply<S>({sums, rows.data, 1, rows.stride, weights, count, true, keep}, width, queries);
+Product<S> weighing(Rows<const S> rows, Index count, Rows<const S> weights, Rows<S> sums) {
+  return {sums, rows.data, 1, rows.stride, weights, count, true};
 }
 
 /// A tile whose queries start on a whole vector.
 struct LaneTile : Tile {
   Index lane = 0;
+  Index next_key = 0;  // Where the tile after it starts.
   Coverage coverage = Coverage::all;
 };
 
@@ -89,7 +89,13 @@ class QueryLanes {
         scores_(take_lanes<S>(arena, tile_keys)),
         spare_(take_lanes<S>(arena, tile_keys, problem.regions > 1)),
         by_key_row_(take_lanes<S>(arena, problem.key_vector_rows)),
-        cleaned_(arena.take<S>({tile_keys, std::max(problem.dim, problem.value_dim)})) {}
+        cleaned_(arena.take<S>({tile_keys, widest(problem)})),
+        pairs_scratch_(
+            arena.take<S>({problem.q.template holds<Eigen::bfloat16>(),
+                           pair_product_scratch(widest(problem), tile_keys, tile_queries)})) {}
+
+  /// Makes the products with keys and values round their operands to bfloat16.
+  void use(PairProduct<S> product) { pair_product_ = product; }
 
   void load(const Unit& unit, Index head, Range queries) {
     unit_ = &unit;
@@ -124,8 +130,8 @@ class QueryLanes {
   /// What has been taken out of the scores. It may change with each tile.
   double origin() const { return origin_; }
 
-  /// Calls visit(keys) for tiles that cover the keys, from the diagonal outwards. Before each it
-  /// asks skip(keys), about ever longer ranges while the answer is yes.
+  /// Calls visit(tile) for tiles that cover the visible keys, from the diagonal outwards. Before
+  /// each it asks skip(keys), about ever longer ranges while the answer is yes.
   template <class Skip, class Visit>
   void walk(const Skip& skip, const Visit& visit) const {
     if (seen_.empty()) return;
@@ -148,22 +154,22 @@ class QueryLanes {
           const Index whole_edges =
               open < length ? (open - done) / edge_keys * edge_keys : tile_keys;
           const Index count = std::clamp(whole_edges, edge_keys, tile_keys);
-          visit(keys(done, count));
+          const LaneTile tile = tile_for(keys(done, count),
+                                         keys(std::min(done + count, length - 1), tile_keys).begin);
+          if (tile.coverage != Coverage::none) visit(tile);
           done += count;
         }
       }
     }
   }
 
-  /// These keys, with the vectors of queries that see any of them.
-  LaneTile tile_for(Range keys) const {
-    const Visibility mask = visibility();
-    const Range seeing = mask.queries_for_any(queries_, keys);
-    const Index lane = (seeing.begin - queries_.begin) / Vec<S>::size * Vec<S>::size;
-    const Index end =
-        std::min(queries_.end, queries_.begin + padded<S>(seeing.end - queries_.begin));
-    const Tile tile{head_, {queries_.begin + lane, end}, keys};
-    return {tile, lane, mask.coverage(tile)};
+  /// to[key][lane] = <rows[key], lanes[.][lane]>, for the keys or values of a tile.
+  void project(const LaneTile& tile, Rows<const S> rows, Index width, Rows<S> lanes, Rows<S> to,
+               double scale = 1) const {
+    Product<S> product =
+        projection<S>(rows.from(tile.keys.begin), width, lanes.from(0, tile.lane), to);
+    product.ahead = address_of(rows[tile.next_key]);
+    run(product, tile.keys.size(), tile.queries.size(), scale);
   }
 
   /// Fills scores(tile) with the scaled products, after softcap.
@@ -172,9 +178,8 @@ class QueryLanes {
     const Range regions = problem_.regions_of(block);
     for (Index region = regions.begin; region < regions.end; ++region) {
       const bool first = region == regions.begin;
-      project<S>(panels.keys(slot, *unit_, region).from(tile.keys.begin), block.keys, problem_.dim,
-                 lanes(region).from(0, tile.lane), block.queries,
-                 first ? scores(tile) : spare(tile));
+      project(tile, panels.keys(slot, *unit_, region), problem_.dim, lanes(region),
+              first ? scores(tile) : spare(tile), problem_.scale);
       if (!first) copy_region(problem_, block, region, grid_of(spare(tile)), grid_of(scores(tile)));
     }
     if (const auto& cap = problem_.options.softcap) {
@@ -191,13 +196,17 @@ class QueryLanes {
     if (tile.coverage != Coverage::all) visibility().hide(tile, grid);
   }
 
-  /// `weigh` for the keys or values of a tile, in which hidden ones have no effect.
+  /// Multiplies the sums by `keep`, and adds a tile's keys or values, weighted. Hidden ones have no
+  /// effect.
   void weigh_visible(const LaneTile& tile, Rows<const S> all_rows, Index width, Rows<S> weights,
                      Rows<S> all_sums, const S* keep = nullptr) const {
     const Rows<const S> rows = all_rows.from(tile.keys.begin);
     const Rows<S> sums = all_sums.from(0, tile.lane);
     const auto multiply = [&](Rows<const S> finite_rows) {
-      weigh<S>(finite_rows, tile.keys.size(), width, weights, tile.queries.size(), sums, keep);
+      Product<S> product = weighing<S>(finite_rows, tile.keys.size(), weights, sums);
+      product.keep = keep;
+      product.ahead = address_of(all_rows[tile.next_key]);
+      run(product, width, tile.queries.size(), 1);
     };
     if (tile.coverage == Coverage::all) return multiply(rows);
     multiply_visible(rows, tile.keys.size(), width, grid_of(weights), tile.queries.size(),
@@ -207,18 +216,41 @@ class QueryLanes {
   /// Multiplies each table row of the terms by each lane.
   void project_terms(const VectorTerms<S>& terms, Rows<S> lanes, Rows<S> by_row) const {
     for_each_term(terms, [&](const VectorTerm<S>& term, Rows<const S> table, Index first) {
-      project<S>(table, term.rows(), table.stride, lanes, queries_.size(), by_row.from(first));
+      multiply(projection<S>(table, table.stride, lanes, by_row.from(first)), term.rows(),
+               queries_.size());
     });
   }
 
   /// Adds to each lane the terms' table rows, weighted.
   void weigh_terms(const VectorTerms<S>& terms, Rows<S> by_row, Rows<S> sums) const {
     for_each_term(terms, [&](const VectorTerm<S>& term, Rows<const S> table, Index first) {
-      weigh<S>(table, term.rows(), table.stride, by_row.from(first), queries_.size(), sums);
+      multiply(weighing<S>(table, term.rows(), by_row.from(first), sums), table.stride,
+               queries_.size());
     });
   }
 
  private:
+  static Index widest(const Problem<S>& problem) {
+    return std::max(problem.dim, problem.value_dim);
+  }
+
+  /// `scale` is a factor that B carries.
+  void run(const Product<S>& product, Index rows, Index lanes, double scale) const {
+    if (!pair_product_) return multiply(product, rows, lanes);
+    pair_product_(product, rows, lanes, static_cast<S>(scale), pairs_scratch_);
+  }
+
+  /// These keys, with the vectors of queries that see any of them.
+  LaneTile tile_for(Range keys, Index next_key) const {
+    const Visibility mask = visibility();
+    const Range seeing = mask.queries_for_any(queries_, keys);
+    const Index lane = (seeing.begin - queries_.begin) / Vec<S>::size * Vec<S>::size;
+    const Index end =
+        std::min(queries_.end, queries_.begin + padded<S>(seeing.end - queries_.begin));
+    const Tile tile{head_, {queries_.begin + lane, end}, keys};
+    return {tile, lane, next_key, mask.coverage(tile)};
+  }
+
   Visibility visibility() const { return {problem_, unit_->sequence}; }
   Rows<S> lanes(Index region) const { return lanes_.from(region * padded<S>(problem_.dim)); }
 
@@ -235,6 +267,8 @@ class QueryLanes {
   Rows<S> spare_;
   Rows<S> by_key_row_;
   S* cleaned_;
+  S* pairs_scratch_;
+  PairProduct<S> pair_product_ = nullptr;
 
   const Unit* unit_ = nullptr;
   Index head_ = 0;

@@ -10,19 +10,31 @@
 // Loops over registers must unroll at -O2 as well, or their accumulators live in memory.
 #ifdef __GNUC__
 #define POSENC_UNROLL _Pragma("GCC unroll 32")
-#define POSENC_INLINE [[gnu::always_inline, gnu::flatten]] inline
+#define POSENC_INLINE [[gnu::always_inline]] inline
+#define POSENC_FLATTEN [[gnu::flatten]]
 #else
 #define POSENC_UNROLL
 #define POSENC_INLINE inline
+#define POSENC_FLATTEN
 #endif
 
+// GCC 12 takes the deliberately undefined lanes of its own AVX-512 intrinsics for a mistake. The
+// pragmas reach only what is inlined here, so Eigen's larger functions are flattened into ours.
+// clang-format off
 #if defined(__GNUC__) && !defined(__clang__)
-#pragma GCC diagnostic push
-#pragma GCC diagnostic ignored "-Wignored-attributes"
-// GCC 12 takes the deliberately undefined lanes of its own AVX-512 intrinsics for a mistake.
-#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
-#pragma GCC diagnostic ignored "-Wuninitialized"
+#define POSENC_BEGIN_INTRINSICS                                \
+  _Pragma("GCC diagnostic push")                               \
+  _Pragma("GCC diagnostic ignored \"-Wignored-attributes\"")   \
+  _Pragma("GCC diagnostic ignored \"-Wmaybe-uninitialized\"")  \
+  _Pragma("GCC diagnostic ignored \"-Wuninitialized\"")
+#define POSENC_END_INTRINSICS _Pragma("GCC diagnostic pop")
+#else
+#define POSENC_BEGIN_INTRINSICS
+#define POSENC_END_INTRINSICS
 #endif
+// clang-format on
+
+POSENC_BEGIN_INTRINSICS
 
 namespace posenc::detail {
 
@@ -39,9 +51,16 @@ inline constexpr Index cache_line = 64;
 template <class S>
 inline constexpr S infinity = std::numeric_limits<S>::infinity();
 
-POSENC_INLINE void prefetch([[maybe_unused]] const void* address) {
+/// An address to prefetch. It is a number, since it may lie outside any object.
+using Address = std::intptr_t;
+
+inline Address address_of(const void* pointer) { return reinterpret_cast<Address>(pointer); }
+
+/// Into the second-level cache.
+POSENC_INLINE void prefetch([[maybe_unused]] Address address) {
 #ifdef __GNUC__
-  __builtin_prefetch(address);
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
 #endif
 }
 
@@ -78,6 +97,15 @@ struct Vec {
     }
   }
 
+  /// Keeps GCC from loading a vector again for each product that uses it.
+  POSENC_INLINE Vec in_register() const {
+    Packet held = lanes;
+#if defined(__GNUC__) && defined(EIGEN_VECTORIZE_AVX)
+    asm("" : "+v"(held));
+#endif
+    return {held};
+  }
+
   POSENC_INLINE friend Vec operator+(Vec a, Vec b) { return {packets::padd(a.lanes, b.lanes)}; }
   POSENC_INLINE friend Vec operator-(Vec a, Vec b) { return {packets::psub(a.lanes, b.lanes)}; }
   POSENC_INLINE friend Vec operator*(Vec a, Vec b) { return {packets::pmul(a.lanes, b.lanes)}; }
@@ -99,8 +127,10 @@ struct Vec {
     return {packets::pselect(packets::pcmp_lt(a.lanes, b.lanes), yes.lanes, no.lanes)};
   }
 
-  POSENC_INLINE Vec exp() const { return {packets::pexp(lanes)}; }
-  POSENC_INLINE Vec tanh() const requires std::same_as<S, float> { return {packets::ptanh(lanes)}; }
+  POSENC_FLATTEN Vec exp() const { return {packets::pexp(lanes)}; }
+  POSENC_FLATTEN Vec tanh() const requires std::same_as<S, float> {
+    return {packets::ptanh(lanes)};
+  }
 
   /// Moves the low bits of each lane into its exponent field.
   POSENC_INLINE Vec low_bits_as_exponent() const requires(std::same_as<S, float>&& size > 1) {
@@ -116,7 +146,7 @@ struct Vec {
   }
 
   /// Transposes `size` rows of `size` values.
-  POSENC_INLINE static void transpose(const S* from, Index from_stride, S* to, Index to_stride) {
+  POSENC_FLATTEN static void transpose(const S* from, Index from_stride, S* to, Index to_stride) {
     packets::PacketBlock<Packet, size> block;
     POSENC_UNROLL
     for (Index i = 0; i < size; ++i) {
@@ -158,6 +188,4 @@ struct Vec {
 
 }  // namespace posenc::detail
 
-#if defined(__GNUC__) && !defined(__clang__)
-#pragma GCC diagnostic pop
-#endif
+POSENC_END_INTRINSICS

@@ -22,12 +22,12 @@ class Table {
   const RowMatrix<S>& values() const { return values_; }
   Eigen::Map<RowMatrix<S>> values() { return {values_.data(), rows(), cols()}; }
 
-  /// Replaces the values with others of the same shape.
+  /// Replaces the values with others of the same shape, in the same memory.
   template <class Derived>
   void assign(const Eigen::DenseBase<Derived>& values) {
     require(values.rows() == rows() && values.cols() == cols(), "Table: the new values are ",
             values.rows(), " x ", values.cols(), ", but must be ", rows(), " x ", cols());
-    values_ = Table(values).values_;
+    this->values() = Table(values).values_;
   }
 
  private:
