@@ -9,6 +9,17 @@
 namespace posenc {
 namespace detail {
 
+/// What the score hook adds to a single pair.
+template <class E>
+double bias_of(const E& encoding, const PairBlock& pair) {
+  double by_distance = 0;
+  double by_pair = 0;
+  Bias bias{&by_distance, &by_pair};
+  ScoreTile tile(pair, bias);
+  encoding.add_scores(tile);
+  return by_distance + by_pair;
+}
+
 /// One head of one sequence.
 template <class S>
 class ReferenceHead {
@@ -77,12 +88,7 @@ class ReferenceHead {
     for (const VectorTerm<S>& term : key_terms_) {
       score += product(row_of(raw_queries_, query), vector_of(term, query, key));
     }
-    double by_distance = 0;
-    double by_pair = 0;
-    Bias bias{&by_distance, &by_pair};
-    ScoreTile tile(pair, bias);
-    problem_.hooks.add_scores(tile);
-    return score + by_distance + by_pair;
+    return score + bias_of(problem_.hooks, pair);
   }
 
   PairBlock pair_of(Index query, Index key) const {
