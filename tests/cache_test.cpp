@@ -174,6 +174,29 @@ TEST_F(Cache, KeepsEveryAxisOfEachSequence) {
   }
 }
 
+TEST_F(Cache, TextAfterAnImageCountsOnFromItsLargestAxis) {
+  const Rope mrope(16, halves, {.axes = pe::RopeAxes::sectioned({2, 3, 3})});
+  const std::vector<Position> image{2, 2, 2, 2, 2, 2, 2, 2, 2, 3, 3, 3, 2, 3, 4, 2, 3, 4};
+  append(mrope, 0, 2);
+  append(mrope, 2, 6, pe::Positions::ids(image, {.axes = 3}));
+  append(mrope, 8, 2);
+  problem.call.axes = 3;
+  problem.call.key_ids = {0, 1, 2, 2, 2, 2, 2, 2, 5, 6,  // time
+                          0, 1, 2, 2, 2, 3, 3, 3, 5, 6,  // height
+                          0, 1, 2, 3, 4, 2, 3, 4, 5, 6};
+  const formula::Rotation rotation{formula::frequencies(16), false, 0, 1, {0, 0, 1, 1, 1, 2, 2, 2}};
+  EXPECT_TRUE(close(attend(mrope), problem.expected(formula::rope(rotation)).out));
+}
+
+TEST_F(Cache, RefusesOtherAxesAndAnotherFirstPart) {
+  append(Rope(16, halves, {.axes = pe::RopeAxes::sectioned({4, 2, 2})}), 0, 1);
+  EXPECT_REFUSED("encoding",
+                 attend(Rope(16, halves, {.axes = pe::RopeAxes::interleaved({4, 2, 2})})));
+  cache.clear();
+  append(pe::Compose(Rope(4, halves), rope), 0, 1);
+  EXPECT_REFUSED("encoding", attend(pe::Compose(Rope(8, halves), rope)));
+}
+
 TEST(KvCache, RefusesASizeThatOverflows) {
   EXPECT_REFUSED("overflow", pe::KvCache<float>({1, 1 << 30, Index{1} << 40, 16}));
   EXPECT_REFUSED("negative", pe::KvCache<float>({1, 2, -4, 16}));

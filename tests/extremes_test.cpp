@@ -2,7 +2,7 @@
 #include <sys/mman.h>
 
 #include "support/catalogue.hpp"
-#include "support/problem.hpp"
+#include "support/training.hpp"
 
 namespace test::extremes_test {
 
@@ -53,6 +53,18 @@ TEST(Extremes, AHugeBiasCommonToAllKeysDoesNotSwampTheProducts) {
   for (const Index queries : {1, 70}) {
     const Problem<float> problem({.queries = queries, .keys = 1300, .query_start = 1 << 30});
     EXPECT_TRUE(close(problem.fused(pe::Alibi<float>(4)), problem.expected(formula::alibi(4))));
+  }
+}
+
+TEST(Extremes, ALargeBiasThatFallsFromTileToTile) {
+  const auto falling = [](Index /*head*/, Position distance) {
+    return 40 + std::abs(double(distance) + 150) / 64;
+  };
+  for (const Index queries : {1, 70}) {
+    const Problem<double> problem({.queries = queries, .keys = 400});
+    EXPECT_TRUE(close(problem.fused(pe::relative_bias(falling)),
+                      problem.expected([&](Meeting& m) { m.bias = falling(0, m.distance()); })));
+    EXPECT_TRUE(matches_finite_differences(problem, pe::relative_bias(falling)));
   }
 }
 

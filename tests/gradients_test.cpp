@@ -27,6 +27,26 @@ TEST(Gradients, XPosAndSeveralAxes) {
       matches_finite_differences(problem, pe::axial_rope<double>(16, pe::Pairing::halves, 100)));
 }
 
+TEST(Gradients, TablesWithMoreRowsThanATile) {
+  Problem<double> problem({.queries = 100, .keys = 100, .dim = 5, .value_dim = 3});
+  const pe::Shaw<double> shaw(80, 70, random_matrix(151, 5, problem.random),
+                              random_matrix(151, 3, problem.random));
+  EXPECT_TRUE(matches_finite_differences(problem, shaw));
+}
+
+TEST(Gradients, ALongHeadIsSharedAmongTasks) {
+  Problem<double> problem({.heads = 4,
+                           .key_heads = 1,
+                           .queries = 200,
+                           .keys = 200,
+                           .dim = 4,
+                           .value_dim = 3,
+                           .causal = true});
+  add_sinks(problem.call, problem.random);
+  for (const Entry<double>& entry : catalogue<double>(problem.call))
+    EXPECT_TRUE(matches_finite_differences(problem, entry.encoding)) << entry.name;
+}
+
 TEST(Gradients, ShawsWorkedExample) {
   pe::Shaw<double> shaw = worked_example_shaw();
   const auto d = backward(worked_example(), shaw, Tensor<double>({1, 1, 4, 2}, {1, 2}));
@@ -106,6 +126,24 @@ TEST_F(Backward, TablesAccumulateAndTensorsAreOverwritten) {
   EXPECT_TRUE(close(row_by_row(tables[0]), row_by_row(2 * once), 1e-6));
   tables.set_zero();
   EXPECT_EQ(row_by_row(tables[0]), Vector(32 * 4));
+}
+
+TEST_F(Backward, SinksAccumulateAndTablesMayBeFrozen) {
+  const Vector sinks{0, 1, 2, 3};
+  Vector d_sinks(4);
+  options.sinks = sinks;
+  pe::attention(problem.q.view(), problem.k.view(), problem.v.view(), forward.out.view(), t5,
+                options);
+  run();
+  const Tensor<float> learning_dq = dq;
+  into.tables = nullptr;
+  into.sinks = d_sinks;
+  run();
+  EXPECT_TRUE(same_bits(dq, learning_dq));
+  Vector twice = d_sinks;
+  for (double& x : twice) x *= 2;
+  run();
+  EXPECT_TRUE(close(d_sinks, twice, 1e-12));
 }
 
 TEST_F(Backward, AnUpdatedTableTakesEffectAtOnce) {

@@ -110,6 +110,17 @@ TEST(Masks, AVisibleNaNIsNotSwallowed) {
   }
 }
 
+TEST(Masks, ANaNInAPartlyHiddenTileReachesOnlyTheQueriesThatSeeIt) {
+  for (const Index queries : {3, 20}) {
+    Problem<float> problem({.queries = queries, .keys = 20, .causal = true});
+    problem.v.set(0, 0, 19, {not_a_number});
+    const Tensor<float> out = problem.fused(pe::NoEncoding{}).out;
+    for_each_row(out.shape, [&](Index b, Index h, Index t) {
+      EXPECT_EQ(std::isnan(*out.row(b, h, t)), h < 2 && t == queries - 1);
+    });
+  }
+}
+
 TEST(Masks, LeftPaddingEqualsTheUnpaddedSequence) {
   const Index tokens = 40, padding = 130;  // The first tile of keys is wholly hidden.
   const Call bare{.queries = tokens, .keys = tokens, .causal = true};

@@ -48,6 +48,35 @@ TEST_F(Matrices, BlocksAndExpressions) {
   EXPECT_TRUE(is_right(out));
 }
 
+TEST_F(Matrices, EncodingInPlaceInEitherStorageOrder) {
+  const pe::Rope<float> rope(16, pe::Pairing::halves);
+  Tensor<float> turned = problem.k;
+  for_each_row(turned.shape, [&](Index b, Index h, Index t) {
+    Vector row = turned.values(b, h, t);
+    formula::Rotation{formula::frequencies(16)}.turn(row, double(t));
+    turned.set(b, h, t, row);
+  });
+  Eigen::MatrixXf by_columns = k, embedded = k;
+  pe::RowMatrix<float> by_rows = k;
+  pe::encode_keys(by_columns, 2, rope);
+  pe::encode_queries(by_rows, 2, rope);
+  EXPECT_TRUE(close(elements(by_columns), elements(matrix(turned)), 1e-6));
+  EXPECT_TRUE(close(elements(by_rows), elements(matrix(turned)), 1e-6));
+  pe::embed(embedded, pe::Absolute<float>(-k));
+  EXPECT_EQ(elements(embedded), Vector(k.size()));
+}
+
+TEST_F(Matrices, TheOutputMayBeColumnsBesideTheInputs) {
+  pe::RowMatrix<float> packed(9, 64 + 20);
+  packed.leftCols(64) = q;
+  pe::attention(pe::view(packed.leftCols(64), 4), problem.k.view(), problem.v.view(),
+                pe::view(packed.rightCols(20), 4), alibi, options);
+  EXPECT_TRUE(is_right(packed.rightCols(20)));
+  EXPECT_REFUSED("overlap",
+                 pe::attention(pe::view(packed.leftCols(64), 4), problem.k.view(), problem.v.view(),
+                               pe::view(packed.middleCols(63, 20), 4), alibi, options));
+}
+
 TEST_F(Matrices, NoTokens) {
   const Eigen::MatrixXf none(0, 64), zeros = Eigen::MatrixXf::Zero(9, 64);
   EXPECT_EQ(pe::attention(none, k, v, 4, alibi, options).rows(), 0);

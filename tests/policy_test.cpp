@@ -16,6 +16,15 @@ struct WithoutGradients {
   }
 };
 
+struct TimesHead {
+  static constexpr pe::Stage stages = pe::Stage::queries;
+  void encode_queries(pe::TokenTile<float>& tile) const {
+    for (Index head = 0; head < tile.heads(); ++head)
+      for (Index token = 0; token < tile.tokens(); ++token)
+        tile.row(head, token) *= float(tile.first_head() + head);
+  }
+};
+
 struct MisspeltHook {
   static constexpr pe::Stage stages = pe::Stage::scores;
   void add_score(pe::ScoreTile& /*tile*/) const {}
@@ -77,6 +86,12 @@ TEST(AnyEncoding, WithoutGradientsIsRefusedNotSilentlyZero) {
   Any alone = WithoutGradients{}, composed = pe::Compose(Rope(16, Pairing::halves), alone);
   EXPECT_REFUSED("Stage::backward", backward(problem, alone, problem.q));
   EXPECT_REFUSED("Stage::backward", backward(problem, composed, problem.q));
+}
+
+TEST(Hooks, ASliceOfHeadsKeepsTheModelsNumbers) {
+  Tensor<float> x({.heads = 2, .tokens = 1, .dim = 1}, 1);
+  pe::encode_queries(x.view(), TimesHead{}, {}, {.first_head = 3});
+  EXPECT_TRUE(close(x, {3, 4}, 0));
 }
 
 TEST(Tables, ASetterChecksTheShapeAndKeepsTheBuffer) {

@@ -21,6 +21,12 @@ TEST(SteppedQueryScale, StepsAtEachMultipleOfTheTrainedLength) {
   }
 }
 
+TEST(SteppedQueryScale, Llama4StepsOneTokenEarlier) {
+  const pe::SteppedQueryScale encoding(8192, 0.1, {.offset = 1});
+  EXPECT_TRUE(close(encoded_query(encoding, {1}, 8190), Vector{1}, 0));
+  EXPECT_TRUE(close(encoded_query(encoding, {1}, 8191), Vector{1.069315}, six_decimals));
+}
+
 TEST(QueryScale, RefusesBadParameters) {
   EXPECT_REFUSED("length", pe::LogNQueryScale(1));
   EXPECT_REFUSED("length", pe::SteppedQueryScale(0, 0.1));

@@ -109,6 +109,19 @@ TEST_P(Ragged, IdsAndMasksKeepTheTensorsLayout) {
 
 INSTANTIATE_TEST_SUITE_P(Layouts, Ragged, testing::Combine(testing::Bool(), testing::Bool()));
 
+TEST(PackedInput, QueryIdsAndABooleanMaskCoverTheWholeRow) {
+  const std::vector<std::int32_t> offsets{0, 20, 23};
+  Problem<float> problem({.queries = 23, .keys = 23});
+  add_ids(problem.call, problem.random);
+  add_boolean_mask(problem.call, problem.random);
+  pe::AttentionOptions options = problem.call.options();
+  options.query_sequences = options.key_sequences = pe::Sequences::packed(offsets);
+  const Result<float> packed = problem.fused(pe::Alibi<float>(4), options);
+  for (std::size_t i = 0; i < problem.call.allowed.size(); ++i)
+    if ((i % 23 < 20) != (i / 23 % 23 < 20)) problem.call.allowed[i] = false;
+  EXPECT_TRUE(close(packed, problem.expected(formula::alibi(4))));
+}
+
 TEST(RaggedInput, RefusesSequencesThatDoNotFit) {
   const Problem<float> problem({.queries = 5, .keys = 5});
   const auto with_keys = [&](const pe::Sequences& keys) {

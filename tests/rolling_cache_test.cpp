@@ -110,6 +110,24 @@ TEST(RollingCache, AThousandSmallMovesEqualOneLargeMove) {
   expect_no_drift<Eigen::bfloat16>();
 }
 
+TEST(RollingCache, KeptTokensFollowAJumpInPositionsAndClearingStartsAfresh) {
+  const Problem<float> stream({.queries = 6, .keys = 6});
+  const pe::Rope<float> rope(16, pe::Pairing::halves);
+  const Formula rope_formula = formula::rope({formula::frequencies(16)});
+  const std::vector<Position> ids{0, 1, 2, 30, 31, 32};
+  pe::KvCache<float> cache({1, 2, 5, 16}, {.rolling = pe::Rolling{2}});
+  cache.append(stream.k.view(), stream.v.view(), rope, pe::Positions::ids(ids));
+  Problem<float> problem = held_tokens(stream, {0, 1, 3, 4, 5});
+  problem.call.key_ids = {28, 29, 30, 31, 32};
+  Tensor<float> out(problem.call.out_shape());
+  pe::attention(problem.q.view(), cache, out.view(), rope);
+  EXPECT_TRUE(close(out, problem.expected(rope_formula).out));
+
+  EXPECT_REFUSED("together", cache.truncate(1));
+  cache.clear();
+  EXPECT_EQ(cache.evicted(), 0);
+}
+
 TEST(RollingCache, NeedsRoomBesideTheKeptTokens) {
   EXPECT_REFUSED("keep_first", pe::KvCache<float>({1, 1, 4, 8}, {.rolling = pe::Rolling{4}}));
   EXPECT_REFUSED("keep_first", pe::KvCache<float>({1, 1, 4, 8}, {.rolling = pe::Rolling{-1}}));

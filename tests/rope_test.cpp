@@ -63,6 +63,16 @@ TEST(Rope, ZeroFrequenciesLeaveTheirPairsAlone) {
             {-3.667053, 1.391008, 3, 4, 3.542983, 6.169692, 7, 8}, six_decimals));
 }
 
+TEST(Rope, WideHeads) {
+  Random random(1);
+  for (const pe::Pairing pairing : {halves, adjacent}) {
+    const Vector raw = random_tensor<float>({.tokens = 1, .dim = 300}, random).values();
+    Vector expected = raw;
+    formula::Rotation{formula::frequencies(290), pairing == adjacent}.turn(expected, 5000);
+    EXPECT_TRUE(close(encoded_key(Rope(290, pairing), raw, 5000), expected, 1e-6));
+  }
+}
+
 TEST(Rope, HasNoEmbedding) { EXPECT_TRUE(close(embedding(Rope(2, halves), 2, 3), {0, 0}, 0)); }
 
 TEST(Rope, RefusesBadInput) {

@@ -49,6 +49,16 @@ TEST(Sinusoidal, EveryRowOfALongBatchFollowsTheFormula) {
   EXPECT_TRUE(close(x, expected));
 }
 
+TEST(Sinusoidal, WideModels) {
+  Vector expected(768);
+  const Vector frequencies = formula::frequencies(768);
+  for (int m = 0; m < 384; ++m) {
+    expected[m] = std::sin(5000 * frequencies[m]);
+    expected[384 + m] = std::cos(5000 * frequencies[m]);
+  }
+  EXPECT_TRUE(close(row(concatenated, 768, 5000), expected, 1e-6));
+}
+
 TEST(Sinusoidal, RefusesBadInput) {
   EXPECT_REFUSED("-4", pe::Sinusoidal<float>(-4));
   EXPECT_REFUSED("3", pe::Sinusoidal<float>(3, {.layout = endpoint}));

@@ -20,6 +20,16 @@ struct CountingAlibi {
   }
 };
 
+struct FarKeysAreLoud {
+  static constexpr pe::Stage stages = pe::Stage::keys | pe::Stage::regions;
+  static constexpr std::array<Position, 2> loud_distances{-2900, -2000};
+
+  std::span<const Position> cuts() const { return loud_distances; }
+  void encode_keys(pe::TokenTile<float>& tile) const {
+    tile.scale([&](Position /*position*/) { return tile.region() == 1 ? 100 : 1; });
+  }
+};
+
 Call one_head(Index queries, Index keys) {
   return {.heads = 1, .key_heads = 1, .queries = queries, .keys = keys, .dim = 8, .value_dim = 4};
 }
@@ -146,6 +156,45 @@ TEST_P(FarKey, WinsByTheAmplitudeOfItsTransform) {
   const pe::Rope<float> rope(8, pe::Pairing::halves, {.scaling = loud});
   expect_unchanged(problem, pe::Compose(rope, alibi),
                    formula::both(formula::rope({Vector(4), false, 0, 4}), slope(0.5)));
+}
+
+TEST_P(FarKey, WinsInAnyHeadOrSequenceAndAnywhereInItsTile) {
+  problem.call.batch = problem.call.heads = problem.call.key_heads = 2;
+  problem.call.keys = 450;
+  problem = Problem<float>(problem.call);
+  problem.q.set(1, 1, GetParam() - 1, {1});
+  for (Index key = 0; key < 130; key += 13) {
+    problem.k.set(1, 1, key, {double(480 - key) / 16});
+    expect_unchanged(problem, pe::Alibi<float>(Vector{0.5, 0.5}), slope(0.5));
+    problem.k.set(1, 1, key, {0});
+  }
+}
+
+TEST_P(FarKey, WinsByTheSlopeOfItsSliceOfHeads) {
+  const pe::Alibi<float> two(Vector{4, 0.001});
+  const Tensor<double> expected = problem.expected(slope(0.001)).out;
+  EXPECT_TRUE(close(problem.fused(two, {.scale = 1, .first_head = 1}).out, expected));
+  EXPECT_TRUE(close(decoded(problem, two, {.scale = 1, .first_head = 1}), expected));
+}
+
+TEST_P(FarKey, WinsInACacheThatHasRolled) {
+  problem.q.set(0, 0, 0, {1});
+  problem.k.set(0, 0, 5, {200});
+  pe::KvCache<float> cache(problem.k.shape, {.value_dim = 4, .rolling = pe::Rolling{}});
+  cache.append(problem.k.view().tokens(1000, 1501), problem.v.view().tokens(1000, 1501), alibi);
+  cache.append(problem.k.view(), problem.v.view(), alibi);
+  Tensor<float> out(problem.call.out_shape());
+  pe::attention(problem.q.view(), cache, out.view(), alibi, {.scale = 1});
+  EXPECT_TRUE(close(out, problem.expected(slope(0.5)).out, far_tolerance));
+}
+
+TEST_P(FarKey, WinsByTheTransformOfItsRegion) {
+  problem.q.set(0, 0, GetParam() - 1, {1});
+  problem.k.set(0, 0, 500, {2});
+  expect_unchanged(problem, pe::Compose(FarKeysAreLoud{}, alibi), [](Meeting& m) {
+    m.scale = m.distance() >= -2900 && m.distance() < -2000 ? 100 : 1;
+    slope(0.5)(m);
+  });
 }
 
 // Each far key weighs under 2^-25 of the sum, but not all of them together.
