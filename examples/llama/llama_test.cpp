@@ -1,0 +1,121 @@
+// The runner against transformers on a tiny seeded model, and on damaged copies of its folder.
+#include <gtest/gtest.h>
+
+#include <fstream>
+#include <nlohmann/json.hpp>
+
+#include "decode.hpp"
+#include "perplexity.hpp"
+#include "support/safetensors.hpp"
+
+namespace llama {
+namespace {
+
+namespace fs = std::filesystem;
+
+const fs::path tiny = fs::path(POSENC_FIXTURES) / "tiny_llama";
+
+template <class Found, class Expected>
+double difference(const Found& found, const Expected& expected) {
+  return (found - expected).array().abs().template maxCoeff<Eigen::PropagateNaN>();
+}
+
+TEST(Llama, LogitsMatchTransformersHoweverThePromptIsCut) {
+  const Model model = load(tiny);
+  const support::Safetensors reference(tiny / "reference.safetensors");
+  const auto prompt = reference.values<Token>("tokens");
+  const Matrix expected = reference.matrix<float>("logits");
+  for (const Index piece : {100, 25, 1}) {
+    Decoder decoder(model, 100);
+    for (Index first = 0; first < 100; first += piece) {
+      const Matrix found = logits(model, decoder.feed(Tokens(prompt).subspan(first, piece)));
+      EXPECT_LT(difference(found, expected.middleRows(first, piece)), 1e-3) << first;
+    }
+  }
+}
+
+TEST(Llama, LossesMatchTransformers) {
+  const Model model = load(tiny);
+  const support::Safetensors reference(tiny / "losses.safetensors");
+  const auto tokens = reference.values<Token>("tokens");
+  for (const char* method : {"rope", "linear", "ntk", "dynamic", "yarn", "window"}) {
+    const auto expected = reference.values<double>(method, {128});
+    EXPECT_LT(
+        difference(token_losses(model, tokens, method), Eigen::ArrayXd::Map(expected.data(), 128)),
+        1e-3)
+        << method;
+  }
+}
+
+TEST(Llama, ReRopeIsPlainRopeUntilItsWindowEnds) {
+  const support::Safetensors reference(tiny / "losses.safetensors");
+  const auto values = reference.values<double>("rope", {128});
+  const auto plain = Eigen::ArrayXd::Map(values.data(), 128);
+  const auto found = token_losses(load(tiny), reference.values<Token>("tokens"), "rerope");
+  EXPECT_LT(difference(found.head(17), plain.head(17)), 1e-3);
+  EXPECT_GT(difference(found.segment(17, 15), plain.segment(17, 15)), 0.1);
+}
+
+TEST(Llama, RefusesTokensOutsideTheVocabulary) {
+  const Model model = load(tiny);
+  EXPECT_THROW(greedy(model, {}, 1), pe::Error);
+  EXPECT_THROW(greedy(model, std::vector<Token>{-1}, 1), pe::Error);
+  EXPECT_THROW(token_losses(model, std::vector<Token>{1, 96}, "rope"), pe::Error);
+}
+
+class DamagedFolder : public testing::Test {
+ protected:
+  void SetUp() override {
+    fs::remove_all(folder_);
+    fs::copy(tiny, folder_);
+  }
+  void TearDown() override { fs::remove_all(folder_); }
+
+  std::string error() const try {
+    token_losses(load(folder_), std::vector<Token>{1, 2}, "rope");
+    return "accepted";
+  } catch (const std::exception& error) {
+    return error.what();
+  }
+
+  const fs::path folder_ = testing::UnitTest::GetInstance()->current_test_info()->name();
+  const fs::path weights_ = folder_ / "model.safetensors";
+};
+
+#define EXPECT_MENTIONS(text, words) EXPECT_PRED_FORMAT2(testing::IsSubstring, words, text)
+
+TEST_F(DamagedFolder, TruncatedWeights) {
+  fs::resize_file(weights_, fs::file_size(weights_) - 1);
+  EXPECT_MENTIONS(error(), "model.safetensors: truncated");
+}
+
+TEST_F(DamagedFolder, WeightThatIsNotANumber) {
+  std::fstream(weights_, std::ios::in | std::ios::out | std::ios::binary).seekp(-2, std::ios::end)
+      << "\xff\x7f";
+  EXPECT_MENTIONS(error(), "'model.norm.weight' holds NaN");
+}
+
+TEST_F(DamagedFolder, ConfigOfAnotherModel) {
+  const std::vector<std::pair<std::string, std::string>> cases = {
+      {R"({"num_hidden_layers": 3})", "has no tensor 'model.layers.2."},
+      {R"({"num_hidden_layers": 1})", "'model.layers.1.input_layernorm.weight' has no place"},
+      {R"({"num_key_value_heads": 4})", "k_proj.weight' has shape [32,32], expected [64,32]"},
+      {R"({"vocab_size": 97})", "has shape [96,32], expected [97,32]"},
+      {R"({"vocab_size": null})", "'vocab_size' is missing"},
+      {R"({"intermediate_size": 48.5})", "'intermediate_size' is 48.5"},
+      {R"({"rms_norm_eps": "1e-5"})", "'rms_norm_eps' cannot be"},
+      {R"({"hidden_act": "gelu"})", "'hidden_act'"},
+      {R"({"attention_bias": true})", "'attention_bias'"},
+      {R"({"model_type": "qwen2"})", "'model_type' is 'qwen2'"},
+      {R"({"rope_parameters": {"rope_type": "linear", "factor": 2}})", "scales RoPE already"},
+  };
+  for (const auto& [change, words] : cases) {
+    auto config = nlohmann::json::parse(std::ifstream(tiny / "config.json"));
+    config.merge_patch(nlohmann::json::parse(change));
+    std::ofstream(folder_ / "config.json") << config;
+    EXPECT_MENTIONS(error(), words);
+  }
+}
+
+}  // namespace
+}  // namespace llama

@@ -1,0 +1,139 @@
+"""Runs a Llama-architecture model from Hugging Face on posenc."""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from huggingface_hub import snapshot_download
+from safetensors.numpy import save_file
+from tokenizers import Tokenizer
+
+PROGRAM = os.environ.get("LLAMA_PROGRAM", "build/release/examples/llama")
+MAX_TEXT_BYTES = 16 << 20
+
+
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise ValueError(text)
+    return int(text)
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="scripts/llama", description=__doc__)
+    commands = parser.add_subparsers(dest="command", required=True)
+    generate = commands.add_parser("generate", help="continue a prompt, greedily")
+    check = commands.add_parser("check", help="compare logits and 64 tokens with transformers")
+    perplexity = commands.add_parser("perplexity", help="measure past the trained length")
+    for command in (generate, check, perplexity):
+        command.add_argument(
+            "--model", default="HuggingFaceTB/SmolLM-135M", help="a name or folder (%(default)s)"
+        )
+    generate.add_argument("prompt")
+    generate.add_argument("--count", type=positive, default=64, help="tokens to add (%(default)s)")
+    for command, length in ((check, 512), (perplexity, 16384)):
+        command.add_argument("--text", type=Path, help="a UTF-8 file (the First Book of Samuel)")
+        command.add_argument("--length", type=positive, default=length, help="tokens (%(default)s)")
+    perplexity.add_argument("--methods", nargs="+", help="which to run (all)")
+    perplexity.add_argument(
+        "--output", type=Path, default=Path("build/perplexity"), help="a folder (%(default)s)"
+    )
+    return parser.parse_args()
+
+
+def find_model(name: str) -> Path:
+    files = ["config.json", "tokenizer.json", "model.safetensors"]
+    folder = Path(name if Path(name).exists() else snapshot_download(name, allow_patterns=files))
+    for file in files:
+        if not (folder / file).is_file():
+            raise ValueError(f"{name} has no {file}")
+    return folder
+
+
+def read_text(path: Path | None) -> str:
+    if path is None:
+        verses = subprocess.check_output(["bible", "-f", "1Sam1:1-31:13"], text=True)
+        return "".join(verse.split(" ", 1)[1] for verse in verses.splitlines(keepends=True))
+    if path.stat().st_size > MAX_TEXT_BYTES:
+        raise ValueError(f"{path} is over the limit of {MAX_TEXT_BYTES} bytes")
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise ValueError(f"{path} is not UTF-8: {error}") from error
+    if "\0" in text:
+        raise ValueError(f"{path} is not UTF-8 text: it holds NUL bytes")
+    return text
+
+
+def first_tokens(tokenizer: Tokenizer, path: Path | None, count: int) -> list[int]:
+    ids = list(tokenizer.encode(read_text(path)).ids)
+    if len(ids) < count:
+        raise ValueError(f"the text has {len(ids)} tokens, but {count} are needed: lower --length")
+    return ids[:count]
+
+
+def save_tokens(ids: list[int], path: Path) -> None:
+    save_file({"tokens": np.array(ids, dtype=np.int64)}, path)
+
+
+def generate(arguments: argparse.Namespace, tokenizer: Tokenizer, folder: Path, file: Path) -> None:
+    prompt = tokenizer.encode(arguments.prompt).ids
+    save_tokens(prompt, file)
+    command = [PROGRAM, "generate", str(folder), str(file), f"--count={arguments.count}"]
+    ids = [int(line) for line in subprocess.check_output(command).split()]
+    stops = np.ravel(json.loads((folder / "config.json").read_bytes()).get("eos_token_id"))
+    end = next((index for index, token in enumerate(ids) if token in stops), len(ids))
+    print(tokenizer.decode(prompt + ids[:end]))
+
+
+def check(arguments: argparse.Namespace, tokenizer: Tokenizer, folder: Path, file: Path) -> None:
+    from reference import write_reference  # the only command that needs PyTorch
+
+    write_reference(folder, first_tokens(tokenizer, arguments.text, arguments.length), 64, file)
+    subprocess.check_call([PROGRAM, "check", folder, file])
+
+
+def perplexity(
+    arguments: argparse.Namespace, tokenizer: Tokenizer, folder: Path, file: Path
+) -> None:
+    from plot import report
+
+    save_tokens(first_tokens(tokenizer, arguments.text, arguments.length + 1), file)
+    arguments.output.mkdir(parents=True, exist_ok=True)
+    methods = ["--methods", *arguments.methods] if arguments.methods else []
+    # An interrupted run keeps its finished methods, and leaves an earlier result alone.
+    partial = arguments.output / "perplexity.partial.csv"
+    try:
+        with partial.open("w") as rows:
+            subprocess.check_call([PROGRAM, "perplexity", folder, file, *methods], stdout=rows)
+    finally:
+        if len(partial.read_text().splitlines()) < 2:
+            partial.unlink()
+    report(partial.replace(arguments.output / "perplexity.csv"))
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    run = {"generate": generate, "check": check, "perplexity": perplexity}[arguments.command]
+    try:
+        folder = find_model(arguments.model)
+        try:
+            tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+        except Exception as error:  # tokenizers raises nothing narrower
+            raise ValueError(f"{folder / 'tokenizer.json'}: {error}") from error
+        tokenizer.no_truncation()
+        tokenizer.no_padding()
+        with tempfile.TemporaryDirectory() as scratch:
+            run(arguments, tokenizer, folder, Path(scratch) / "input.safetensors")
+    except subprocess.CalledProcessError as error:
+        sys.exit(error.returncode if error.returncode > 0 else f"llama: {error}")
+    except (OSError, ValueError) as error:
+        sys.exit(f"llama: {error}")
+
+
+if __name__ == "__main__":
+    main()
