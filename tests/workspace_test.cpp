@@ -11,12 +11,12 @@ std::atomic<std::size_t> bytes_allocated = 0;
 
 // Eigen calls malloc itself, so replacing operator new would not be enough. Sanitizers have their
 // own malloc, which must stay.
-#if defined(__has_feature)
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#define POSENC_TEST_SANITIZED
+#elif defined(__has_feature)
 #if __has_feature(address_sanitizer) || __has_feature(thread_sanitizer)
 #define POSENC_TEST_SANITIZED
 #endif
-#elif defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-#define POSENC_TEST_SANITIZED
 #endif
 
 #if defined(__GLIBC__) && !defined(POSENC_TEST_SANITIZED)
