@@ -58,7 +58,8 @@ class BackwardTask {
     if (!sums.tables) return;
     add_table_gradients(queries_.key_terms(), d_by_key_row_, queries_.rows(raw), queries.size(),
                         *sums.tables);
-    add_table_gradients(value_terms_, p_by_value_row_, g_rows_, queries.size(), *sums.tables);
+    add_table_gradients(queries_.value_terms(), p_by_value_row_, g_rows_, queries.size(),
+                        *sums.tables);
   }
 
  private:
@@ -99,8 +100,7 @@ class BackwardTask {
     set_zero(d_lanes(regions.begin), regions.size() * padded<S>(problem_.dim));
     set_zero(d_by_key_row_, problem_.key_vector_rows);
     set_zero(p_by_value_row_, problem_.value_vector_rows);
-    if (problem_.value_vector_rows > 0) value_terms_ = problem_.value_vectors(first.head);
-    queries_.project_terms(value_terms_, g_lanes_, g_by_value_row_);
+    queries_.project_terms(queries_.value_terms(), g_lanes_, g_by_value_row_);
   }
 
   void attend(const LaneTile& tile, const KeyPanels<S>& panels, Index slot, const Unit& unit,
@@ -114,7 +114,8 @@ class BackwardTask {
     if (capped) convert_rows<S, S>(weights, capped_, pairs.keys, padded<S>(pairs.queries));
     queries_.add_terms(tile);
     queries_.project(tile, panels.values(slot, unit), problem_.value_dim, g_lanes_, d_scores);
-    gather_rows(value_terms_, pairs, grid_of(g_by_value_row_).from(tile.lane), grid_of(d_scores));
+    gather_rows(queries_.value_terms(), pairs, grid_of(g_by_value_row_).from(tile.lane),
+                grid_of(d_scores));
     differentiate_softmax(tile, weights, d_scores);
     add_over_queries(weights, pairs.keys, g_rows_.from(tile.lane), pairs.queries,
                      problem_.value_dim, sums.values.from(tile.keys.begin));
@@ -122,14 +123,15 @@ class BackwardTask {
     scatter_rows(queries_.key_terms(), pairs, grid_of(d_scores),
                  grid_of(d_by_key_row_).from(tile.lane));
     if (sums.tables) {
-      scatter_rows(value_terms_, pairs, grid_of(weights), grid_of(p_by_value_row_).from(tile.lane));
+      scatter_rows(queries_.value_terms(), pairs, grid_of(weights),
+                   grid_of(p_by_value_row_).from(tile.lane));
       ScoreGradientTile<S> gradient_tile(pairs, d_scores.data, d_scores.stride, diagonals_,
                                          *sums.tables);
       problem_.hooks.add_scores_backward(gradient_tile);
     }
     if (capped) differentiate_softcap(pairs, d_scores);
 
-    const Range regions = problem_.regions_of(pairs);
+    const Range regions = problem_.regions_of(unit.sequence, tile);
     for (Index region = regions.begin; region < regions.end; ++region) {
       Rows<S> part = d_scores;
       if (regions.size() > 1) {
@@ -235,7 +237,6 @@ class BackwardTask {
   double* log_sums_;
   S* deltas_;  // <g, o>
   S* diagonals_;
-  VectorTerms<S> value_terms_;
 };
 
 }  // namespace posenc::detail

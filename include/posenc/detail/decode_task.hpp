@@ -105,7 +105,7 @@ class DecodeTask {
   }
 
   void start(Range chunk) {
-    const Range regions = problem_.regions_of(pairs(0, chunk));
+    const Range regions = problem_.regions_of(unit_->sequence, tile_of(0, chunk));
     for (Index member = 0; member < problem_.group; ++member) {
       const Index row = member * count_;
       const auto read = [&](Index region) {
@@ -192,7 +192,7 @@ class DecodeTask {
 
   void multiply_keys(Range keys) const {
     const PairBlock block = pairs(0, keys);
-    const Range regions = problem_.regions_of(block);
+    const Range regions = problem_.regions_of(unit_->sequence, tile_of(0, keys));
     for (Index region = regions.begin; region < regions.end; ++region) {
       const Rows<S> to = region == regions.begin ? scores_ : spare_;
       if (problem_.encodes_keys) {

@@ -96,6 +96,15 @@ class Geometry : public Operands {
             of.query_positions.from(tile.queries.begin), of.key_positions.from(tile.keys.begin)};
   }
 
+  /// Holds the distances of a tile's visible pairs. The band must not hide them all.
+  Interval visible_distances(const Sequence& of, const Tile& tile) const {
+    const Interval all = pairs(of, tile).distances();
+    if (of.query_positions.ids || of.key_positions.ids) return all;
+    const Position on_diagonal = of.key_positions.at(of.diagonal) - of.query_positions.at(0);
+    return {std::max(all.min, on_diagonal - mask.left),
+            std::min(all.max, on_diagonal + mask.right)};
+  }
+
   const AttentionOptions& options;
   const MaskParts& mask;
   Index heads;

@@ -69,7 +69,8 @@ class KeyPanels {
     const Range all{std::max(seen.begin, task * task_size),
                     std::min(seen.end, (task + 1) * task_size)};
     if (all.empty() || queries.empty()) return;
-    const Range regions = problem_.regions_of(problem_.pairs(sequence, {0, queries, all}));
+    // Those of all the keys, since a tile may span two tasks.
+    const Range regions = problem_.regions_of(sequence, {0, queries, seen});
     for (Index begin = all.begin; begin < all.end;) {
       const Range block{begin, std::min(all.end, round_up(begin + 1, block_size))};
       for (Index region = regions.begin; region < std::min(regions.end, key_copies_); ++region) {

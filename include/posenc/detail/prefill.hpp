@@ -44,9 +44,9 @@ class PrefillTask {
 
   void start(const Unit& unit, Index head, Range queries) {
     queries_.load(unit, head, queries);
-    if (problem_.value_vector_rows > 0) value_terms_ = problem_.value_vectors(head);
+
     set_zero(outputs_, padded<S>(problem_.value_dim));
-    set_zero(by_value_row_, value_terms_.rows());
+    set_zero(by_value_row_, queries_.value_terms().rows());
     std::fill_n(maxima_, tile_queries, no_maximum<S>);
     std::fill_n(sums_, tile_queries, S{0});
     if (!skips(problem_) || queries_.seen().empty()) return;
@@ -78,7 +78,7 @@ class PrefillTask {
     }
     queries_.weigh_visible(tile, panels.values(slot, unit), problem_.value_dim, weights, outputs_,
                            keep_ + tile.lane);
-    scatter_rows(value_terms_, queries_.pairs(tile), grid_of(weights),
+    scatter_rows(queries_.value_terms(), queries_.pairs(tile), grid_of(weights),
                  grid_of(by_value_row_).from(tile.lane));
   }
 
@@ -103,7 +103,7 @@ class PrefillTask {
     maximum.store(maxima_ + lane);
     keep.store(keep_ + lane);
     fma(V::load(sums_ + lane), keep, total).store(sums_ + lane);
-    scale_lanes(by_value_row_.from(0, lane), value_terms_.rows(), keep);
+    scale_lanes(by_value_row_.from(0, lane), queries_.value_terms().rows(), keep);
   }
 
   static void scale_lanes(Rows<S> lanes, Index rows, V factor) {
@@ -111,7 +111,7 @@ class PrefillTask {
   }
 
   void finish(Place first, Index count, const Tensor& out) const {
-    queries_.weigh_terms(value_terms_, by_value_row_, outputs_);
+    queries_.weigh_terms(queries_.value_terms(), by_value_row_, outputs_);
     std::fill_n(keep_, tile_queries, S{0});
     for (Index i = 0; i < count; ++i) {
       const Place query{first.batch, first.head, first.token + i};
@@ -133,7 +133,6 @@ class PrefillTask {
   S* sums_;
   S* keep_;
   S* norms_;
-  VectorTerms<S> value_terms_;
 };
 
 /// Runs the sequences that have more than `few` queries.

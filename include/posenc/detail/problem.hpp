@@ -50,9 +50,10 @@ class Problem : public Geometry {
     return std::upper_bound(cuts.begin(), cuts.end(), distance) - cuts.begin();
   }
 
-  Range regions_of(const PairBlock& block) const {
+  /// The regions of a tile's visible pairs.
+  Range regions_of(const Sequence& of, const Tile& tile) const {
     if (regions == 1) return {0, 1};
-    const Interval distances = block.distances();
+    const Interval distances = visible_distances(of, tile);
     return {region_of(distances.min), region_of(distances.max) + 1};
   }
 

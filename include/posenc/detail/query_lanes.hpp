@@ -97,6 +97,7 @@ class QueryLanes {
   /// Makes the products with keys and values round their operands to bfloat16.
   void use(PairProduct<S> product) { pair_product_ = product; }
 
+  /// Call it once.
   void load(const Unit& unit, Index head, Range queries) {
     unit_ = &unit;
     head_ = head;
@@ -105,9 +106,15 @@ class QueryLanes {
     const Visibility mask = visibility();
     seen_ = mask.keys_for_any(queries);
     inside_ = mask.keys_for_all(queries);
-    regions_ = seen_.empty() ? Range{} : problem_.regions_of(pairs({head, queries, seen_}));
+    if (seen_.empty()) return;
+    const Tile all{head, queries, seen_};
+    regions_ = problem_.regions_of(unit.sequence, all);
+    if (problem_.uses(vector_stages)) {
+      const Interval distances = problem_.visible_distances(unit.sequence, all);
+      key_terms_ = problem_.key_vectors(head).within(distances);
+      value_terms_ = problem_.value_vectors(head).within(distances);
+    }
     if (problem_.key_vector_rows > 0) {
-      key_terms_ = problem_.key_vectors(head);
       read(Problem<S>::raw, lanes_);
       project_terms(key_terms_, lanes_, by_key_row_);
     }
@@ -125,6 +132,7 @@ class QueryLanes {
   Rows<S> scores(const LaneTile& tile) const { return scores_.from(0, tile.lane); }
   Rows<S> spare(const LaneTile& tile) const { return spare_.from(0, tile.lane); }
   const VectorTerms<S>& key_terms() const { return key_terms_; }
+  const VectorTerms<S>& value_terms() const { return value_terms_; }
   PairBlock pairs(const Tile& tile) const { return problem_.pairs(unit_->sequence, tile); }
 
   /// What has been taken out of the scores. It may change with each tile.
@@ -175,7 +183,7 @@ class QueryLanes {
   /// Fills scores(tile) with the scaled products, after softcap.
   void multiply_keys(const LaneTile& tile, const KeyPanels<S>& panels, Index slot) const {
     const PairBlock block = pairs(tile);
-    const Range regions = problem_.regions_of(block);
+    const Range regions = problem_.regions_of(unit_->sequence, tile);
     for (Index region = regions.begin; region < regions.end; ++region) {
       const bool first = region == regions.begin;
       project(tile, panels.keys(slot, *unit_, region), problem_.dim, lanes(region),
@@ -277,6 +285,7 @@ class QueryLanes {
   Range inside_;
   Range regions_;
   VectorTerms<S> key_terms_;
+  VectorTerms<S> value_terms_;
   double origin_ = 0;
 };
 

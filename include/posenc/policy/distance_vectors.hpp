@@ -35,6 +35,19 @@ struct VectorTerms {
   const VectorTerm<S>* begin() const { return terms.data(); }
   const VectorTerm<S>* end() const { return terms.data() + count; }
 
+  /// Without the rows that these distances never select.
+  VectorTerms within(Interval distances) const {
+    VectorTerms narrowed = *this;
+    for (VectorTerm<S>& term : std::span(narrowed.terms.data(), count)) {
+      const Index first = term.row_of(distances.min);
+      const Index last = term.row_of(distances.max);
+      term = {term.table,
+              {term.distances.min + first, term.distances.min + last},
+              term.first_row + first};
+    }
+    return narrowed;
+  }
+
   Index rows() const {
     Index total = 0;
     for (const VectorTerm<S>& term : *this) total += term.rows();
