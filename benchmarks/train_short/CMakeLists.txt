@@ -1,8 +1,6 @@
 # The "train short, test long" experiment: docs/extrapolation.md.
 posenc_add_program(extrapolation main.cpp settings.cpp)
 target_link_libraries(extrapolation PRIVATE CLI11::CLI11)
-# GCC 12 warns falsely in its own AVX-512 header, from inside Eigen's products.
-target_compile_options(extrapolation PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
 target_compile_definitions(extrapolation PRIVATE
   POSENC_DEFAULT_TEXT="${PROJECT_SOURCE_DIR}/build/corpus/kjv.txt"
   # Eigen's products then pack their operands on the stack, and a step allocates nothing.

@@ -83,7 +83,9 @@ def print_cost(results: Results) -> None:
 def draw(axes: Axes, name: str, series: Series, color: str) -> None:
     lengths = list(series.perplexity)
     seeds = series.perplexity.values()
-    axes.plot(lengths, [statistics.mean(v) for v in seeds], "o-", ms=4, color=color, label=name)
+    means = [statistics.mean(v) for v in seeds]
+    style = "x--" if name == "t5" else "o-"  # It would hide shaw.
+    axes.plot(lengths, means, style, ms=4, color=color, label=name)
     lows, highs = [min(v) for v in seeds], [max(v) for v in seeds]
     axes.fill_between(lengths, lows, highs, color=color, alpha=0.15, linewidth=0)
 
