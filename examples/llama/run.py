@@ -47,7 +47,12 @@ def parse_arguments() -> argparse.Namespace:
 
 def find_model(name: str) -> Path:
     files = ["config.json", "tokenizer.json", "model.safetensors"]
-    folder = Path(name if Path(name).exists() else snapshot_download(name, allow_patterns=files))
+    folder = Path(name)
+    if not folder.exists():
+        try:
+            folder = Path(snapshot_download(name, allow_patterns=files))
+        except (OSError, ValueError) as error:
+            raise ValueError(f"{name} is no folder, and does not download: {error}") from error
     for file in files:
         if not (folder / file).is_file():
             raise ValueError(f"{name} has no {file}")
