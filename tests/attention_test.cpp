@@ -36,7 +36,7 @@ TEST(Attention, PrefillAcrossTileEdges) {
 }
 
 TEST(Attention, DecodingAcrossTileEdgesAndSplits) {
-  for (const auto& [queries, keys] : {std::pair{1, 1}, {3, 129}, {1, 1023}, {2, 2100}})
+  for (const auto& [queries, keys] : {std::pair{1, 1}, {3, 257}, {1, 1023}, {2, 2100}})
     expect_fused_equals_reference({.queries = queries, .keys = keys, .dim = 18, .value_dim = 33});
 }
 

@@ -74,8 +74,9 @@ TEST_F(BadInput, OutputRightAfterAnInputIsFine) {
 }
 
 TEST_F(BadInput, Numbers) {
-  for (const double bad : {infinity, not_a_number}) expect_refused("scale", {.scale = bad});
-  for (const double bad : {-1.0, not_a_number}) expect_refused("softcap", {.softcap = bad});
+  for (const double bad : {infinity, not_a_number, 1e39}) expect_refused("scale", {.scale = bad});
+  for (const double bad : {-1.0, not_a_number, 1e39, 1e-50})
+    expect_refused("softcap", {.softcap = bad});
   const Vector sinks{0, not_a_number, 0, 0};
   expect_refused("sink", {.sinks = sinks});
   expect_refused("diagonal", {.diagonal = std::numeric_limits<Index>::max()});

@@ -197,6 +197,26 @@ TEST_F(Cache, RefusesOtherAxesAndAnotherFirstPart) {
   EXPECT_REFUSED("encoding", attend(pe::Compose(Rope(8, halves), rope)));
 }
 
+struct KeysTimesHead {
+  static constexpr pe::Stage stages = pe::Stage::keys;
+  std::optional<pe::Fingerprint> key_fingerprint() const { return pe::Fingerprint("times head"); }
+  void encode_keys(pe::TokenTile<float>& tile) const {
+    for (Index head = 0; head < tile.heads(); ++head)
+      for (Index token = 0; token < tile.tokens(); ++token)
+        tile.row(head, token) *= float(tile.first_head() + head);
+  }
+};
+
+TEST(KvCache, ASliceOfHeadsKeepsTheModelsNumbers) {
+  const Problem<float> whole({.queries = 1, .keys = 10});
+  pe::KvCache<float> cache({1, 1, 10, 16}, {.first_head = 1});
+  cache.append(whole.k.view().heads(1, 1), whole.v.view().heads(1, 1), KeysTimesHead{});
+  Tensor<float> out({1, 2, 1, 16});
+  pe::attention(whole.q.view().heads(2, 2), cache, out.view(), KeysTimesHead{}, {.first_head = 2});
+  const auto expected = whole.expected([](Meeting& m) { m.scale = double(m.key_head) / 4; });
+  EXPECT_TRUE(close(out, expected.out.part(out.shape, 0, 2, 0)));
+}
+
 TEST(KvCache, RefusesASizeThatOverflows) {
   EXPECT_REFUSED("overflow", pe::KvCache<float>({1, 1 << 30, Index{1} << 40, 16}));
   EXPECT_REFUSED("negative", pe::KvCache<float>({1, 2, -4, 16}));

@@ -85,6 +85,17 @@ TEST(Gradients, HiddenKeysGetZeroAndSpoilNothing) {
   }
 }
 
+TEST(Gradients, APaddingQueryAddsNothingWhateverItHolds) {
+  for (const Vector& sinks : {Vector{}, Vector{0.1, 0.2, 0.3, 0.4}}) {
+    const Problem<float> clean(
+        {.queries = 3, .keys = 3, .causal = true, .padding = {0, 1, 1}, .sinks = sinks});
+    Problem<float> poisoned = clean;
+    poisoned.q.set(0, 1, 0, {not_a_number});
+    EXPECT_TRUE(close(backward(poisoned, pe::NoEncoding{}, clean.q).all(),
+                      backward(clean, pe::NoEncoding{}, clean.q).all(), 0));
+  }
+}
+
 TEST(Gradients, AreZeroWithoutQueriesOrKeys) {
   for (const Call& call : {Call{.queries = 0, .keys = 5}, Call{.queries = 5, .keys = 0}}) {
     for (const Entry<float>& entry : catalogue<float>(call)) {

@@ -103,6 +103,12 @@ TEST(Tables, ASetterChecksTheShapeAndKeepsTheBuffer) {
   EXPECT_EQ(encoding.table().data(), buffer);
 }
 
+TEST(Tables, AnEncodingWithoutAScalarServesADoubleModel) {
+  pe::NoEncoding none;
+  const pe::TableList<double> tables = pe::tables<double>(none);
+  EXPECT_TRUE(tables.empty());
+}
+
 TEST(RelativeBias, MinusInfinityHidesAKey) {
   const auto window = pe::relative_bias(
       [](Index /*head*/, Position distance) { return distance > -5 ? 0.0 : -infinity; });

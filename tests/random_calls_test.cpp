@@ -38,10 +38,11 @@ Call draw_call(std::uint64_t seed) {
   Call call{.batch = random.pick({1, 1, 2, 3}), .key_heads = random.between(1, 2), .seed = seed};
   call.heads = call.key_heads * random.pick({1, 1, 2, 3, 5});
   const bool decoding = random.one_in(2);
-  call.queries = decoding ? random.between(1, 4) : near_a_tile_edge(random, {8, 16, 32, 64, 128});
-  call.keys = decoding ? near_a_tile_edge(random, {16, 64, 128, 512, 1024, 2048})
+  call.queries =
+      decoding ? random.pick({1, 1, 2, 3, 4, 12}) : near_a_tile_edge(random, {8, 16, 32, 64, 128});
+  call.keys = decoding ? near_a_tile_edge(random, {16, 64, 256, 512, 1024, 2048})
                        : near_a_tile_edge(random, {16, 32, 64, 96, 128, 256});
-  call.dim = random.one_in(4) ? random.pick({32, 64}) : random.between(4, 20);
+  call.dim = random.one_in(4) ? random.pick({32, 64, 133}) : random.between(4, 20);
   call.value_dim = random.one_in(4) ? call.dim : random.between(1, 36);
   draw_masks(call, random);
   draw_positions(call, random);

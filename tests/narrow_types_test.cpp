@@ -1,0 +1,61 @@
+// Attention with every tensor in half or bfloat16. Some processors multiply bfloat16 directly.
+#include "support/catalogue.hpp"
+#include "support/problem.hpp"
+
+namespace test::narrow_types_test {
+
+using Eigen::bfloat16;
+
+template <class T>
+void expect_one_rounding(const Call& call) {
+  const Problem<T> problem(call);
+  const Result<T> result = problem.fused(pe::NoEncoding{});
+  const Result<double> expected = problem.expected(formula::none);
+  EXPECT_TRUE(close(result.out, expected.out)) << call;
+  EXPECT_TRUE(close(result.sums(), expected.sums(), tolerance<float>)) << call;
+}
+
+TEST(NarrowTypes, OddWidthsCountsAndDiagonals) {
+  for (const Index dim : {1, 2, 15, 31, 32, 33, 65, 130}) {
+    const Call call{.heads = 2,
+                    .key_heads = 1,
+                    .queries = 13 + dim / 2,
+                    .keys = 201 - dim,
+                    .dim = dim,
+                    .value_dim = 134 - dim,
+                    .causal = true,
+                    .diagonal = 131 - dim};
+    expect_one_rounding<bfloat16>(call);
+    expect_one_rounding<Eigen::half>(call);
+  }
+}
+
+TEST(NarrowTypes, TheScaleIsNotRounded) {
+  for (const double scale : {0.0, 1e-40, 1e-30, 0.123456, -0.7})
+    expect_one_rounding<bfloat16>({.queries = 20, .keys = 33, .scale = scale});
+}
+
+TEST(NarrowTypes, EveryMaskHidesNaN) {
+  const Call plain{.heads = 2, .queries = 67, .keys = 131, .dim = 9, .value_dim = 17};
+  for (const Variant& variant : variants(plain)) {
+    Problem<bfloat16> problem(variant.call);
+    for_each_row(plain.k_shape(), [&](Index b, Index h, Index key) {
+      if (variant.call.sees(b, h, 34, key)) return;
+      problem.k.set(b, h, key, {not_a_number});
+      problem.v.set(b, h, key, {key % 2 == 0 ? not_a_number : infinity});
+    });
+    EXPECT_TRUE(close(problem.fused(pe::NoEncoding{}).out.tokens(34, 1),
+                      problem.expected(formula::none).out.tokens(34, 1)))
+        << variant.name;
+  }
+}
+
+TEST(NarrowTypes, AFloatOutputGetsFloatAccuracy) {
+  const Problem<bfloat16> problem({.queries = 70, .keys = 70});
+  const pe::Rope<float> rope(16, pe::Pairing::halves);
+  Tensor<float> out(problem.call.out_shape());
+  pe::attention(problem.q.view(), problem.k.view(), problem.v.view(), out.view(), rope);
+  EXPECT_TRUE(close(out, problem.expected(formula::rope({formula::frequencies(16)})).out));
+}
+
+}  // namespace test::narrow_types_test
