@@ -83,9 +83,9 @@ class Backward {
     set_zero(sums.values, capacity_);
     std::fill_n(sums.sinks, problem_.group, 0.0);
     const Index count = unit.sequence.queries.count;
-    for (Index tile = task % splits_; tile < tiles_; tile += splits_) {
+    for (Index tile = tiles_ - 1 - task % splits_; tile >= 0; tile -= splits_) {
       const Index begin = tile / problem_.group * tile_queries;
-      if (begin >= count) return;
+      if (begin >= count) continue;
       const Index head = unit.kv_head * problem_.group + tile % problem_.group;
       tasks_.make(worker, problem_)
           .run(tensors, panels_, task / splits_, unit, head,

@@ -49,7 +49,7 @@ class BackwardTask {
   void run(const BackwardTensors& tensors, const KeyPanels<S>& panels, Index slot, const Unit& unit,
            Index head, Range queries, const KeyGradients<S>& sums) {
     const Place first = unit.sequence.query_place(head, queries.begin);
-    queries_.load(unit, head, queries);
+    queries_.load(unit, head, queries, tensors.d_q);
     start(tensors, first, queries.size(), sums);
     queries_.walk([](Range) { return false; },
                   [&](const LaneTile& tile) { attend(tile, panels, slot, unit, sums); });

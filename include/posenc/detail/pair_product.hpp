@@ -60,11 +60,9 @@ class Bfloat16Pairs {
   }
 
  private:
-  /// The values of a row from `first` on, with zeros past its width.
-  POSENC_INLINE static __m512 load(const float* row, Index first, Index width) {
-    if (first + V::size <= width) return V::load(row + first).lanes;
-    if (first >= width) return _mm512_setzero_ps();
-    return _mm512_maskz_loadu_ps(static_cast<__mmask16>((1U << (width - first)) - 1), row + first);
+  /// The lanes of the vector at `first` that lie within a row.
+  static __mmask16 lanes_within(Index first, Index width) {
+    return static_cast<__mmask16>((1U << std::clamp<Index>(width - first, 0, V::size)) - 1);
   }
 
   POSENC_INLINE static __m512i rounded(__m512 low_half, __m512 high_half) {
@@ -72,10 +70,14 @@ class Bfloat16Pairs {
   }
 
   static void pair_columns(Rows<const float> from, Index rows, Index width, Rows<float> to) {
-    for (Index row = 0; row < rows; ++row) {
-      for (Index c = 0; c < width; c += 2 * V::size) {
-        _mm512_storeu_si512(to[row] + c / 2, rounded(load(from[row], c, width),
-                                                     load(from[row], c + V::size, width)));
+    for (Index c = 0; c < width; c += 2 * V::size) {
+      const Index second = std::min(c + V::size, width);
+      const __mmask16 low = lanes_within(c, width);
+      const __mmask16 high = lanes_within(second, width);
+      for (Index row = 0; row < rows; ++row) {
+        _mm512_storeu_si512(to[row] + c / 2,
+                            rounded(_mm512_maskz_loadu_ps(low, from[row] + c),
+                                    _mm512_maskz_loadu_ps(high, from[row] + second)));
       }
     }
   }
@@ -87,13 +89,16 @@ class Bfloat16Pairs {
     const __m512i zip = _mm512_add_epi32(_mm512_mullo_epi32(lane, _mm512_set1_epi32(0x10001)),
                                          _mm512_set1_epi32(16 << 16));
     const __m512 factors = _mm512_set1_ps(factor);
-    for (Index row = 0; row < rows; row += 2) {
-      const bool paired = row + 1 < rows;
-      for (Index c = 0; c < width; c += V::size) {
-        const __m512 even = load(from[row], c, width) * factors;
-        const __m512 odd = paired ? load(from[row + 1], c, width) * factors : _mm512_setzero_ps();
+    for (Index c = 0; c < width; c += V::size) {
+      const __mmask16 lanes = lanes_within(c, width);
+      const auto load = [&](Index row) {
+        return _mm512_maskz_loadu_ps(lanes, from[row] + c) * factors;
+      };
+      const auto store = [&](Index row, __m512 even, __m512 odd) {
         _mm512_storeu_si512(to[row / 2] + c, _mm512_permutexvar_epi16(zip, rounded(even, odd)));
-      }
+      };
+      for (Index row = 0; row + 1 < rows; row += 2) store(row, load(row), load(row + 1));
+      if (rows % 2 == 1) store(rows - 1, load(rows - 1), _mm512_setzero_ps());
     }
   }
 };

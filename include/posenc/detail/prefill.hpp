@@ -27,7 +27,8 @@ class PrefillTask {
   void run(PairProduct<S> pair_product, const KeyPanels<S>& panels, Index slot, const Unit& unit,
            Index head, Range queries, const Tensor& out) {
     queries_.use(pair_product);
-    start(unit, head, queries);
+    queries_.load(unit, head, queries, out);
+    start(queries);
     const NegligibleKeys<S> negligible(problem_, queries_.seen().size());
     const bool skipping = skips(problem_);
     queries_.walk(
@@ -42,9 +43,7 @@ class PrefillTask {
  private:
   using V = Vec<S>;
 
-  void start(const Unit& unit, Index head, Range queries) {
-    queries_.load(unit, head, queries);
-
+  void start(Range queries) {
     set_zero(outputs_, padded<S>(problem_.value_dim));
     set_zero(by_value_row_, queries_.value_terms().rows());
     std::fill_n(maxima_, tile_queries, no_maximum<S>);

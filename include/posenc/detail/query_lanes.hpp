@@ -74,7 +74,7 @@ Product<S> weighing(Rows<const S> rows, Index count, Rows<const S> weights, Rows
 /// A tile whose queries start on a whole vector.
 struct LaneTile : Tile {
   Index lane = 0;
-  Index next_key = 0;  // Where the tile after it starts.
+  std::optional<Index> next_key = {};  // Where the tile after it starts.
   Coverage coverage = Coverage::all;
 };
 
@@ -97,8 +97,9 @@ class QueryLanes {
   /// Makes the products with keys and values round their operands to bfloat16.
   void use(PairProduct<S> product) { pair_product_ = product; }
 
-  /// Call it once.
-  void load(const Unit& unit, Index head, Range queries) {
+  /// Call it once. `results` is where these queries' results will be written.
+  void load(const Unit& unit, Index head, Range queries, const Tensor& results) {
+    results_ = address_of(results.address(unit.sequence.query_place(head, queries.begin)));
     unit_ = &unit;
     head_ = head;
     queries_ = queries;
@@ -162,8 +163,13 @@ class QueryLanes {
           const Index whole_edges =
               open < length ? (open - done) / edge_keys * edge_keys : tile_keys;
           const Index count = std::clamp(whole_edges, edge_keys, tile_keys);
-          const LaneTile tile = tile_for(keys(done, count),
-                                         keys(std::min(done + count, length - 1), tile_keys).begin);
+          std::optional<Index> next_key;
+          if (done + count < length) {
+            next_key = keys(done + count, tile_keys).begin;
+          } else if (forwards && start > seen_.begin) {
+            next_key = std::max(seen_.begin, start - tile_keys);
+          }
+          const LaneTile tile = tile_for(keys(done, count), next_key);
           if (tile.coverage != Coverage::none) visit(tile);
           done += count;
         }
@@ -176,7 +182,7 @@ class QueryLanes {
                double scale = 1) const {
     Product<S> product =
         projection<S>(rows.from(tile.keys.begin), width, lanes.from(0, tile.lane), to);
-    product.ahead = address_of(rows[tile.next_key]);
+    product.ahead = tile.next_key ? address_of(rows[*tile.next_key]) : next_queries();
     run(product, tile.keys.size(), tile.queries.size(), scale);
   }
 
@@ -213,7 +219,7 @@ class QueryLanes {
     const auto multiply = [&](Rows<const S> finite_rows) {
       Product<S> product = weighing<S>(finite_rows, tile.keys.size(), weights, sums);
       product.keep = keep;
-      product.ahead = address_of(all_rows[tile.next_key]);
+      product.ahead = tile.next_key ? address_of(all_rows[*tile.next_key]) : results_;
       run(product, width, tile.queries.size(), 1);
     };
     if (tile.coverage == Coverage::all) return multiply(rows);
@@ -242,6 +248,12 @@ class QueryLanes {
     return std::max(problem.dim, problem.value_dim);
   }
 
+  /// Tasks take the last queries first.
+  Address next_queries() const {
+    const Index first = std::max<Index>(0, queries_.begin - tile_queries);
+    return address_of(problem_.q.address(unit_->sequence.query_place(head_, first)));
+  }
+
   /// `scale` is a factor that B carries.
   void run(const Product<S>& product, Index rows, Index lanes, double scale) const {
     if (!pair_product_) return multiply(product, rows, lanes);
@@ -249,7 +261,7 @@ class QueryLanes {
   }
 
   /// These keys, with the vectors of queries that see any of them.
-  LaneTile tile_for(Range keys, Index next_key) const {
+  LaneTile tile_for(Range keys, std::optional<Index> next_key) const {
     const Visibility mask = visibility();
     const Range seeing = mask.queries_for_any(queries_, keys);
     const Index lane = (seeing.begin - queries_.begin) / Vec<S>::size * Vec<S>::size;
@@ -279,6 +291,7 @@ class QueryLanes {
   PairProduct<S> pair_product_ = nullptr;
 
   const Unit* unit_ = nullptr;
+  Address results_ = 0;
   Index head_ = 0;
   Range queries_;
   Range seen_;

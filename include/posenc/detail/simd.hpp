@@ -72,7 +72,25 @@ struct Vec {
   Packet lanes;
 
   POSENC_INLINE static Vec all(S value) { return {packets::pset1<Packet>(value)}; }
-  POSENC_INLINE void store(S* to) const { packets::pstoreu(to, lanes); }
+
+  /// Writes `size` values of any storage type, rounded to the nearest.
+  template <class T>
+  POSENC_INLINE void store(T* to) const {
+    if constexpr (std::same_as<T, S>) {
+      packets::pstoreu(to, lanes);
+#ifdef EIGEN_VECTORIZE_AVX512
+    } else if constexpr (std::same_as<S, float> && std::same_as<T, Eigen::half>) {
+      _mm256_storeu_si256(reinterpret_cast<__m256i*>(to),
+                          _mm512_cvtps_ph(lanes, _MM_FROUND_TO_NEAREST_INT));
+    } else if constexpr (std::same_as<S, float> && std::same_as<T, Eigen::bfloat16>) {
+      packets::pstoreu(to, packets::F32ToBf16(lanes));
+#endif
+    } else {
+      S values[size];
+      store(values);
+      for (Index i = 0; i < size; ++i) to[i] = static_cast<T>(values[i]);
+    }
+  }
 
   /// Reads `size` values of any storage type.
   template <class T>

@@ -24,13 +24,10 @@ struct Rows {
 
 template <class From, class To>
 void convert_rows(Rows<const From> from, Rows<To> to, Index rows, Index width) {
+  using V = Vec<std::conditional_t<ComputeScalar<To>, To, From>>;
   for (Index row = 0; row < rows; ++row) {
     Index c = 0;
-    if constexpr (ComputeScalar<To>) {
-      for (; c + Vec<To>::size <= width; c += Vec<To>::size) {
-        Vec<To>::load(from[row] + c).store(to[row] + c);
-      }
-    }
+    for (; c + V::size <= width; c += V::size) V::load(from[row] + c).store(to[row] + c);
     for (; c < width; ++c) to[row][c] = static_cast<To>(from[row][c]);
   }
 }

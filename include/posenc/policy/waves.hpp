@@ -150,6 +150,7 @@ class Waves {
       for (Index head = 0; head < tile.heads(); ++head) {
         for (Index i = 0; i < group.size(); ++i) {
           S* channels = tile.row(head, group.begin + i).data() + options.first_channel;
+          if (head + 1 < tile.heads()) prefetch_row(tile.row(head + 1, group.begin + i));
           if (pairing == Pairing::halves) {
             turn_halves(channels + first, channels + first + size_, blocks[i], count);
           } else {
@@ -158,6 +159,12 @@ class Waves {
         }
       }
     }
+  }
+
+  /// Heads may lie too far apart for the processor to foresee the next.
+  static void prefetch_row(typename TokenTile<S>::Row row) {
+    constexpr Index step = detail::cache_line / Index{sizeof(S)};
+    for (Index c = 0; c < row.size(); c += step) detail::prefetch(detail::address_of(&row[c]));
   }
 
   static void interleave(const Block& block, Index count, Phasors& phasors) {
