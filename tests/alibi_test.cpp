@@ -23,12 +23,12 @@ Vector slopes_used(const Alibi& alibi, Index heads, Index key_heads,
 }
 
 TEST(Alibi, SlopesForAnyHeadCount) {
-  EXPECT_TRUE(close(exponents(pe::alibi_slopes(1, 8)), {8}, 1e-12));
-  EXPECT_TRUE(close(exponents(pe::alibi_slopes(3, 8)), {4, 8, 2}, 1e-12));
-  EXPECT_TRUE(close(exponents(pe::alibi_slopes(6, 8)), {2, 4, 6, 8, 1, 3}, 1e-12));
-  EXPECT_TRUE(close(exponents(pe::alibi_slopes(12, 8)),
+  EXPECT_TRUE(close(exponents(pe::alibi_slopes(1, {.max_bias = 8})), {8}, 1e-12));
+  EXPECT_TRUE(close(exponents(pe::alibi_slopes(3, {.max_bias = 8})), {4, 8, 2}, 1e-12));
+  EXPECT_TRUE(close(exponents(pe::alibi_slopes(6, {.max_bias = 8})), {2, 4, 6, 8, 1, 3}, 1e-12));
+  EXPECT_TRUE(close(exponents(pe::alibi_slopes(12, {.max_bias = 8})),
                     {1, 2, 3, 4, 5, 6, 7, 8, 0.5, 1.5, 2.5, 3.5}, 1e-12));
-  EXPECT_TRUE(close(exponents(pe::alibi_slopes(6, 16)), {4, 8, 12, 16, 2, 6}, 1e-12));
+  EXPECT_TRUE(close(exponents(pe::alibi_slopes(6, {.max_bias = 16})), {4, 8, 12, 16, 2, 6}, 1e-12));
   EXPECT_TRUE(close(exponents(slopes_used(Alibi(3, {.max_bias = 4}), 3, 3)), {2, 4, 1}, 1e-5));
 }
 

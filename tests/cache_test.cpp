@@ -121,7 +121,7 @@ TEST_F(Cache, RefusesAnyOtherTransformOfKeys) {
       Rope(8, pe::Pairing::adjacent),
       Rope(8, halves, {.base = 10001}),
       Rope(8, halves, {.scaling = louder}),
-      Rope(8, halves, {.placement = pe::Placement::end}),
+      Rope(8, halves, {.placement = pe::RopePlacement::end}),
       pe::Compose(Rope(8, halves), Rope(8, halves))};
   for (const auto& stored : different) {
     cache.truncate(0);
@@ -209,7 +209,7 @@ struct KeysTimesHead {
 
 TEST(KvCache, ASliceOfHeadsKeepsTheModelsNumbers) {
   const Problem<float> whole({.queries = 1, .keys = 10});
-  pe::KvCache<float> cache({1, 1, 10, 16}, {.first_head = 1});
+  pe::KvCache<float> cache({1, 1, 10, 16}, {.first_kv_head = 1});
   cache.append(whole.k.view().heads(1, 1), whole.v.view().heads(1, 1), KeysTimesHead{});
   Tensor<float> out({1, 2, 1, 16});
   pe::attention(whole.q.view().heads(2, 2), cache, out.view(), KeysTimesHead{}, {.first_head = 2});

@@ -23,8 +23,8 @@ TEST(Gradients, XPosAndSeveralAxes) {
   EXPECT_TRUE(matches_finite_differences(problem, pe::XPos<double>(16, {.scale_base = 32})));
   problem.call.axes = 2;
   add_ids(problem.call, problem.random);
-  EXPECT_TRUE(
-      matches_finite_differences(problem, pe::axial_rope<double>(16, pe::Pairing::halves, 100)));
+  EXPECT_TRUE(matches_finite_differences(
+      problem, pe::axial_rope<double>(16, pe::Pairing::halves, {.base = 100})));
 }
 
 TEST(Gradients, TablesWithMoreRowsThanATile) {

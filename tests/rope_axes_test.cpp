@@ -69,17 +69,17 @@ TEST(MRope, RefusesAxesThatDoNotFit) {
 }
 
 TEST(AxialRope, FrequenciesRestartOnEachAxis) {
-  EXPECT_TRUE(close(angles(pe::axial_rope<double>(8, halves, 1e4), {2, 3}), {2, 0.02, 3, 0.03},
-                    six_decimals));
+  EXPECT_TRUE(close(angles(pe::axial_rope<double>(8, halves, {.base = 1e4}), {2, 3}),
+                    {2, 0.02, 3, 0.03}, six_decimals));
   EXPECT_REFUSED("axes", angles(pe::axial_rope<double>(8, halves), {2}));
-  EXPECT_REFUSED("6", pe::axial_rope<double>(6, halves, 1e4));
+  EXPECT_REFUSED("6", pe::axial_rope<double>(6, halves, {.base = 1e4}));
 }
 
 TEST(AxialRope, AttentionFollowsTheFormula) {
   Problem<float> problem({.queries = 81, .keys = 81, .dim = 8, .axes = 2});
   for (Index i = 0; i < 2 * 81; ++i) problem.call.key_ids.push_back(i < 81 ? i / 9 : i % 9);
   EXPECT_TRUE(
-      close(problem.fused(pe::axial_rope<float>(8, halves, 100)),
+      close(problem.fused(pe::axial_rope<float>(8, halves, {.base = 100})),
             problem.expected(formula::rope({{1, 0.1, 1, 0.1}, false, 0, 1, {0, 0, 1, 1}}))));
 }
 

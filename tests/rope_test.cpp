@@ -21,7 +21,7 @@ TEST(Rope, BothPairings) {
 TEST(Rope, APartialWidthCopiesTheOtherChannels) {
   EXPECT_TRUE(close(encoded_key(Rope(4, halves), {1, 2, 3, 4, 5, 6}, 3),
                     {-1.41335, 1.87912, -2.82886, 4.05819, 5, 6}, six_digits));
-  const Rope at_end(4, halves, {.placement = pe::Placement::end});
+  const Rope at_end(4, halves, {.placement = pe::RopePlacement::end});
   EXPECT_TRUE(close(encoded_key(at_end, {5, 6, 7, 1, 2, 3, 4}, 3),
                     {5, 6, 7, -1.41335, 1.87912, -2.82886, 4.05819}, six_digits));
 }

@@ -12,7 +12,8 @@ Indices buckets(const pe::T5Buckets& bucket_of, Indices distances) {
 }
 
 TEST(T5Buckets, MatchTransformers) {
-  const pe::T5Buckets encoder(32, bidirectional, 128), decoder(32, causal, 128);
+  const pe::T5Buckets encoder(32, bidirectional, {.max_distance = 128}),
+      decoder(32, causal, {.max_distance = 128});
   const Indices at{-1000, -91, -90, -64, -16, -12, -11, -8, -1, 0, 1, 8, 16, 91};
   EXPECT_EQ(buckets(encoder, at), (Indices{15, 15, 14, 14, 10, 9, 8, 8, 1, 0, 17, 24, 26, 31}));
   EXPECT_EQ(buckets(decoder, at), (Indices{31, 29, 29, 26, 16, 12, 11, 8, 1, 0, 0, 0, 0, 0}));
@@ -22,10 +23,10 @@ TEST(T5Buckets, MatchTransformers) {
 }
 
 TEST(T5Buckets, AreExactWhereLogarithmsRoundTheWrongWay) {
-  EXPECT_EQ(buckets({48, causal, 81}, {-53, -54}), (Indices{39, 40}));
-  EXPECT_EQ(buckets({32, causal, 939}, {-728, -729}), (Indices{30, 31}));
-  EXPECT_EQ(buckets({24, causal, 889}, {-621, -622}), (Indices{22, 23}));
-  EXPECT_EQ(buckets({20, bidirectional, 160}, {-9, -10, -19, -20, -79, -80}),
+  EXPECT_EQ(buckets({48, causal, {81}}, {-53, -54}), (Indices{39, 40}));
+  EXPECT_EQ(buckets({32, causal, {939}}, {-728, -729}), (Indices{30, 31}));
+  EXPECT_EQ(buckets({24, causal, {889}}, {-621, -622}), (Indices{22, 23}));
+  EXPECT_EQ(buckets({20, bidirectional, {160}}, {-9, -10, -19, -20, -79, -80}),
             (Indices{5, 6, 6, 7, 8, 9}));
 }
 
@@ -56,9 +57,9 @@ TEST(T5Bias, WorkedExample) {
 }
 
 TEST(T5Bias, RefusesBadInput) {
-  EXPECT_REFUSED("buckets", pe::T5Buckets(1, causal, 128));
-  EXPECT_REFUSED("buckets", pe::T5Buckets(3, bidirectional, 128));
-  EXPECT_REFUSED("distance", pe::T5Buckets(32, causal, 16));
+  EXPECT_REFUSED("buckets", pe::T5Buckets(1, causal, {.max_distance = 128}));
+  EXPECT_REFUSED("buckets", pe::T5Buckets(3, bidirectional, {.max_distance = 128}));
+  EXPECT_REFUSED("distance", pe::T5Buckets(32, causal, {.max_distance = 16}));
   const Problem<float> four_heads({.queries = 3, .keys = 3});
   EXPECT_REFUSED("heads", four_heads.fused(pe::T5Bias<float>(numbered_rows(32, 2), causal)));
 }

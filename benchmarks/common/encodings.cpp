@@ -56,7 +56,8 @@ Calls m_rope(Prefill<>& work) {
 }
 
 Calls axial_rope(Prefill<>& work) {
-  return on_grid(pe::axial_rope<float>(work.shape.dim, pe::Pairing::halves, 1e4), 2, work);
+  return on_grid(pe::axial_rope<float>(work.shape.dim, pe::Pairing::halves, {.base = 1e4}), 2,
+                 work);
 }
 
 float log_distance(Index head, pe::Position distance) {

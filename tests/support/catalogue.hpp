@@ -40,8 +40,9 @@ std::vector<Entry<S>> catalogue(const Call& call) {
   const pe::Scaling amplified = [](Index width, double base) {
     return pe::Frequencies{.values = f::frequencies(width, base, 3), .amplitude = 1.125};
   };
-  const pe::Rope<S> scaled(part, Pairing::halves,
-                           {.base = 500, .scaling = amplified, .placement = pe::Placement::end});
+  const pe::Rope<S> scaled(
+      part, Pairing::halves,
+      {.base = 500, .scaling = amplified, .placement = pe::RopePlacement::end});
   const f::Rotation scaled_turn{f::frequencies(part, 500, 3), false, call.dim - part, 1.125};
   const pe::T5Bias<S> t5(buckets, pe::T5Direction::bidirectional);
   const pe::Shaw<S> shaw(20, 5, keys, values);

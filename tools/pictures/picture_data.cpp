@@ -28,7 +28,7 @@ Json sinusoidal_table(pe::SinusoidalLayout layout) {
 }
 
 Json t5_buckets(pe::T5Direction direction) {
-  const pe::T5Buckets buckets(32, direction, 128);
+  const pe::T5Buckets buckets(32, direction, {.max_distance = 128});
   Json points = Json::array();
   for (pe::Position distance = -160; distance <= 160; ++distance) {
     points.push_back({distance, buckets(distance)});

@@ -31,8 +31,15 @@ void check_tokens(const char* call, Stage stage, const Shape& shape, const Hooks
   for (Index batch = 0; batch < shape.batch; ++batch) {
     bounds.add(call, positions.run(batch), shape.tokens, positions.layout.axes);
   }
-  hooks.check(Call({call, stage, shape.heads, first_head, shape.dim, shape.dim,
-                    positions.layout.axes, bounds.all()}));
+  CallFacts facts{.name = call,
+                  .stages = stage,
+                  .dim = shape.dim,
+                  .value_dim = shape.dim,
+                  .axes = positions.layout.axes};
+  const bool keys = has_any(stage, Stage::keys | Stage::key_shift);
+  (keys ? facts.kv_heads : facts.query_heads) = HeadSlice{shape.heads, first_head};
+  if (stage != Stage::key_shift) facts.positions = bounds.all();
+  hooks.check(Call(facts));
 }
 
 /// Calls visit(block) for blocks of tokens in all heads, so that heads share what depends on
@@ -170,6 +177,12 @@ void encode_keys(M&& k, Index heads, const E& encoding, const Positions& positio
                  const EncodeOptions& options = {}) {
   detail::change_rows(k, heads,
                       [&](const auto& rows) { encode_keys(rows, encoding, positions, options); });
+}
+
+template <detail::EigenMatrix M, class E>
+void shift_keys(M&& k, Index heads, const E& encoding, Position by,
+                const EncodeOptions& options = {}) {
+  detail::change_rows(k, heads, [&](const auto& rows) { shift_keys(rows, encoding, by, options); });
 }
 
 }  // namespace posenc

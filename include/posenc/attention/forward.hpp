@@ -35,9 +35,9 @@ auto attention(const Eigen::MatrixBase<Q>& q, const Eigen::MatrixBase<K>& k,
           " columns of k do not divide into heads of width ", dim);
   require(v.cols() % kv_heads == 0, "attention: the ", v.cols(),
           " columns of v do not divide into ", kv_heads, " heads");
-  const Eigen::Ref<const RowMatrix<typename Q::Scalar>> queries(q);
-  const Eigen::Ref<const RowMatrix<typename K::Scalar>> keys(k);
-  const Eigen::Ref<const RowMatrix<typename V::Scalar>> values(v);
+  const auto queries = detail::contiguous_rows(q);
+  const auto keys = detail::contiguous_rows(k);
+  const auto values = detail::contiguous_rows(v);
   RowMatrix<typename Q::Scalar> out(q.rows(), v.cols() / kv_heads * heads);
   attention(view(queries, heads), view(keys, kv_heads), view(values, kv_heads), view(out, heads),
             encoding, options);

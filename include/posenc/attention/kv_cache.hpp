@@ -5,12 +5,14 @@
 //   attention(q, cache, out, encoding, options);
 //
 // Keys are stored encoded where the encoding allows it. A call that is refused changes nothing.
+// If a user's hook throws later than its `check`, an append that has dropped tokens empties the
+// cache.
 #pragma once
 
 #include <optional>
-#include <vector>
 
 #include "posenc/attention/encode.hpp"
+#include "posenc/detail/buffer.hpp"
 #include "posenc/detail/cache_positions.hpp"
 #include "posenc/detail/forward_pass.hpp"
 
@@ -34,35 +36,10 @@ struct KvCacheOptions {
   /// Unset, appending to a full cache is an error.
   std::optional<Rolling> rolling = {};
   /// Says that the cache holds a slice of the model's KV heads, and where that starts.
-  std::optional<Index> first_head = {};
+  std::optional<Index> first_kv_head = {};
 };
 
 namespace detail {
-
-/// A zeroed head-major tensor that starts on a cache line.
-template <class T>
-class Buffer {
- public:
-  explicit Buffer(const Shape& shape) : shape_(shape) {
-    require_shape("KvCache", shape);
-    const Index bytes =
-        shape.empty() ? 0 : shape.batch * shape.heads * shape.tokens * shape.dim * Index{sizeof(T)};
-    lines_.resize(static_cast<std::size_t>(ceil_div(bytes, cache_line)));
-  }
-
-  View<T> view() { return head_major(reinterpret_cast<T*>(lines_.data()), shape_); }
-  View<const T> view() const {
-    return head_major(reinterpret_cast<const T*>(lines_.data()), shape_);
-  }
-
- private:
-  struct alignas(cache_line) Line {
-    std::byte bytes[cache_line];
-  };
-
-  Shape shape_;
-  std::vector<Line> lines_;
-};
 
 struct CacheAccess;
 
@@ -87,6 +64,17 @@ class KvCache {
   Index size() const { return positions_.size(); }
   Index capacity() const { return shape_.tokens; }
 
+  /// That of the keys it holds.
+  Shape shape() const { return resized(size(), shape_.dim); }
+
+  /// The position that a sequence's next token gets by default, as `embed` needs it.
+  Position next_position(Index sequence = 0) const {
+    require(sequence >= 0 && sequence < shape_.batch,
+            "KvCache::next_position: there is no sequence ", sequence, " in a batch of ",
+            shape_.batch);
+    return positions_.next(sequence);
+  }
+
   /// The tokens that rolling has dropped.
   Index evicted() const { return ring_.evicted; }
 
@@ -107,10 +95,7 @@ class KvCache {
     require(evicted() == 0 || tokens == 0 || tokens >= ring_.kept,
             "KvCache::truncate: the length is ", tokens,
             ", but once the cache has rolled, its first ", ring_.kept, " tokens go together");
-    positions_.truncate(tokens);
-    if (tokens > 0) return;
-    ring_.evicted = 0;
-    fingerprint_.reset();
+    shrink(tokens);
   }
 
   void clear() { truncate(0); }
@@ -122,6 +107,23 @@ class KvCache {
   using Range = detail::Range;
 
   static constexpr Index block_size = 16;
+
+  /// Takes back an append whose hook threw.
+  struct Undo {
+    KvCache* cache;
+    Index size;
+
+    ~Undo() {
+      if (cache) cache->shrink(size);
+    }
+  };
+
+  void shrink(Index tokens) {
+    positions_.truncate(tokens);
+    if (tokens > 0) return;
+    ring_.evicted = 0;
+    fingerprint_.reset();
+  }
 
   static Index checked_kept(const Shape& shape, const KvCacheOptions& options) {
     if (!options.rolling) return 0;
@@ -155,7 +157,7 @@ class KvCache {
     require_match(call, hooks);
     const detail::PositionSource added = positions_.resolve(given, count);
     positions_.require_axes(added);
-    detail::check_tokens(call, Stage::keys, k.shape(), hooks, added, options_.first_head);
+    detail::check_tokens(call, Stage::keys, k.shape(), hooks, added, options_.first_kv_head);
     if (count == 0) return;
 
     positions_.append(added, count);
@@ -164,16 +166,22 @@ class KvCache {
     const Index dropped = old_size + count - size();
     ring_.evicted += dropped;
 
+    Undo undo{this, dropped > 0 ? 0 : old_size};
+
+    // The first tokens are kept raw as well, to be encoded afresh whenever rolling moves them.
     const Range new_kept{old_size, std::min(ring_.kept, size())};
-    const Range window{std::max(ring_.kept, old_size - dropped), size()};
-    const Index first_in_window = window.begin + dropped - old_size;
+    const Range moved{dropped > 0 ? 0 : new_kept.begin, new_kept.end};
     const Tensor raw_kept(raw_kept_.view());
     store<S>(k, 0, raw_kept, new_kept, nullptr);
-    store<S>(v, 0, values_.view(), new_kept, nullptr);
-    store<S>(v, first_in_window, values_.view(), window, nullptr);
-    store<S>(k, first_in_window, keys_.view(), window, &hooks);
-    const Range moved{dropped > 0 ? 0 : new_kept.begin, new_kept.end};
     store<S>(raw_kept, moved.begin, keys_.view(), moved, &hooks);
+    store<S>(v, 0, values_.view(), new_kept, nullptr);
+
+    // Of the other new tokens, those that have not been dropped already.
+    const Range window{std::max(ring_.kept, old_size - dropped), size()};
+    const Index first_in_window = window.begin + dropped - old_size;
+    store<S>(k, first_in_window, keys_.view(), window, &hooks);
+    store<S>(v, first_in_window, values_.view(), window, nullptr);
+    undo.cache = nullptr;
   }
 
   /// Copies tokens, from `first` on, to these indices. With hooks, they are keys.
@@ -191,9 +199,14 @@ class KvCache {
         for (Index head = 0; head < shape_.heads; ++head) {
           from.read({batch, head, first + index - indices.begin}, count, rows(head));
         }
-        TokenTile<S> tile({staging, shape_.heads, count, width, block_size * width, width,
-                           options_.first_head.value_or(0),
-                           positions_.source().run(batch).from(index)});
+        TokenTile<S> tile({.data = staging,
+                           .heads = shape_.heads,
+                           .tokens = count,
+                           .dim = width,
+                           .head_stride = block_size * width,
+                           .token_stride = width,
+                           .first_head = options_.first_kv_head.value_or(0),
+                           .positions = positions_.source().run(batch).from(index)});
         if (hooks && keys_encoded()) hooks->encode_keys(tile);
         for (Index head = 0; head < shape_.heads; ++head) {
           const detail::Place place{batch, head, ring_.slot_of(index)};

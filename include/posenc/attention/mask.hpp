@@ -52,12 +52,14 @@ class Mask {
     return Mask({.left = std::min(left, unlimited), .right = std::min(right, unlimited)});
   }
 
-  /// Borrows bools or bytes laid out as [batch][key]. Zero hides a key.
+  /// Borrows bools or bytes laid out as [batch][key]. Zero hides a key. A std::vector<bool> holds
+  /// no bytes.
   template <class R>
   requires detail::BorrowedArray<R, const detail::ElementOf<R>> &&
       detail::FlagLike<detail::ElementOf<R>>
   static Mask padding(R&& visible) {
-    return Mask({.padding = std::span(as_flags(std::data(visible)), std::size(visible))});
+    return Mask({.padding = std::span(as_flags(std::data(visible)),
+                                      static_cast<std::size_t>(std::size(visible)))});
   }
 
   /// Borrows bools or bytes of shape {batch or 1, heads or 1, queries, keys}. Zero hides a pair.

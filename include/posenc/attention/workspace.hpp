@@ -13,34 +13,6 @@
 
 namespace posenc {
 
-class Workspace {
- public:
-  Workspace() = default;
-  explicit Workspace(std::size_t bytes) { reserve(bytes); }
-
-  /// In bytes.
-  std::size_t size() const { return memory_ ? size_ : 0; }
-
-  void reserve(std::size_t bytes) {
-    if (memory_ && bytes <= size_) return;
-    require(bytes <= detail::max_elements, "Workspace: ", bytes, " bytes is too many");
-    memory_.reset();
-    memory_ = std::make_unique_for_overwrite<std::byte[]>(bytes + detail::cache_line);
-    size_ = bytes;
-  }
-
- private:
-  friend std::byte* aligned_memory(Workspace& self, Index bytes) {
-    self.reserve(static_cast<std::size_t>(bytes));
-    void* start = self.memory_.get();
-    std::size_t room = self.size_ + detail::cache_line;
-    return static_cast<std::byte*>(std::align(detail::cache_line, self.size_, start, room));
-  }
-
-  std::unique_ptr<std::byte[]> memory_;
-  std::size_t size_ = 0;
-};
-
 namespace detail {
 
 /// Hands out aligned pieces of a workspace. One without memory only adds up their sizes.
@@ -87,4 +59,34 @@ class PerWorker {
 };
 
 }  // namespace detail
+
+class Workspace {
+ public:
+  Workspace() = default;
+  explicit Workspace(std::size_t bytes) { reserve(bytes); }
+
+  /// In bytes.
+  std::size_t size() const { return memory_ ? size_ : 0; }
+
+  void reserve(std::size_t bytes) {
+    if (memory_ && bytes <= size_) return;
+    require(bytes <= detail::max_elements, "Workspace: ", bytes, " bytes is too many");
+    memory_.reset();
+    memory_ = std::make_unique_for_overwrite<std::byte[]>(bytes + detail::cache_line);
+    size_ = bytes;
+  }
+
+ private:
+  friend detail::Arena arena_of(Workspace& self, Index bytes) {
+    self.reserve(static_cast<std::size_t>(bytes));
+    void* start = self.memory_.get();
+    std::size_t room = self.size_ + detail::cache_line;
+    return detail::Arena(
+        static_cast<std::byte*>(std::align(detail::cache_line, self.size_, start, room)));
+  }
+
+  std::unique_ptr<std::byte[]> memory_;
+  std::size_t size_ = 0;
+};
+
 }  // namespace posenc

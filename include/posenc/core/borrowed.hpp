@@ -11,28 +11,39 @@ namespace detail {
 template <class R>
 using ElementOf = std::remove_pointer_t<decltype(std::data(std::declval<R&>()))>;
 
+template <class R, class Plain = std::remove_cvref_t<R>>
+concept BorrowedEigenVector = bool{Plain::IsVectorAtCompileTime} &&
+                              Plain::InnerStrideAtCompileTime == 1 &&
+                              (std::is_lvalue_reference_v<R> ||
+                               !std::is_base_of_v<Eigen::PlainObjectBase<Plain>, Plain>);
+
 /// Contiguous elements of one of the listed types, which outlive the expression that names them.
 template <class R, class... Elements>
-concept BorrowedArray = std::ranges::contiguous_range<R> && std::ranges::borrowed_range<R> &&
-    (std::is_convertible_v<ElementOf<R> (*)[], Elements (*)[]> || ...);
+concept BorrowedArray = (BorrowedEigenVector<R> ||
+                         (std::ranges::contiguous_range<R> && std::ranges::borrowed_range<R>)) &&
+                        (std::is_convertible_v<ElementOf<R> (*)[], Elements (*)[]> || ...);
 
-}  // namespace detail
-
-/// A vector, array or span of either of two element types, or nothing.
+/// A vector, array, span or Eigen vector of either of two element types, or nothing.
 template <class Narrow, class Wide>
 class Borrowed {
  public:
   Borrowed() = default;
 
-  template <detail::BorrowedArray<Narrow, Wide> R>
+  template <BorrowedArray<Narrow, Wide> R>
   Borrowed(R&& values)  // NOLINT(bugprone-forwarding-reference-overload): constrained
       : size_(static_cast<Index>(std::size(values))), given_(true) {
-    if constexpr (detail::BorrowedArray<R, Narrow>) {
+    if constexpr (BorrowedArray<R, Narrow>) {
       narrow_ = std::data(values);
     } else {
       wide_ = std::data(values);
     }
   }
+
+  /// A writable array converts to a read-only one.
+  template <class N, class W>
+  requires(std::same_as<const N, Narrow>&& std::same_as<const W, Wide>)
+      Borrowed(const Borrowed<N, W>& other)
+      : narrow_(other.narrow_), wide_(other.wide_), size_(other.size_), given_(other.given_) {}
 
   explicit operator bool() const { return given_; }
   Index size() const { return size_; }
@@ -53,14 +64,20 @@ class Borrowed {
   }
 
  private:
+  template <class, class>
+  friend class Borrowed;
+
   Narrow* narrow_ = nullptr;
   Wide* wide_ = nullptr;
   Index size_ = 0;
   bool given_ = false;
 };
 
-using Reals = Borrowed<float, double>;
-using ConstReals = Borrowed<const float, const double>;
-using Integers = Borrowed<const std::int32_t, const std::int64_t>;
+}  // namespace detail
+
+/// Each converts from a vector, array, span or Eigen vector of either type.
+using Reals = detail::Borrowed<float, double>;
+using ConstReals = detail::Borrowed<const float, const double>;
+using Integers = detail::Borrowed<const std::int32_t, const std::int64_t>;
 
 }  // namespace posenc

@@ -25,13 +25,14 @@ struct PositionRun {
   Position step = 1;
   const Position* ids = nullptr;  // Overrides start and step.
   Index axis_stride = 0;          // 0 where one position serves every axis.
+  Index axes = 1;
 
   Position at(Index token, Index axis = 0) const {
     return ids ? ids[axis * axis_stride + token] : start + step * token;
   }
 
   PositionRun from(Index token) const {
-    return {start + step * token, step, ids ? ids + token : nullptr, axis_stride};
+    return {start + step * token, step, ids ? ids + token : nullptr, axis_stride, axes};
   }
 
   /// Of one or more tokens.
@@ -65,12 +66,24 @@ struct PositionSource {
   Index tokens = 0;
   Index row_stride = 0;  // From one axis, or sequence, to the next.
 
+  /// Ids as [batch][axis][token], in rows that have room for `row_stride` tokens.
+  static PositionSource of_ids(const Position* ids, IdLayout layout, Index tokens,
+                               Index row_stride) {
+    return {.given = true,
+            .listed = true,
+            .ids = ids,
+            .layout = layout,
+            .tokens = tokens,
+            .row_stride = row_stride};
+  }
+
   /// For the sequence that is stored from `first_token` of row `batch`.
   PositionRun run(Index batch, Index first_token = 0) const {
     if (!listed) return {start, step};
     const Index row = layout.batch == 1 ? 0 : batch * layout.axes;
     return {.ids = ids + row * row_stride + first_token,
-            .axis_stride = layout.axes == 1 ? 0 : row_stride};
+            .axis_stride = layout.axes == 1 ? 0 : row_stride,
+            .axes = layout.axes};
   }
 
   void require_fit(const char* call, const char* name, Index batch, Index token_count) const {
@@ -130,13 +143,13 @@ class Positions {
             layout.axes, " axes");
     const Index tokens = size / layout.batch / layout.axes;
     Positions positions;
-    positions.source_ = {true, true, 0, 1, std::data(ids), layout, tokens, tokens};
+    positions.source_ = detail::PositionSource::of_ids(std::data(ids), layout, tokens, tokens);
     return positions;
   }
 
-  /// The ids are borrowed, so they must outlive the call: a temporary would dangle.
+  /// Ids must be std::int64_t, and as they are borrowed, a temporary would dangle.
   template <class R>
-  requires(!std::ranges::borrowed_range<R>) static Positions
+  requires(!detail::BorrowedArray<R, const Position>) static Positions
       ids(R&& temporary, IdLayout = {}) = delete;
 
  private:

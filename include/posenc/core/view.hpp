@@ -87,6 +87,12 @@ class View {
     return {row(0, 0, first), {shape_.batch, shape_.heads, count, shape_.dim}, strides_};
   }
 
+  /// The `count` sequences of the batch that start at `first`.
+  View batch(Index first, Index count) const {
+    require_part("sequences", first, count, shape_.batch);
+    return {row(first, 0, 0), {count, shape_.heads, shape_.tokens, shape_.dim}, strides_};
+  }
+
   /// The `count` heads that start at `first`.
   View heads(Index first, Index count) const {
     require_part("heads", first, count, shape_.heads);
@@ -136,5 +142,20 @@ auto view(Matrix&& matrix, Index heads = 1) {
   return View(matrix.data(), Shape{.heads = heads, .tokens = matrix.rows(), .dim = dim},
               Strides{.head = dim, .token = matrix.outerStride()});
 }
+
+namespace detail {
+
+/// The matrix itself if its rows are contiguous, and else a row-major copy.
+template <class M>
+Eigen::Ref<const RowMatrix<typename M::Scalar>> contiguous_rows(
+    const Eigen::MatrixBase<M>& matrix) {
+  if constexpr (M::IsRowMajor && (M::Flags & Eigen::DirectAccessBit) != 0) {
+    // Eigen::Ref would take a stride of 0 to mean dense.
+    if (matrix.size() > 0) require_stride("token", matrix.rows(), matrix.derived().outerStride());
+  }
+  return matrix;
+}
+
+}  // namespace detail
 
 }  // namespace posenc

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <numeric>
 #include <vector>
 
 #include "posenc/core/positions.hpp"
@@ -18,7 +19,15 @@ class CachePositions {
 
   PositionSource source() const {
     if (axes_ == 0) return {.given = true, .start = start_};
-    return {true, true, 0, 1, ids_.data(), {batch_, axes_}, size_, capacity_};
+    return PositionSource::of_ids(ids_.data(), {batch_, axes_}, size_, capacity_);
+  }
+
+  /// One past the greatest position of a sequence's last token.
+  Position next(Index batch) const {
+    const PositionRun run = source().run(batch);
+    Position last = run.at(size_ - 1);
+    for (Index axis = 1; axis < axes_; ++axis) last = std::max(last, run.at(size_ - 1, axis));
+    return last + 1;
   }
 
   /// The positions of `count` new tokens: those given, or else one on from each sequence's last.
@@ -28,11 +37,9 @@ class CachePositions {
     if (axes_ == 0) return {.given = true, .start = start_ + size_};
     next_.resize(static_cast<std::size_t>(batch_ * count));
     for (Index batch = 0; batch < batch_; ++batch) {
-      Position last = -max_position;
-      for (Index axis = 0; axis < axes_; ++axis) last = std::max(last, row(batch, axis)[size_ - 1]);
-      for (Index i = 0; i < count; ++i) next_.data()[batch * count + i] = last + 1 + i;
+      std::iota(next_.begin() + batch * count, next_.begin() + (batch + 1) * count, next(batch));
     }
-    return {true, true, 0, 1, next_.data(), {batch_, 1}, count, count};
+    return PositionSource::of_ids(next_.data(), {batch_, 1}, count, count);
   }
 
   void require_axes(const PositionSource& added) const {

@@ -37,7 +37,7 @@ inline Index workers_for(const Geometry& geometry, Longest longest) {
 template <class Visit>
 void with_scratch(const AttentionOptions& options, Index bytes, const Visit& visit) {
   Workspace own;
-  visit(Arena(aligned_memory(options.workspace ? *options.workspace : own, bytes)));
+  visit(arena_of(options.workspace ? *options.workspace : own, bytes));
 }
 
 /// Zeroes the rows of a tensor that follow a padded sequence.

@@ -78,6 +78,8 @@ class Geometry : public Operands {
     return found;
   }
 
+  Index first_kv_head() const { return first_head / std::max<Index>(group, 1); }
+
   /// Where a query's log-sum-exp goes.
   Index row_of(const Place& query) const {
     return (query.batch * heads + query.head) * q.shape().tokens + query.token;
@@ -132,7 +134,16 @@ class Geometry : public Operands {
       if (one.keys.count == 0 && !query_source_.given) continue;
       bounds.add(call, one.query_positions, one.queries.count, axes);
     }
-    return {call, attention_stages, heads, options.first_head, dim, value_dim, axes, bounds.all()};
+    HeadSlice kv_slice{kv_heads};
+    if (options.first_head) kv_slice.first = first_kv_head();
+    return {.name = call,
+            .stages = attention_stages,
+            .query_heads = HeadSlice{heads, options.first_head},
+            .kv_heads = kv_slice,
+            .dim = dim,
+            .value_dim = value_dim,
+            .axes = axes,
+            .positions = bounds.all()};
   }
 
   /// Whether the queries have positions of their own, or keys to take them from.

@@ -68,8 +68,7 @@ class Problem : public Geometry {
 
   TokenTile<S> key_tile(const Sequence& of, Index kv_head, Range keys, Index region,
                         Rows<S> rows) const {
-    const Index first_kv_head = first_head / std::max<Index>(group, 1);
-    return tile_of(rows, keys, first_kv_head + kv_head, of.key_positions, region);
+    return tile_of(rows, keys, first_kv_head() + kv_head, of.key_positions, region);
   }
 
   /// Copies out queries, encoded for a region unless that is `raw`, and multiplied by the scale.
@@ -100,8 +99,13 @@ class Problem : public Geometry {
  private:
   TokenTile<S> tile_of(Rows<S> rows, Range tokens, Index head, const PositionRun& positions,
                        Index region) const {
-    return TokenTile<S>({rows.data, 1, tokens.size(), dim, 0, rows.stride, head,
-                         positions.from(tokens.begin), region});
+    return TokenTile<S>({.data = rows.data,
+                         .tokens = tokens.size(),
+                         .dim = dim,
+                         .token_stride = rows.stride,
+                         .first_head = head,
+                         .positions = positions.from(tokens.begin),
+                         .region = region});
   }
 
   Index checked_rows(const char* kind, const VectorTerms<S>& terms, Index width) const {

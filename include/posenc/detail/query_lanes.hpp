@@ -3,80 +3,13 @@
 #pragma once
 
 #include "posenc/detail/key_panels.hpp"
+#include "posenc/detail/lane_tiles.hpp"
 #include "posenc/detail/pair_product.hpp"
 #include "posenc/detail/score_terms.hpp"
 #include "posenc/detail/softmax.hpp"
 #include "posenc/detail/vector_terms.hpp"
 
 namespace posenc::detail {
-
-/// Queries in a tile. Each key that is loaded serves this many.
-inline constexpr Index tile_queries = 64;
-
-/// Keys in a tile: few enough that its scores stay in the first-level cache.
-inline constexpr Index tile_keys = 96;
-
-/// Keys in a tile at the edge of a band, where lanes that see none of them are left out.
-inline constexpr Index edge_keys = 16;
-
-/// One cache line more than the lanes need, so that rows spread over all sets of the cache.
-template <class S>
-inline constexpr Index lane_stride = tile_queries + cache_line / Index{sizeof(S)};
-
-template <class S>
-Index padded(Index count) {
-  return round_up(count, Vec<S>::size);
-}
-
-/// A matrix with one lane for each query.
-template <class S>
-Rows<S> take_lanes(Arena& arena, Index rows, Index copies = 1) {
-  return {arena.take<S>({copies, padded<S>(rows), lane_stride<S>}), lane_stride<S>};
-}
-
-/// A matrix with one row for each query.
-template <class S>
-Rows<S> take_rows(Arena& arena, Index width, Index copies = 1) {
-  return {arena.take<S>({copies, tile_queries, padded<S>(width)}), padded<S>(width)};
-}
-
-template <class S>
-Grid<S> grid_of(Rows<S> lanes) {
-  return {lanes.data, 1, lanes.stride};
-}
-
-template <class S>
-void set_zero(Rows<S> rows, Index count) {
-  std::fill_n(rows.data, count * rows.stride, S{0});
-}
-
-/// Transposes rows into lanes, after clearing the padding around them.
-template <class S>
-void to_lanes(Rows<S> rows, Index count, Index width, Rows<S> lanes) {
-  for (Index row = 0; row < padded<S>(count); ++row) {
-    std::fill(rows[row] + (row < count ? width : 0), rows[row] + rows.stride, S{0});
-  }
-  transpose<S>(rows, lanes, count, width);
-}
-
-/// to[row][lane] = <rows[row], lanes[.][lane]>
-template <class S>
-Product<S> projection(Rows<const S> rows, Index width, Rows<const S> lanes, Rows<S> to) {
-  return {to, rows.data, rows.stride, 1, lanes, width};
-}
-
-/// sums[channel][lane] += the sum of weights[row][lane] * rows[row][channel]
-template <class S>
-Product<S> weighing(Rows<const S> rows, Index count, Rows<const S> weights, Rows<S> sums) {
-  return {sums, rows.data, 1, rows.stride, weights, count, true};
-}
-
-/// A tile whose queries start on a whole vector.
-struct LaneTile : Tile {
-  Index lane = 0;
-  std::optional<Index> next_key = {};  // Where the tile after it starts.
-  Coverage coverage = Coverage::all;
-};
 
 template <class S>
 class QueryLanes {
@@ -146,32 +79,21 @@ class QueryLanes {
     if (seen_.empty()) return;
     const Index start =
         std::clamp(unit_->sequence.diagonal + queries_.begin, seen_.begin, seen_.end);
-    for (const bool forwards : {true, false}) {
-      const Index length = forwards ? seen_.end - start : start - seen_.begin;
-      const Index open = forwards ? inside_.end - start : start - inside_.begin;
-      const auto keys = [&](Index done, Index count) {
-        const Index end = std::min(done + count, length);
-        return forwards ? Range{start + done, start + end} : Range{start - end, start - done};
-      };
+    const KeySide future{start, true, seen_.end - start, inside_.end - start};
+    const KeySide past{start, false, start - seen_.begin, start - inside_.begin};
+    for (const KeySide& side : {future, past}) {
       Index leap = tile_keys;
-      for (Index done = 0; done < length;) {
-        if (skip(keys(done, leap))) {
+      for (Index done = 0; done < side.length;) {
+        if (skip(side.keys(done, leap))) {
           done += std::exchange(leap, 2 * leap);
         } else if (leap > tile_keys) {
           leap /= 2;
         } else {
-          const Index whole_edges =
-              open < length ? (open - done) / edge_keys * edge_keys : tile_keys;
-          const Index count = std::clamp(whole_edges, edge_keys, tile_keys);
-          std::optional<Index> next_key;
-          if (done + count < length) {
-            next_key = keys(done + count, tile_keys).begin;
-          } else if (forwards && start > seen_.begin) {
-            next_key = std::max(seen_.begin, start - tile_keys);
-          }
-          const LaneTile tile = tile_for(keys(done, count), next_key);
+          LaneTile tile = tile_for(side.tile(done));
+          done += tile.keys.size();
+          const Range next = side.forwards && done == side.length ? past.tile(0) : side.tile(done);
+          if (!next.empty()) tile.next_key = next.begin;
           if (tile.coverage != Coverage::none) visit(tile);
-          done += count;
         }
       }
     }
@@ -261,14 +183,14 @@ class QueryLanes {
   }
 
   /// These keys, with the vectors of queries that see any of them.
-  LaneTile tile_for(Range keys, std::optional<Index> next_key) const {
+  LaneTile tile_for(Range keys) const {
     const Visibility mask = visibility();
     const Range seeing = mask.queries_for_any(queries_, keys);
     const Index lane = (seeing.begin - queries_.begin) / Vec<S>::size * Vec<S>::size;
     const Index end =
         std::min(queries_.end, queries_.begin + padded<S>(seeing.end - queries_.begin));
     const Tile tile{head_, {queries_.begin + lane, end}, keys};
-    return {tile, lane, next_key, mask.coverage(tile)};
+    return {tile, lane, {}, mask.coverage(tile)};
   }
 
   Visibility visibility() const { return {problem_, unit_->sequence}; }

@@ -19,15 +19,15 @@ struct AlibiOptions {
 
 /// The slopes that checkpoints use: a geometric series for the largest power of two of the heads,
 /// and for the others, every second term of the series for twice as many.
-inline std::vector<double> alibi_slopes(Index heads, double max_bias = 8) {
+inline std::vector<double> alibi_slopes(Index heads, AlibiOptions options = {}) {
   require(heads > 0 && heads <= max_dim, "Alibi: the head count is ", heads,
           ", but must be in 1 to ", max_dim);
-  require_positive("Alibi: max_bias", max_bias);
+  require_positive("Alibi: max_bias", options.max_bias);
   const auto whole = static_cast<Index>(std::bit_floor(static_cast<std::size_t>(heads)));
   std::vector<double> slopes;
   for (Index head = 0; head < heads; ++head) {
     const double step = static_cast<double>(head % whole) + (head < whole ? 1 : 0.5);
-    slopes.push_back(std::exp2(-max_bias * step / static_cast<double>(whole)));
+    slopes.push_back(std::exp2(-options.max_bias * step / static_cast<double>(whole)));
   }
   return slopes;
 }
@@ -39,8 +39,7 @@ class Alibi {
   static constexpr Stage stages =
       Stage::scores | Stage::score_bound | Stage::check | Stage::backward;
 
-  explicit Alibi(Index heads, AlibiOptions options = {})
-      : slopes_(alibi_slopes(heads, options.max_bias)) {}
+  explicit Alibi(Index heads, AlibiOptions options = {}) : slopes_(alibi_slopes(heads, options)) {}
 
   /// Your own slopes, one for each head.
   explicit Alibi(std::vector<double> slopes) : slopes_(std::move(slopes)) {

@@ -9,8 +9,12 @@
 
 namespace posenc {
 
+struct AxialRopeOptions {
+  double base = 1e4;
+};
+
 template <ComputeScalar S>
-Rope<S> axial_rope(Index rotary_dim, Pairing pairing, double base = 1e4) {
+Rope<S> axial_rope(Index rotary_dim, Pairing pairing, AxialRopeOptions options = {}) {
   require(rotary_dim > 0 && rotary_dim % 4 == 0, "axial_rope: the rotary width is ", rotary_dim,
           ", but must be a positive multiple of 4");
   const auto restarting = [](Index dim, double axis_base) {
@@ -21,7 +25,7 @@ Rope<S> axial_rope(Index rotary_dim, Pairing pairing, double base = 1e4) {
   };
   RopeAxes axes = RopeAxes::sectioned({rotary_dim / 4, rotary_dim / 4});
   axes.allows_single = false;
-  return Rope<S>(rotary_dim, pairing, {.base = base, .scaling = restarting, .axes = axes});
+  return Rope<S>(rotary_dim, pairing, {.base = options.base, .scaling = restarting, .axes = axes});
 }
 
 }  // namespace posenc

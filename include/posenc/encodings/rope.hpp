@@ -15,12 +15,12 @@
 namespace posenc {
 
 /// Which end of a head rotates, where the rotary width is less than the head's.
-enum class Placement { start, end };
+enum class RopePlacement { start, end };
 
 struct RopeOptions {
   double base = 1e4;
   Scaling scaling = {};
-  Placement placement = Placement::start;
+  RopePlacement placement = RopePlacement::start;
   RopeAxes axes = {};
 };
 
@@ -41,7 +41,7 @@ class Rope {
 
   Index rotary_dim() const { return 2 * waves_.size(); }
   Pairing pairing() const { return pairing_; }
-  Placement placement() const { return placement_; }
+  RopePlacement placement() const { return placement_; }
   const Frequencies& frequencies() const { return frequencies_; }
 
   /// Encodes each token as if it stood at remap(position). Other encodings build on this.
@@ -62,6 +62,12 @@ class Rope {
     call.require(call.axes() == axes_.count ||
                      (call.axes() == 1 && (axes_.allows_single || call.runs(Stage::key_shift))),
                  "Rope needs positions with ", axes_.count, " axes, but they have ", call.axes());
+    const Interval used = call.positions().value_or(Interval{});
+    const Position span = used.max - used.min + 1;
+    const Position most = frequencies_.max_tokens.value_or(span);
+    call.require(span <= most, "the positions span ", span,
+                 " tokens, but Rope's scaling was made for at most ", most,
+                 "; make it again with the tokens in use");
   }
 
   void encode_queries(TokenTile<S>& tile) const { rotate(tile, std::identity{}); }
@@ -106,12 +112,12 @@ class Rope {
 
   template <class Remap>
   void turn(TokenTile<S>& tile, Remap&& remap, double amplitude) const {
-    const Index first = placement_ == Placement::start ? 0 : tile.dim() - rotary_dim();
+    const Index first = placement_ == RopePlacement::start ? 0 : tile.dim() - rotary_dim();
     waves_.rotate(tile, pairing_, remap, {.first_channel = first, .amplitude = amplitude});
   }
 
   Pairing pairing_;
-  Placement placement_;
+  RopePlacement placement_;
   RopeAxes axes_;
   Frequencies frequencies_;
   Waves<S> waves_;

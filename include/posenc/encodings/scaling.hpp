@@ -11,6 +11,7 @@
 #include <cmath>
 #include <cstddef>
 #include <functional>
+#include <optional>
 #include <vector>
 
 #include "posenc/core/error.hpp"
@@ -25,6 +26,8 @@ struct Frequencies {
   double amplitude = 1;
   /// Whether another sequence length may give other values. Such keys are cached raw.
   bool depends_on_length = false;
+  /// If set, these values are for sequences up to this length, and a longer one is refused.
+  std::optional<Position> max_tokens = {};
 };
 
 using Scaling = std::function<Frequencies(Index rotary_dim, double base)>;

@@ -9,10 +9,6 @@
 
 namespace posenc {
 
-struct T5Options {
-  Position max_distance = 128;
-};
-
 template <ComputeScalar S>
 class T5Bias {
  public:
@@ -22,7 +18,7 @@ class T5Bias {
   /// The table is buckets x heads.
   template <class Derived>
   T5Bias(const Eigen::DenseBase<Derived>& table, T5Direction direction, T5Options options = {})
-      : table_(table), bucket_of_(table.rows(), direction, options.max_distance) {}
+      : table_(table), bucket_of_(table.rows(), direction, options) {}
 
   const RowMatrix<S>& table() const { return table_.values(); }
 

@@ -20,12 +20,17 @@ enum class T5Direction {
   causal,         ///< Decoders: future keys land in bucket 0, and still need a mask.
 };
 
+struct T5Options {
+  Position max_distance = 128;
+};
+
 class T5Buckets {
  public:
-  T5Buckets(Index buckets, T5Direction direction, Position max_distance = 128)
+  T5Buckets(Index buckets, T5Direction direction, T5Options options = {})
       : causal_(direction == T5Direction::causal),
         per_side_(causal_ ? buckets : buckets / 2),
         exact_(per_side_ / 2) {
+    const Position max_distance = options.max_distance;
     require(exact_ >= 1 && buckets <= max_buckets, "T5: there are ", buckets,
             " buckets, but this direction takes ", causal_ ? 2 : 4, " to ", max_buckets);
     require(max_distance > exact_ && max_distance <= max_position, "T5: max_distance is ",

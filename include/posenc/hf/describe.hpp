@@ -9,7 +9,7 @@ namespace posenc::hf::detail {
 
 inline std::string describe_rope(const RopeRule& rule, Index head_dim) {
   const RopeSettings& rope = rule.unscaled;
-  const char* end = rope.options.placement == Placement::start ? "first " : "last ";
+  const char* end = rope.options.placement == RopePlacement::start ? "first " : "last ";
   return words("RoPE", rope.rotary_dim < head_dim ? words(" on the ", end, rope.rotary_dim) : "",
                rope.pairing == Pairing::halves ? ", halves" : ", adjacent pairs", ", base ",
                rope.options.base, rule.notes);

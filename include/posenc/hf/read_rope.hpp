@@ -48,7 +48,8 @@ inline RopeRule read_rope_rule(const Settings& settings, const RopeBlock& block,
   rule.unscaled = {
       .rotary_dim = read_rotary_dim(settings, block, head_dim),
       .pairing = settings.own("rope_interleave").flag() ? Pairing::adjacent : Pairing::halves,
-      .options = {.base = block.base(), .placement = latent ? Placement::end : Placement::start}};
+      .options = {.base = block.base(),
+                  .placement = latent ? RopePlacement::end : RopePlacement::start}};
   read_scaling(block, rule);
   if (settings.reads("mrope_section")) read_axes(settings, block, rule);
 

@@ -56,7 +56,7 @@ inline void read_softmax(const Settings& settings, Stack& stack) {
 
 inline void read_alibi(const Settings& settings, Stack& stack) {
   const Value max_bias = settings.own("attn_config")["alibi_bias_max"];
-  stack.slopes = alibi_slopes(stack.heads, max_bias ? max_bias.number(min_factor, 64) : 8);
+  stack.slopes = alibi_slopes(stack.heads, {max_bias ? max_bias.number(min_factor, 64) : 8});
   // Where ALiBi is an option (Falcon), the bias is scaled along with the scores.
   if (settings.reads("alibi")) {
     for (double& slope : stack.slopes) slope *= stack.scale;

@@ -10,11 +10,16 @@
 namespace posenc {
 namespace detail {
 
+struct HeadSlice {
+  Index count = 0;
+  std::optional<Index> first = {};
+};
+
 struct CallFacts {
   const char* name = "";
   Stage stages = Stage::none;
-  Index heads = 1;
-  std::optional<Index> first_head = {};
+  std::optional<HeadSlice> query_heads = {};
+  std::optional<HeadSlice> kv_heads = {};
   Index dim = 0;
   Index value_dim = 0;
   Index axes = 1;
@@ -35,7 +40,8 @@ class Call {
   Index value_dim() const { return facts_.value_dim; }
   Index axes() const { return facts_.axes; }
 
-  /// The least and greatest position of any token on any axis, unless there are no tokens.
+  /// The least and greatest position of any token on any axis. Empty without tokens, and in
+  /// shift_keys.
   std::optional<Interval> positions() const { return facts_.positions; }
 
   /// Like posenc::require, with the call's name first.
@@ -44,15 +50,14 @@ class Call {
     posenc::require(condition, facts_.name, ": ", parts...);
   }
 
-  /// The call must have this many heads, or say that it holds a slice of them.
+  /// A call with queries must have this many query heads, or say that it holds a slice of them.
   void require_heads(const char* encoding, Index heads) const {
-    if (facts_.first_head) {
-      require(*facts_.first_head <= heads - facts_.heads, "a slice of ", facts_.heads,
-              " heads from head ", *facts_.first_head, " runs past the ", heads, " of ", encoding);
-    } else {
-      require(facts_.heads == heads, encoding, " has ", heads, " heads, but the call has ",
-              facts_.heads, "; for a slice of the heads, set first_head");
-    }
+    if (facts_.query_heads) require_slice(*facts_.query_heads, encoding, heads, " heads");
+  }
+
+  /// The same for a call with keys, and its KV heads.
+  void require_kv_heads(const char* encoding, Index heads) const {
+    if (facts_.kv_heads) require_slice(*facts_.kv_heads, encoding, heads, " KV heads");
   }
 
   void require_positions(const char* encoding, Interval allowed) const {
@@ -65,6 +70,17 @@ class Call {
   }
 
  private:
+  void require_slice(const detail::HeadSlice& slice, const char* encoding, Index heads,
+                     const char* kind) const {
+    if (slice.first) {
+      require(*slice.first <= heads - slice.count, "a slice of ", slice.count, kind, " from head ",
+              *slice.first, " runs past the ", heads, " of ", encoding);
+    } else {
+      require(slice.count == heads, encoding, " has ", heads, kind, ", but the call has ",
+              slice.count, "; for a slice of the heads, set first_head");
+    }
+  }
+
   detail::CallFacts facts_;
 };
 

@@ -22,6 +22,8 @@
 //                  with tables, embedding:  void embed_backward(EmbeddingGradientTile<S>&) const
 //                  with tables, scores:     void add_scores_backward(ScoreGradientTile<S>&) const
 //
+// Only the library builds the hooks' arguments; their constructors may change.
+//
 // A stage without its hook does not compile, and nor does a hook without its stage: a typing
 // mistake cannot turn into attention without positions.
 #pragma once
@@ -99,6 +101,7 @@ enum class Fault {
   encode_keys_backward,
   embed_backward,
   add_scores_backward,
+  unreachable_tables,
 };
 
 template <class E, class S>
@@ -145,6 +148,9 @@ constexpr Fault first_hook_fault() {
   needs(Stage::backward | Stage::tables | Stage::scores,
         requires(Self e, ScoreGradientTile<S>& t) { e.add_scores_backward(t); },
         Fault::add_scores_backward);
+  needs(Stage::backward | Stage::tables,
+        has_any(E::stages, Stage::embedding | Stage::scores | vector_stages),
+        Fault::unreachable_tables);
   // clang-format on
   return fault;
 }
@@ -207,6 +213,9 @@ void explain() {
                 "Stage::backward needs `void embed_backward(EmbeddingGradientTile<S>&) const`");
   static_assert(fault != Fault::add_scores_backward,
                 "Stage::backward needs `void add_scores_backward(ScoreGradientTile<S>&) const`");
+  static_assert(
+      fault != Fault::unreachable_tables,
+      "tables get gradients through embeddings, scores or vectors, not query or key transforms");
 }
 
 }  // namespace detail

@@ -6,6 +6,7 @@
 #include <bit>
 #include <cstdint>
 #include <string_view>
+#include <type_traits>
 
 namespace posenc {
 
@@ -18,7 +19,11 @@ class Fingerprint {
   /// Takes in any number or enumerator.
   template <class Number>
   [[nodiscard]] Fingerprint with(Number number) const {
-    return Fingerprint(*this).mix(std::bit_cast<std::uint64_t>(static_cast<double>(number)));
+    if constexpr (std::is_floating_point_v<Number>) {
+      return with(std::bit_cast<std::uint64_t>(static_cast<double>(number)));
+    } else {
+      return Fingerprint(*this).mix(static_cast<std::uint64_t>(number));
+    }
   }
 
   [[nodiscard]] Fingerprint with(Fingerprint other) const {

@@ -47,16 +47,17 @@ struct Bias {
   bool uses_pairs = false;
 };
 
-}  // namespace detail
-
+/// What ScoreTile and ScoreGradientTile share.
 class PairTile {
  public:
-  explicit PairTile(const detail::PairBlock& block) : block_(block) {}
+  explicit PairTile(const PairBlock& block) : block_(block) {}
 
   /// The model's number for the query head, also in a call that holds a slice of the heads.
   Index head() const { return block_.head; }
   Index queries() const { return block_.queries; }
   Index keys() const { return block_.keys; }
+
+  Index axes() const { return std::max(block_.query_positions.axes, block_.key_positions.axes); }
 
   Position query_position(Index query, Index axis = 0) const {
     return block_.query_positions.at(query, axis);
@@ -66,17 +67,20 @@ class PairTile {
   }
 
  protected:
-  const detail::PairBlock& block() const { return block_; }
+  const PairBlock& block() const { return block_; }
 
  private:
-  detail::PairBlock block_;
+  PairBlock block_;
 };
 
-class ScoreTile : public PairTile {
+}  // namespace detail
+
+class ScoreTile : public detail::PairTile {
  public:
   ScoreTile(const detail::PairBlock& block, detail::Bias& bias) : PairTile(block), bias_(bias) {}
 
-  /// Adds bias(key position - query position). The fast way: one call for each distinct distance.
+  /// Adds bias(key position - query position). The fast way: where positions are consecutive, it
+  /// is called once for each distinct distance.
   template <class Function>
   void add_by_distance(Function&& bias) const {
     if (!block().has_even_diagonals()) {
@@ -130,7 +134,7 @@ class ScoreSpan {
 
 /// The gradient of the loss by some scores, for an encoding to pass on to its tables.
 template <class S>
-class ScoreGradientTile : public PairTile {
+class ScoreGradientTile : public detail::PairTile {
  public:
   /// `gradients` is [key][query], and `scratch` has room for the diagonals.
   ScoreGradientTile(const detail::PairBlock& block, const S* gradients, Index key_stride,

@@ -40,6 +40,8 @@ class TokenTile {
   /// How many of the encoding's cuts lie at or below the distances that this tile is meant for.
   Index region() const { return block_.region; }
 
+  Index axes() const { return block_.positions.axes; }
+
   /// Where positions have a single axis, it answers for all.
   Position position(Index token, Index axis = 0) const { return block_.positions.at(token, axis); }
 
@@ -69,6 +71,7 @@ class EmbeddingGradientTile : private TokenTile<S> {
       : TokenTile<S>(block), finder_(finder) {}
 
   using TokenTile<S>::heads;
+  using TokenTile<S>::axes;
   using TokenTile<S>::tokens;
   using TokenTile<S>::dim;
   using TokenTile<S>::first_head;

@@ -104,6 +104,8 @@ class Waves {
 
   template <class Remap>
   Point point_of(const TokenTile<S>& tile, Index token, Remap& remap) const {
+    require(tile.axes() == 1 || tile.axes() >= axes_, "Waves: positions need ", axes_,
+            " axes, but have ", tile.axes());
     Point point{};
     for (Index axis = 0; axis < axes_; ++axis) {
       point[static_cast<std::size_t>(axis)] =

@@ -33,6 +33,7 @@ struct LongRope {
         });
     frequencies.amplitude = amplitude();
     frequencies.depends_on_length = true;
+    if (tokens <= trained_length) frequencies.max_tokens = trained_length;
     return frequencies;
   }
 

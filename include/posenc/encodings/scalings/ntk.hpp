@@ -50,6 +50,7 @@ struct DynamicNtk {
     Frequencies frequencies =
         detail::ntk_frequencies(call, rotary_dim, base, 1 + factor * excess / trained_length);
     frequencies.depends_on_length = true;
+    frequencies.max_tokens = std::max(tokens, trained_length);
     return frequencies;
   }
 };
