@@ -61,7 +61,7 @@ TEST(Extremes, ALargeBiasThatFallsFromTileToTile) {
     return 40 + std::abs(double(distance) + 150) / 64;
   };
   for (const Index queries : {1, 70}) {
-    const Problem<double> problem({.queries = queries, .keys = 400});
+    const Problem<double> problem({.queries = queries, .keys = 700});
     EXPECT_TRUE(close(problem.fused(pe::relative_bias(falling)),
                       problem.expected([&](Meeting& m) { m.bias = falling(0, m.distance()); })));
     EXPECT_TRUE(matches_finite_differences(problem, pe::relative_bias(falling)));
