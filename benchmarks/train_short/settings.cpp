@@ -17,6 +17,12 @@ bool has_repeats(const auto& list) {
   return std::set(list.begin(), list.end()).size() != list.size();
 }
 
+// CLI11 would read 010 as octal.
+std::string without_leading_zeros(std::string number) {
+  while (number.size() > 1 && number.front() == '0') number.erase(0, 1);
+  return number;
+}
+
 void check_together(const Settings& settings) {
   check(settings.size.dim % settings.size.heads == 0, "--dim " + std::to_string(settings.size.dim) +
                                                           " is not a multiple of --heads " +
@@ -49,7 +55,10 @@ std::optional<Settings> parse_flags(int argc, char** argv, const std::vector<std
       "perplexity on held-out text in pieces of 1, 2, 4, 8 and 16 times L.");
   const auto add_count = [&](const char* flag, std::ptrdiff_t& value, int least, int most,
                              const char* help) {
-    app.add_option(flag, value, help)->check(CLI::Range(least, most))->capture_default_str();
+    app.add_option(flag, value, help)
+        ->transform(without_leading_zeros)
+        ->check(CLI::Range(least, most))
+        ->capture_default_str();
   };
   const auto add_names = [&](const char* flag, std::vector<std::string>& value, const char* help) {
     app.add_option(flag, value, help)->delimiter(',')->check(CLI::IsMember(names));
@@ -61,6 +70,7 @@ std::optional<Settings> parse_flags(int argc, char** argv, const std::vector<std
   add_names("--also-doubled", settings.also_doubled, "Also train these at 2L, on half the batch");
   app.add_option("--seed", settings.seeds, "One seed, or several with commas")
       ->delimiter(',')
+      ->transform(without_leading_zeros)
       ->check(CLI::Range(0, 1 << 30))
       ->capture_default_str();
   add_count("--length", settings.length, 8, 4096, "The training length L, in bytes");
