@@ -81,7 +81,7 @@ class Scattered {
     for_each_row(result.shape, [&](Index b, Index h, Index t) {
       std::copy_n(view.row(b, h, t), result.shape.dim, result.row(b, h, t));
     });
-    const auto written = std::ranges::count_if(buffer_, [](T x) { return x == x; });
+    const auto written = std::ranges::count_if(buffer_, [](T x) { return !std::isnan(double(x)); });
     EXPECT_EQ(written, std::ssize(result.data)) << "a gap was written, or a value is NaN";
     return result;
   }
