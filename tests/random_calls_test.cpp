@@ -93,25 +93,6 @@ class Scattered {
 };
 
 template <class T>
-double allowed_error(const Call& call, const Entry<ComputeOf<T>>& entry,
-                     const Result<double>& expected) {
-  // A score is rounded relative to its size, and ALiBi's grow with the distance to the nearest
-  // visible key.
-  double largest = 0;
-  for (const double sum : expected.log_sum_exp)
-    if (std::isfinite(sum)) largest = std::max(largest, std::abs(sum));
-  const double allowed = tolerance<T> + 2 * std::numeric_limits<ComputeOf<T>>::epsilon() * largest;
-
-  // A call wholly in bfloat16 may round its encoded queries and keys to that type. This moves each
-  // score by a share of the scores' spread, which for values in [-2, 2] is 4/3 scale sqrt(dim).
-  const pe::Stage transforms =
-      entry.encoding.active_stages() & (pe::Stage::queries | pe::Stage::keys);
-  if (!std::is_same_v<T, Eigen::bfloat16> || transforms == pe::Stage::none) return allowed;
-  const double spread = 4.0 / 3 * (call.scale ? std::abs(*call.scale) * std::sqrt(call.dim) : 1);
-  return allowed + 2 * tolerance<T> * spread;
-}
-
-template <class T>
 void check_forward(const Call& call, const Entry<ComputeOf<T>>& entry, Random& random) {
   const Problem<T> problem(call);
   Result<T> result(call.out_shape());
@@ -123,8 +104,14 @@ void check_forward(const Call& call, const Entry<ComputeOf<T>>& entry, Random& r
   if (random.one_in(4)) options.executor = on_threads(3);
   pe::attention(q.view, k.view, v.view, out.view, entry.encoding, options);
   result.out = out.gathered();
+  // A score is rounded relative to its size, and ALiBi's grow with the distance to the nearest
+  // visible key: up to 0.7 * 2048 here.
   const Result<double> expected = problem.expected(entry.formula);
-  EXPECT_TRUE(close(result, expected, allowed_error<T>(call, entry, expected)));
+  double largest = 0;
+  for (const double sum : expected.log_sum_exp)
+    if (std::isfinite(sum)) largest = std::max(largest, std::abs(sum));
+  const double epsilon = std::numeric_limits<ComputeOf<T>>::epsilon();
+  EXPECT_TRUE(close(result, expected, tolerance<T> + 2 * epsilon * largest));
 }
 
 void check_call(std::uint64_t seed) {

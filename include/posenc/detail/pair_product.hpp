@@ -1,6 +1,6 @@
 // A Product on AVX-512's bfloat16 dot-product instruction, which takes two steps at once. Operands
 // are rounded to bfloat16 and sums stay in float. It serves only calls whose inputs and output are
-// all bfloat16, where that rounding is of the size of the output's own.
+// all bfloat16. There only the weights lose bits, and no more than the output will.
 #pragma once
 
 #include <algorithm>

@@ -105,6 +105,9 @@ class QueryLanes {
     Product<S> product =
         projection<S>(rows.from(tile.keys.begin), width, lanes.from(0, tile.lane), to);
     product.ahead = tile.next_key ? address_of(rows[*tile.next_key]) : next_queries();
+    // Rounding encoded queries or keys would give an error that grows with the scores.
+    const bool as_stored = !problem_.uses(Stage::queries) && !problem_.encodes_keys;
+    if (!as_stored) return multiply(product, tile.keys.size(), tile.queries.size());
     run(product, tile.keys.size(), tile.queries.size(), scale);
   }
 

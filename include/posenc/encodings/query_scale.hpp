@@ -10,12 +10,31 @@
 #include "posenc/policy/encoding.hpp"
 
 namespace posenc {
+namespace detail {
 
-/// q *= max(1, ln(position + 1) / ln L)
-class LogNQueryScale {
+/// The hooks of an encoding that multiplies each query by Self::factor(position).
+template <class Self>
+class QueryScale {
  public:
   static constexpr Stage stages = Stage::queries | Stage::backward;
 
+  template <class S>
+  void encode_queries(TokenTile<S>& tile) const {
+    tile.scale(
+        [this](Position position) { return static_cast<const Self*>(this)->factor(position); });
+  }
+
+  template <class S>
+  void encode_queries_backward(TokenTile<S>& tile) const {
+    encode_queries(tile);
+  }
+};
+
+}  // namespace detail
+
+/// q *= max(1, ln(position + 1) / ln L)
+class LogNQueryScale : public detail::QueryScale<LogNQueryScale> {
+ public:
   explicit LogNQueryScale(Position trained_length) : length_(trained_length) {
     require(length_ > 1, "LogNQueryScale: the trained length is ", length_,
             ", but must be above 1");
@@ -23,16 +42,6 @@ class LogNQueryScale {
 
   double factor(Position position) const {
     return position < length_ ? 1 : std::log(position + 1) / std::log(length_);
-  }
-
-  template <class S>
-  void encode_queries(TokenTile<S>& tile) const {
-    tile.scale([this](Position position) { return factor(position); });
-  }
-
-  template <class S>
-  void encode_queries_backward(TokenTile<S>& tile) const {
-    encode_queries(tile);
   }
 
  private:
@@ -45,10 +54,8 @@ struct SteppedQueryScaleOptions {
 };
 
 /// q *= 1 + beta ln(1 + floor((position + offset) / L))
-class SteppedQueryScale {
+class SteppedQueryScale : public detail::QueryScale<SteppedQueryScale> {
  public:
-  static constexpr Stage stages = Stage::queries | Stage::backward;
-
   SteppedQueryScale(Position trained_length, double beta, SteppedQueryScaleOptions options = {})
       : length_(trained_length), beta_(beta), offset_(options.offset) {
     require(length_ > 0, "SteppedQueryScale: the trained length is ", length_,
@@ -60,16 +67,6 @@ class SteppedQueryScale {
 
   double factor(Position position) const {
     return 1 + beta_ * std::log1p(std::max<Position>(position + offset_, 0) / length_);
-  }
-
-  template <class S>
-  void encode_queries(TokenTile<S>& tile) const {
-    tile.scale([this](Position position) { return factor(position); });
-  }
-
-  template <class S>
-  void encode_queries_backward(TokenTile<S>& tile) const {
-    encode_queries(tile);
   }
 
  private:
