@@ -69,15 +69,18 @@ def print_perplexity(results: Results) -> None:
 
 
 def print_cost(results: Results) -> None:
+    # A name with a plus is another encoding's model.
+    models = {key: series for key, series in results.items() if "+" not in key[0]}
+    last = list(models.values())[-1].speed
     rows = []
-    for (name, trained), series in results.items():
-        if "+" in name:  # Another encoding's model.
-            continue
-        speeds = [speed / 1000 for speed in series.speed.values()]
-        speed = f"{statistics.median(speeds):.1f} ({min(speeds):.1f} to {max(speeds):.1f})"
+    for (name, trained), series in models.items():
+        # Runs of one seed are close in time, so their ratio escapes the machine's drift.
+        ratios = [series.speed[seed] / last[seed] for seed in series.speed.keys() & last.keys()]
+        speed = f"{statistics.median(series.speed.values()):.0f}"
+        ratio = f"{statistics.median(ratios):.2f}" if ratios else ""
         memory = f"{statistics.median(series.memory.values()):.1f}"
-        rows.append([f"`{name}`", str(trained), speed, memory])
-    print_table(["Encoding", "Trained at", "1000 tokens/s", "Peak MiB"], rows)
+        rows.append([f"`{name}`", str(trained), speed, ratio, memory])
+    print_table(["Encoding", "Trained at", "Tokens/s", "Speed over the last row", "Peak MiB"], rows)
 
 
 def draw(axes: Axes, name: str, series: Series, color: str) -> None:
