@@ -108,7 +108,8 @@ stage_lint() {
   tracked '*.hpp' '*.cpp' | xargs clang-format --dry-run --Werror
   ruff check .
   ruff format --check .
-  tracked '*.py' ':!tests/' | xargs mypy
+  # A folder at a time, as scripts import their neighbours by bare names.
+  tracked '*.py' ':!tests/' | xargs -n 1 dirname | sort -u | xargs -n 1 mypy
   git grep --untracked -lE '^#(!/usr/bin/env bash| shellcheck shell)' | xargs shellcheck
   "$tools/bin/actionlint"
 }

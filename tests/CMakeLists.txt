@@ -9,6 +9,7 @@ endif()
 function(posenc_add_gtest name)
   posenc_add_program(${name} ${ARGN})
   target_link_libraries(${name} PRIVATE GTest::gtest_main nlohmann_json::nlohmann_json)
+  target_compile_options(${name} PRIVATE $<$<CONFIG:Release>:-O2>)  # -O3 only compiles longer.
 endfunction()
 
 # Compiling Eigen and the kernels dominates, so the files share two translation units.

@@ -75,8 +75,8 @@ inline testing::AssertionResult matches_finite_differences(Problem<double> probl
 
   const double step = 1e-5;
   for (const Input& input : inputs) {
-    Vector direction(input.derivative.size());
-    if (direction.empty()) continue;
+    if (input.derivative.empty()) continue;
+    Vector direction = input.derivative;
     for (double& x : direction) x = problem.random.value();
     const auto move_by = [&](double amount) {
       for (std::size_t i = 0; i < direction.size(); ++i) input.values[i] += amount * direction[i];

@@ -17,11 +17,15 @@ concept BorrowedEigenVector = bool{Plain::IsVectorAtCompileTime} &&
                               (std::is_lvalue_reference_v<R> ||
                                !std::is_base_of_v<Eigen::PlainObjectBase<Plain>, Plain>);
 
+template <class R>
+inline constexpr bool is_contiguous_and_no_temporary = BorrowedEigenVector<R> ||
+                                                       (std::ranges::contiguous_range<R> &&
+                                                        std::ranges::borrowed_range<R>);
+
 /// Contiguous elements of one of the listed types, which outlive the expression that names them.
 template <class R, class... Elements>
-concept BorrowedArray = (BorrowedEigenVector<R> ||
-                         (std::ranges::contiguous_range<R> && std::ranges::borrowed_range<R>)) &&
-                        (std::is_convertible_v<ElementOf<R> (*)[], Elements (*)[]> || ...);
+concept BorrowedArray = is_contiguous_and_no_temporary<R> &&
+    (std::is_convertible_v<ElementOf<R> (*)[], Elements (*)[]> || ...);
 
 /// A vector, array, span or Eigen vector of either of two element types, or nothing.
 template <class Narrow, class Wide>

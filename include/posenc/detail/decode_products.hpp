@@ -2,7 +2,7 @@
 // their storage type, and each one that is loaded serves several queries.
 //
 // Decoding waits on memory. The processor's own prefetcher does not follow loads that hop between
-// rows, so the products prefetch the coming rows themselves, in the order of their addresses.
+// rows, so the products read one row after another, and also prefetch the coming rows themselves.
 #pragma once
 
 #include "posenc/detail/tensor.hpp"
@@ -68,27 +68,34 @@ class StreamProducts {
   }
 
   template <int R>
+  POSENC_INLINE static void add_products(const T* key, Rows<const S> queries, Index channel,
+                                         V (&sums)[R][4], int k) {
+    const V lanes = V::load(key + channel).in_register();
+    POSENC_UNROLL
+    for (int r = 0; r < R; ++r) sums[r][k] = fma(V::load(queries[r] + channel), lanes, sums[r][k]);
+  }
+
+  template <int R>
   EIGEN_DONT_INLINE static void score_rows(Stream stream, Rows<const S> queries, Rows<S> scores) {
     const Rows<const T> keys = rows_of(stream);
     const Index whole = stream.width / V::size * V::size;
     for (Index key = 0; key < stream.count; key += 4) {
-      const T* four[4];
-      POSENC_UNROLL
-      for (int k = 0; k < 4; ++k) four[k] = keys[std::min(key + k, stream.count - 1)];
       V sums[R][4];
-      POSENC_UNROLL
-      for (int i = 0; i < R * 4; ++i) sums[i / 4][i % 4] = V::all(0);
       Address ahead = ahead_of(stream, key);
-      for (Index c = 0; c < whole; c += V::size) {
-        prefetch_on<4>(ahead);
-        V query[R];
+      POSENC_UNROLL
+      for (int k = 0; k < 4; ++k) {
+        const T* row = keys[std::min(key + k, stream.count - 1)];
         POSENC_UNROLL
-        for (int r = 0; r < R; ++r) query[r] = V::load(queries[r] + c).in_register();
-        POSENC_UNROLL
-        for (int k = 0; k < 4; ++k) {
-          const V lanes = V::load(four[k] + c).in_register();
-          POSENC_UNROLL
-          for (int r = 0; r < R; ++r) sums[r][k] = fma(query[r], lanes, sums[r][k]);
+        for (int r = 0; r < R; ++r) sums[r][k] = V::all(0);
+        Index c = 0;
+        for (; c + V::size < whole; c += 2 * V::size) {
+          prefetch_on<2>(ahead);
+          add_products(row, queries, c, sums, k);
+          add_products(row, queries, c + V::size, sums, k);
+        }
+        if (c < whole) {
+          prefetch_on<1>(ahead);
+          add_products(row, queries, c, sums, k);
         }
       }
       POSENC_UNROLL
@@ -110,20 +117,16 @@ class StreamProducts {
       const Index count = std::min(lead, stream.count - key);
       Address ahead = ahead_of(stream, key);
       Index c = 0;
-      if constexpr (R == 4) {
-        for (; c + 8 * V::size <= whole; c += 8 * V::size) {
-          for (const Index row : {0, 2}) {
-            weigh_block<2, 8>(values.from(key, c), count, weights.from(row, key), sums.from(row, c),
-                              ahead);
-          }
+      const auto blocks = [&]<int N>() {
+        for (; c + N * V::size <= whole; c += N * V::size) {
+          weigh_block<R, N>(values.from(key, c), count, weights.from(0, key), sums.from(0, c),
+                            ahead);
         }
-      }
-      for (; c + 4 * V::size <= whole; c += 4 * V::size) {
-        weigh_block<R, 4>(values.from(key, c), count, weights.from(0, key), sums.from(0, c), ahead);
-      }
-      for (; c < whole; c += V::size) {
-        weigh_block<R, 1>(values.from(key, c), count, weights.from(0, key), sums.from(0, c), ahead);
-      }
+      };
+      // Spilling a few sums costs less than a second pass over each row.
+      if constexpr (vector_registers == 32) blocks.template operator()<8>();
+      blocks.template operator()<4>();
+      blocks.template operator()<1>();
     }
     for (Index c = whole; c < stream.width; ++c) {
       for (int r = 0; r < R; ++r) {
@@ -143,12 +146,12 @@ class StreamProducts {
     POSENC_UNROLL
     for (int i = 0; i < R * N; ++i) totals[i / N][i % N] = V::all(0);
     for (Index key = 0; key < count; ++key) {
-      prefetch_on<std::min(N, 4)>(ahead);
       V weight[R];
       POSENC_UNROLL
       for (int r = 0; r < R; ++r) weight[r] = V::all(weights[r][key]);
       POSENC_UNROLL
       for (int n = 0; n < N; ++n) {
+        if (n % 2 == 0) prefetch_on<std::min(N, 2)>(ahead);
         const V lanes = V::load(values[key] + n * V::size).in_register();
         POSENC_UNROLL
         for (int r = 0; r < R; ++r) totals[r][n] = fma(weight[r], lanes, totals[r][n]);
