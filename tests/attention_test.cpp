@@ -40,6 +40,12 @@ TEST(Attention, DecodingAcrossTileEdgesAndSplits) {
     expect_fused_equals_reference({.queries = queries, .keys = keys, .dim = 18, .value_dim = 33});
 }
 
+// Seven rows take every block height, and the three chunks end in keys that fill no step.
+TEST(Attention, DecodingLongTiles) {
+  expect_fused_equals_reference(
+      {.heads = 7, .key_heads = 1, .queries = 1, .keys = 4359, .dim = 18, .value_dim = 17});
+}
+
 TEST(Attention, MoreQueriesThanKeys) {
   for (const Index queries : {3, 70}) {
     const Call plain{.queries = queries, .keys = queries / 2, .causal = true};

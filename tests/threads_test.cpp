@@ -8,7 +8,7 @@
 namespace test::threads_test {
 
 const Call prefill{.queries = 130, .keys = 130, .dim = 8, .value_dim = 8, .causal = true};
-const Call decoding{.queries = 1, .keys = 2500, .dim = 8, .value_dim = 8, .causal = true};
+const Call decoding{.queries = 1, .keys = 4500, .dim = 8, .value_dim = 8, .causal = true};
 
 TEST(Threads, AnyCountGivesTheSameBits) {
   for (const Call& call : {prefill, decoding}) {

@@ -45,7 +45,7 @@ class Decode {
   }
 
  private:
-  static constexpr Index least_chunk = 1024;
+  static constexpr Index least_chunk = DecodeTask<S>::longest_tile;
   static constexpr Index most_chunks = 64;
 
   bool takes(const Unit& unit) const {
@@ -58,7 +58,7 @@ class Decode {
     const Range seen =
         Visibility(problem_, unit.sequence).keys_for_any({0, unit.sequence.queries.count});
     const Index size = std::max(
-        least_chunk, round_up(ceil_div(seen.size(), most_chunks), DecodeTask<S>::tile_size));
+        least_chunk, round_up(ceil_div(seen.size(), most_chunks), DecodeTask<S>::short_tile));
     return {std::max(seen.begin, seen.end - (chunk + 1) * size), seen.end - chunk * size};
   }
 

@@ -20,19 +20,24 @@ struct Partial {
 template <class S>
 class DecodeTask {
  public:
-  static constexpr Index tile_size = 256;
+  /// Memory streams best in long tiles. Short ones serve where rows are copied or may be skipped.
+  static constexpr Index longest_tile = 2048;
+  static constexpr Index short_tile = 256;
 
   DecodeTask(Arena& arena, const Problem<S>& problem, Index most_queries)
       : problem_(problem),
         most_rows_(problem.group * most_queries),
-        bias_(arena, problem, most_queries, tile_size),
+        long_tile_(
+            std::clamp(most_scores / std::max<Index>(most_rows_, 1) / short_tile * short_tile,
+                       short_tile, longest_tile)),
+        bias_(arena, problem, most_queries, long_tile_),
         queries_(take(arena, (problem.regions + 1) * most_rows_, problem.dim)),
-        scores_(take(arena, most_rows_, tile_size + spill)),
-        spare_(take(arena, problem.regions > 1 ? most_rows_ : 0, tile_size + spill)),
-        by_key_row_(take(arena, most_rows_, problem.key_vector_rows + spill)),
-        by_value_row_(take(arena, most_rows_, problem.value_vector_rows + spill)),
-        copied_(take(arena, tile_size, std::max(problem.dim, problem.value_dim))),
-        cleaned_(arena.take<S>({tile_size, problem.value_dim})),
+        scores_(take(arena, most_rows_, long_tile_ + skew)),
+        spare_(take(arena, problem.regions > 1 ? most_rows_ : 0, long_tile_ + skew)),
+        by_key_row_(take(arena, most_rows_, problem.key_vector_rows)),
+        by_value_row_(take(arena, most_rows_, problem.value_vector_rows)),
+        copied_(take(arena, short_tile, std::max(problem.dim, problem.value_dim))),
+        cleaned_(arena.take<S>({short_tile, problem.value_dim})),
         rows_(arena.take<Row>({most_rows_})),
         origins_(arena.take<double>({problem.group})) {}
 
@@ -50,19 +55,12 @@ class DecodeTask {
     count_ = unit.sequence.queries.count;
     outputs_ = result.outputs;
     start(chunk);
-    // Memory streams best forwards, but a decaying bias gains more from near keys first.
-    const bool backwards = problem_.has_bound();
-    const Index tiles = ceil_div(chunk.size(), tile_size);
-    const auto keys_of = [&](Index step) {
-      const Index begin = chunk.begin + (backwards ? tiles - 1 - step : step) * tile_size;
-      return Range{begin, std::min(chunk.end, begin + tile_size)};
-    };
     const bool skipping = skips(problem_);
     const bool skips_all = skipping && nearest && can_skip(chunk, nearest);
-    for (Index step = 0; !skips_all && step < tiles; ++step) {
-      if (skipping && can_skip(keys_of(step), nearest)) continue;
-      next_ = keys_of(std::min(step + 1, tiles - 1));
-      attend(keys_of(step));
+    Range rest = skips_all ? Range{} : chunk;
+    for (Range keys = take_tile(rest); !keys.empty(); keys = next_) {
+      next_ = take_tile(rest);
+      if (!skipping || !can_skip(keys, nearest)) attend(keys);
     }
     finish(result.sums);
   }
@@ -71,7 +69,8 @@ class DecodeTask {
   using V = Vec<S>;
   using Native = StreamProducts<S, S>;
 
-  static constexpr Index spill = 4;
+  static constexpr Index most_scores = 1 << 15;  // In a long tile, so that they stay in the cache.
+  static constexpr Index skew = cache_line / sizeof(S);  // Spreads the rows over the cache's sets.
 
   struct Row {
     S maximum;
@@ -148,16 +147,45 @@ class DecodeTask {
     return true;
   }
 
-  void attend(Range keys) {
+  /// Over all the heads.
+  Coverage coverage(Range keys) const {
     const Visibility mask(problem_, unit_->sequence);
-    bool any = false;
-    bool all = true;
-    for (Index member = 0; member < (problem_.mask.boolean ? problem_.group : 1); ++member) {
-      const Coverage coverage = mask.coverage(tile_of(member, keys));
-      any = any || coverage != Coverage::none;
-      all = all && coverage == Coverage::all;
+    const Coverage first = mask.coverage(tile_of(0, keys));
+    for (Index member = 1; problem_.mask.boolean && member < problem_.group; ++member) {
+      if (mask.coverage(tile_of(member, keys)) != first) return Coverage::some;
     }
-    if (!any) return;
+    return first;
+  }
+
+  Range take_tile(Range& rest) const {
+    if (rest.empty()) return {};
+    // Near keys first, so that their sum can prove the far ones negligible.
+    if (problem_.has_bound()) {
+      const Range last{std::max(rest.begin, rest.end - short_tile), rest.end};
+      rest.end = last.begin;
+      return last;
+    }
+    Range first{rest.begin, std::min(rest.end, rest.begin + long_tile_)};
+    if (problem_.encodes_keys || coverage(first) == Coverage::some) {
+      first.end = std::min(rest.end, rest.begin + short_tile);
+    }
+    rest.begin = first.end;
+    return first;
+  }
+
+  /// Without any, nothing needs to know which key a score belongs to.
+  bool has_pair_terms() const {
+    return problem_.uses(Stage::scores) || problem_.regions > 1 || problem_.key_vector_rows > 0 ||
+           problem_.value_vector_rows > 0;
+  }
+
+  void attend(Range keys) {
+    const Coverage seen = coverage(keys);
+    if (seen == Coverage::none) return;
+    const bool all = seen == Coverage::all;
+    const Visibility mask(problem_, unit_->sequence);
+    order_ = all && !problem_.encodes_keys && !has_pair_terms() ? ScoreOrder::as_read
+                                                                : ScoreOrder::as_keys;
     multiply_keys(keys);
     for (Index member = 0; member < problem_.group; ++member) {
       add_terms(member, keys);
@@ -176,16 +204,25 @@ class DecodeTask {
     problem_.store.for_each_run(unit_->sequence.keys, unit_->kv_head, keys, visit);
   }
 
+  /// How far ahead to prefetch, in bytes. The distances were tuned on Zen 4.
+  Address lead(const Tensor& tensor, const KeyRun& run, Range later) const {
+    if (run.count <= short_tile && !later.empty()) {  // The same spot in the next page or tile.
+      const Place next = problem_.store.run(unit_->sequence.keys, unit_->kv_head, later).place;
+      return address_of(tensor.address(next)) - address_of(tensor.address(run.place));
+    }
+    const Index stride = tensor.strides().token;
+    if (stride != tensor.shape().dim) return 2 * stride * tensor.element_size();
+    // With little arithmetic for each byte, the processor's own prefetcher does better.
+    return row_count() <= tensor.element_size() ? 1024 : 2048;
+  }
+
   /// Calls visit(stream, offset) for the keys or values where they are stored.
   template <class Visit>
   void for_each_stream(const Tensor& tensor, Range keys, const Visit& visit) const {
     for_each_run(keys, [&](const KeyRun& run, Index offset) {
       const Range rest{keys.begin + offset + run.count, keys.end};
-      const Range later = rest.empty() ? next_ : rest;
-      const Place ahead = problem_.store.run(unit_->sequence.keys, unit_->kv_head, later).place;
-      const std::byte* data = tensor.address(run.place);
-      visit(Stream{data, tensor.strides().token, run.count, tensor.shape().dim,
-                   address_of(tensor.address(ahead))},
+      visit(Stream{tensor.address(run.place), tensor.strides().token, run.count, tensor.shape().dim,
+                   lead(tensor, run, rest.empty() ? next_ : rest), order_},
             offset);
     });
   }
@@ -280,6 +317,7 @@ class DecodeTask {
 
   const Problem<S>& problem_;
   Index most_rows_;
+  Index long_tile_;
   BiasAdder<S> bias_;
   Rows<S> queries_;
   Rows<S> scores_;
@@ -293,8 +331,9 @@ class DecodeTask {
 
   DecodeProducts<S> products_;
   const Unit* unit_ = nullptr;
-  Index count_ = 0;  // Queries in each head.
-  Range next_;       // The tile to prefetch.
+  Index count_ = 0;                         // Queries in each head.
+  Range next_;                              // The tile to prefetch.
+  ScoreOrder order_ = ScoreOrder::as_keys;  // Of the tile at hand.
   Rows<S> outputs_;
 };
 
