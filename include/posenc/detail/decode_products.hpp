@@ -5,6 +5,8 @@
 // in order. So every step takes one key from each quarter of the stream.
 #pragma once
 
+#include <algorithm>
+
 #include "posenc/detail/tensor.hpp"
 
 namespace posenc::detail {
@@ -57,11 +59,13 @@ class StreamProducts {
 
     template <int K>
     POSENC_INLINE void load(Index channel, V (&lanes)[K]) const {
+      // Where a cache line holds several vectors, the rows take turns to prefetch.
+      constexpr Index lines = std::clamp<Index>(K * V::size * Index{sizeof(T)} / cache_line, 1, K);
+      const Index first = (channel / V::size * lines) & (K - 1);
       POSENC_UNROLL
-      for (int k = 0; k < K; ++k) {
-        prefetch(address_of(rows[k] + channel) + lead);
-        lanes[k] = V::load(rows[k] + channel).in_register();
-      }
+      for (Index k = 0; k < lines; ++k) prefetch(address_of(rows[first + k] + channel) + lead);
+      POSENC_UNROLL
+      for (int k = 0; k < K; ++k) lanes[k] = V::load(rows[k] + channel).in_register();
     }
   };
 
