@@ -68,7 +68,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("rows", nargs="*", help="only the rows whose names contain one of these")
     parser.add_argument("--seconds", type=int, default=4, help="the least time for a usual row")
     parser.add_argument("--smoke", action="store_true", help="1/16 of each length, to see all run")
-    parser.add_argument("--out", type=Path, required=True, help="the folder for the table and plot")
+    parser.add_argument("--out", type=Path, default="build/peers", help="the folder for results")
     parser.add_argument("--bridge", type=Path, required=True, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     names = [row.name for row in rows()]

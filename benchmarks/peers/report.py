@@ -97,4 +97,4 @@ def plot(outcomes: list[Outcome], caption: str, path: Path) -> None:
         legend.values(), legend.keys(), loc="outside upper center", ncols=3, frameon=False
     )
     figure.supxlabel(f"Time on one thread; shorter is better.\n{caption}", fontsize=8)
-    figure.savefig(path, dpi=110)
+    figure.savefig(path, dpi=110, bbox_inches="tight")
