@@ -58,8 +58,9 @@ class DecodeTask {
     const bool skipping = skips(problem_);
     const bool skips_all = skipping && nearest && can_skip(chunk, nearest);
     Range rest = skips_all ? Range{} : chunk;
-    for (Range keys = take_tile(rest); !keys.empty(); keys = next_) {
-      next_ = take_tile(rest);
+    const Index size = tile_size(rest);
+    for (Range keys = take_tile(rest, size); !keys.empty(); keys = next_) {
+      next_ = take_tile(rest, size);
       if (!skipping || !can_skip(keys, nearest)) attend(keys);
     }
     finish(result.sums);
@@ -157,18 +158,20 @@ class DecodeTask {
     return first;
   }
 
-  Range take_tile(Range& rest) const {
+  Index tile_size(Range chunk) const {
+    if (chunk.empty() || problem_.has_bound() || problem_.encodes_keys) return short_tile;
+    return coverage(chunk) == Coverage::some ? short_tile : long_tile_;
+  }
+
+  Range take_tile(Range& rest, Index size) const {
     if (rest.empty()) return {};
     // Near keys first, so that their sum can prove the far ones negligible.
     if (problem_.has_bound()) {
-      const Range last{std::max(rest.begin, rest.end - short_tile), rest.end};
+      const Range last{std::max(rest.begin, rest.end - size), rest.end};
       rest.end = last.begin;
       return last;
     }
-    Range first{rest.begin, std::min(rest.end, rest.begin + long_tile_)};
-    if (problem_.encodes_keys || coverage(first) == Coverage::some) {
-      first.end = std::min(rest.end, rest.begin + short_tile);
-    }
+    const Range first{rest.begin, std::min(rest.end, rest.begin + size)};
     rest.begin = first.end;
     return first;
   }
