@@ -15,6 +15,8 @@ from threadpoolctl import threadpool_info
 from tqdm import tqdm
 from with_posenc import Bridge
 
+RESULTS = Path(__file__).resolve().parents[2] / "build" / "peers"
+
 
 @dataclass
 class Row:
@@ -68,7 +70,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("rows", nargs="*", help="only the rows whose names contain one of these")
     parser.add_argument("--seconds", type=int, default=4, help="the least time for a usual row")
     parser.add_argument("--smoke", action="store_true", help="1/16 of each length, to see all run")
-    parser.add_argument("--out", type=Path, default="build/peers", help="the folder for results")
+    parser.add_argument("--out", type=Path, default=RESULTS, help="the folder for results")
     parser.add_argument("--bridge", type=Path, required=True, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     names = [row.name for row in rows()]
