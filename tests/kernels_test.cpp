@@ -1,5 +1,6 @@
 // A quick pass through every kernel in every type, for builds too slow for the whole suite.
 #include "support/catalogue.hpp"
+#include "support/routes.hpp"
 #include "support/training.hpp"
 
 namespace test::kernels_test {
@@ -32,6 +33,32 @@ TEST(Kernels, Prefill) {
 TEST(Kernels, Decoding) {
   expect_formula_in_every_type({.heads = 6, .queries = 2, .keys = 37, .dim = 35, .value_dim = 83});
   expect_formula_in_every_type({.heads = 2, .key_heads = 1, .queries = 1, .keys = 2100, .dim = 32});
+}
+
+// The encodings and masks take turns, so that each route meets several of both.
+template <class T>
+void expect_formula_by_every_route(const Call& plain, std::size_t step) {
+  const std::vector<Variant> calls = variants(plain);
+  const auto entries = catalogue<ComputeOf<T>>(plain);
+  for (std::size_t i = sizeof(T) % step; i < entries.size(); i += step) {
+    const Variant& variant = calls[i % calls.size()];
+    const Problem<T> problem(variant.call);
+    const Result<double> expected = problem.expected(entries[i].formula);
+    for (const Route route : routes) {
+      EXPECT_TRUE(close(Router(problem, entries[i].encoding).by(route), expected))
+          << route << ", " << entries[i].name << ", " << variant.name << ", " << plain;
+    }
+  }
+}
+
+TEST(Kernels, CachesPagesRaggedBatchesAndMerge) {
+  for (const Index queries : {2, 17}) {
+    const Call call{.batch = 2, .heads = 2, .key_heads = 1, .queries = queries, .keys = 45};
+    expect_formula_by_every_route<float>(call, 1);
+    expect_formula_by_every_route<double>(call, 3);
+    expect_formula_by_every_route<Eigen::half>(call, 4);
+    expect_formula_by_every_route<Eigen::bfloat16>(call, 5);
+  }
 }
 
 TEST(Kernels, HiddenNaN) {

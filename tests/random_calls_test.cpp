@@ -1,9 +1,11 @@
-// Seeded random calls: any shape, layout, alignment, mask, positions and encoding.
+// Seeded random calls: any shape, layout, alignment, mask, positions and encoding, each also
+// through a cache, pages, a ragged batch or a merge.
 // POSENC_RANDOM_SECONDS=600 keeps drawing calls for that long, from POSENC_RANDOM_SEED onwards.
 #include <chrono>
 #include <cstdlib>
 
 #include "support/catalogue.hpp"
+#include "support/routes.hpp"
 #include "support/threads.hpp"
 #include "support/training.hpp"
 
@@ -111,7 +113,11 @@ void check_forward(const Call& call, const Entry<ComputeOf<T>>& entry, Random& r
   for (const double sum : expected.log_sum_exp)
     if (std::isfinite(sum)) largest = std::max(largest, std::abs(sum));
   const double epsilon = std::numeric_limits<ComputeOf<T>>::epsilon();
-  EXPECT_TRUE(close(result, expected, tolerance<T> + 2 * epsilon * largest));
+  const double allowed = tolerance<T> + 2 * epsilon * largest;
+  EXPECT_TRUE(close(result, expected, allowed));
+  const Route route = routes[random.between(1, std::ssize(routes) - 1)];
+  EXPECT_TRUE(close(Router(problem, entry.encoding, options.executor).by(route), expected, allowed))
+      << route;
 }
 
 void check_call(std::uint64_t seed) {

@@ -2,6 +2,7 @@
 #include <stdexcept>
 
 #include "support/catalogue.hpp"
+#include "support/routes.hpp"
 #include "support/threads.hpp"
 #include "support/training.hpp"
 
@@ -25,6 +26,65 @@ TEST(Threads, AnyCountGivesTheSameBits) {
       }
     }
   }
+}
+
+TEST(Threads, CachesPagesRaggedBatchesAndMergeGiveTheSameBits) {
+  const Call long_cache{.batch = 2, .queries = 2, .keys = 2100, .dim = 8, .causal = true};
+  for (const Call& call : {prefill, long_cache}) {
+    const Problem<float> problem(call);
+    const std::vector<Entry<float>> entries = catalogue<float>(call);
+    for (std::size_t i = 0; i < entries.size(); ++i) {
+      const Route route = routes[1 + i % (routes.size() - 1)];
+      const auto on = [&](const pe::Executor& executor) {
+        return Router(problem, entries[i].encoding, executor).by(route);
+      };
+      const Result<float> serial = on(pe::Executor::serial()), threaded = on(on_threads(3));
+      EXPECT_TRUE(same_bits(threaded.out, serial.out)) << route << ", " << entries[i].name;
+      EXPECT_EQ(threaded.log_sum_exp, serial.log_sum_exp) << route << ", " << entries[i].name;
+    }
+  }
+}
+
+// Applies change(view, options) on one thread and on three, which must all get work.
+template <class T, class Change>
+void expect_same_bits_on_threads(pe::Shape shape, const Change& change) {
+  Random random(1);
+  const Tensor<T> raw = random_tensor<T>(shape, random);
+  Tensor<T> serial = raw, threaded = raw;
+  Index jobs = 0;
+  const pe::Executor counting(3, [&](Index count, const pe::Job& job) {
+    jobs = count;
+    on_threads(3).run(count, job);
+  });
+  change(serial.view(), {.executor = pe::Executor::serial()});
+  change(threaded.view(), {.executor = counting});
+  EXPECT_EQ(jobs, 3);
+  EXPECT_FALSE(same_bits(serial, raw));
+  EXPECT_TRUE(same_bits(threaded, serial));
+}
+
+template <class T>
+void expect_encodings_alone_on_threads() {
+  using Options = const pe::EncodeOptions&;
+  const pe::Shape heads{2, 4, 401, 64}, embeddings{2, 1, 401, 256};
+  const pe::Positions from = pe::Positions::starting_at(1000);
+  const pe::Rope<float> rope(64, pe::Pairing::adjacent);
+  Random random(2);
+  const pe::Compose added(pe::Sinusoidal<float>(256),
+                          pe::Absolute<float>(random_matrix(1401, 256, random)));
+  expect_same_bits_on_threads<T>(
+      embeddings, [&](pe::View<T> x, Options options) { pe::embed(x, added, from, options); });
+  expect_same_bits_on_threads<T>(
+      heads, [&](pe::View<T> q, Options options) { pe::encode_queries(q, rope, from, options); });
+  expect_same_bits_on_threads<T>(
+      heads, [&](pe::View<T> k, Options options) { pe::encode_keys(k, rope, from, options); });
+  expect_same_bits_on_threads<T>(
+      heads, [&](pe::View<T> k, Options options) { pe::shift_keys(k, rope, -77, options); });
+}
+
+TEST(Threads, EncodingsAloneGiveTheSameBits) {
+  expect_encodings_alone_on_threads<float>();
+  expect_encodings_alone_on_threads<Eigen::half>();
 }
 
 TEST(Threads, AnyCountGivesTheSameGradients) {

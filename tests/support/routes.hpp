@@ -1,0 +1,174 @@
+// Other ways to make the same call: through a cache, through pages, inside a ragged batch, or as
+// two shards that are merged. Each must give what the plain call should.
+#pragma once
+
+#include <array>
+#include <numeric>
+
+#include "problem.hpp"
+
+namespace test {
+
+enum class Route { plain, cache, rolled_cache, pages, ragged, merged };
+
+inline constexpr std::array routes{Route::plain, Route::cache,  Route::rolled_cache,
+                                   Route::pages, Route::ragged, Route::merged};
+
+inline std::ostream& operator<<(std::ostream& out, Route route) {
+  constexpr std::array names{"plain", "cache", "rolled cache", "pages", "ragged", "merged"};
+  return out << names[static_cast<std::size_t>(route)];
+}
+
+template <class T>
+class Router {
+ public:
+  using Encoding = pe::AnyEncoding<ComputeOf<T>>;
+
+  Router(const Problem<T>& problem, const Encoding& encoding, pe::Executor executor = {})
+      : problem_(problem), call_(problem.call), encoding_(encoding), executor_(executor) {}
+
+  Result<T> by(Route route) const {
+    if (route == Route::cache) return through_cache(0);
+    if (route == Route::rolled_cache) return through_cache(call_.keys / 3 + 1);
+    if (route == Route::pages) return through_pages();
+    if (route == Route::ragged) return in_ragged_batch();
+    if (route == Route::merged) return merged();
+    return problem_.fused(encoding_, options_of(call_));
+  }
+
+ private:
+  pe::AttentionOptions options_of(const Call& call) const {
+    pe::AttentionOptions options = call.options();
+    options.executor = executor_;
+    return options;
+  }
+
+  // `dropped` tokens of NaN go in first and are rolled out, so that the keys wrap around the ring.
+  Result<T> through_cache(Index dropped) const {
+    if (call_.keys < std::max<Index>(call_.queries, 1)) dropped = 0;
+    // Encoded keys would be rounded once more in a 16-bit type.
+    pe::KvCacheOptions settings{
+        .value_dim = call_.value_dim,
+        .keys = sizeof(T) == 2 ? pe::KeyStorage::raw : pe::KeyStorage::automatic};
+    if (dropped > 0) settings.rolling.emplace();
+    pe::KvCache<T> cache(call_.k_shape(), settings);
+    const Tensor<T> old_k({call_.batch, call_.key_heads, dropped, call_.dim}, not_a_number);
+    const Tensor<T> old_v({call_.batch, call_.key_heads, dropped, call_.value_dim}, not_a_number);
+    const Position start = call_.key_start.value_or(0);
+    cache.append(old_k.view(), old_v.view(), encoding_,
+                 pe::Positions::starting_at(start - dropped));
+
+    pe::AttentionOptions options = options_of(call_);
+    const pe::Positions positions = std::exchange(options.key_positions, {});
+    cache.append(problem_.k.view(), problem_.v.view(), encoding_, positions);
+    Result<T> result(call_.out_shape());
+    options.log_sum_exp = result.log_sum_exp;
+    pe::attention(problem_.q.view(), cache, result.out.view(), encoding_, options);
+    return result;
+  }
+
+  // The pages lie in reverse order, and NaN fills what is left of a sequence's last one.
+  Result<T> through_pages() const {
+    const bool lists_keys =
+        !call_.padding.empty() || call_.allowed.size() > 0 || !call_.key_ids.empty();
+    Index page_size = 19;
+    while (lists_keys && call_.keys % page_size != 0) --page_size;
+    const Index width = (call_.keys + page_size - 1) / page_size;
+    std::vector<std::int32_t> table(call_.batch * width);
+    std::iota(table.rbegin(), table.rend(), 0);
+    const auto pool_of = [&](const Tensor<T>& x) {
+      Tensor<T> pool({std::ssize(table), x.shape.heads, page_size, x.shape.dim}, not_a_number);
+      for_each_row(x.shape, [&](Index b, Index h, Index t) {
+        std::copy_n(x.row(b, h, t), x.shape.dim,
+                    pool.row(table[b * width + t / page_size], h, t % page_size));
+      });
+      return pool;
+    };
+    Problem<T> paged = problem_;
+    paged.k = pool_of(problem_.k);
+    paged.v = pool_of(problem_.v);
+    const std::vector<std::int64_t> lengths(call_.batch, call_.keys);
+    pe::AttentionOptions options = options_of(call_);
+    options.pages = table;
+    options.key_sequences = pe::Sequences::padded(lengths);
+    return paged.fused(encoding_, options);
+  }
+
+  // The batch is packed into one row, behind a stranger that takes the other kernel.
+  Result<T> in_ragged_batch() const {
+    const Index queries = call_.queries > 12 ? 2 : 20, keys = 23;
+    std::vector<std::int64_t> query_offsets{0}, key_offsets{0};
+    for (Index b = 0; b <= call_.batch; ++b) {
+      query_offsets.push_back(queries + b * call_.queries);
+      key_offsets.push_back(keys + b * call_.keys);
+    }
+    Call call = call_;
+    call.batch = 1;
+    call.queries = query_offsets.back();
+    call.keys = key_offsets.back();
+    if (!call.padding.empty()) call.padding.insert(call.padding.begin(), keys, 1);
+    if (!call.key_ids.empty()) call.key_ids.insert(call.key_ids.begin(), keys, 7);
+    if (!call.query_ids.empty()) call.query_ids.insert(call.query_ids.begin(), queries, 9);
+    if (call.allowed.size() > 0) {
+      call.allowed_shape = {1, call.heads, call.queries, call.keys};
+      call.allowed.resize(call.heads * call.queries * call.keys, true);
+      for_each_row(call_.q_shape(), [&](Index b, Index h, Index query) {
+        const Index row = (h * call.queries + query_offsets[b + 1] + query) * call.keys;
+        for (Index key = 0; key < call_.keys; ++key)
+          call.allowed[row + key_offsets[b + 1] + key] = call_.sees(b, h, query, key);
+      });
+    }
+    Problem<T> packed(call);
+    for_each_row(call_.q_shape(), [&](Index b, Index h, Index t) {
+      packed.q.set(0, h, query_offsets[b + 1] + t, problem_.q.values(b, h, t));
+    });
+    for_each_row(call_.k_shape(), [&](Index b, Index h, Index t) {
+      packed.k.set(0, h, key_offsets[b + 1] + t, problem_.k.values(b, h, t));
+      packed.v.set(0, h, key_offsets[b + 1] + t, problem_.v.values(b, h, t));
+    });
+    pe::AttentionOptions options = options_of(call);
+    options.query_sequences = pe::Sequences::packed(query_offsets);
+    options.key_sequences = pe::Sequences::packed(key_offsets);
+    const Result<T> all = packed.fused(encoding_, options);
+
+    Result<T> result(call_.out_shape());
+    auto log_sum_exp = result.log_sum_exp.begin();
+    for_each_row(call_.out_shape(), [&](Index b, Index h, Index t) {
+      const Index query = query_offsets[b + 1] + t;
+      result.out.set(b, h, t, all.out.values(0, h, query));
+      *log_sum_exp++ = all.log_sum_exp[h * call.queries + query];
+    });
+    return result;
+  }
+
+  // One shard sees the first third of the keys and the sinks, and the other sees the rest.
+  Result<T> merged() const {
+    const auto shard = [&](bool first) {
+      Call call = call_;
+      if (!first) call.sinks.clear();
+      call.padding.resize(call.batch * call.keys, 1);
+      for (Index i = 0; i < std::ssize(call.padding); ++i)
+        if ((i % call.keys < call.keys / 3) != first) call.padding[i] = 0;
+      Result<ComputeOf<T>> part(call.out_shape());
+      pe::AttentionOptions options = options_of(call);
+      options.log_sum_exp = part.log_sum_exp;
+      pe::attention(problem_.q.view(), problem_.k.view(), problem_.v.view(), part.out.view(),
+                    encoding_, options);
+      return part;
+    };
+    Result<ComputeOf<T>> whole = shard(true);
+    const Result<ComputeOf<T>> other = shard(false);
+    pe::merge(whole.out.view(), whole.log_sum_exp, other.out.view(), other.log_sum_exp);
+    Result<T> result(call_.out_shape());
+    std::ranges::transform(whole.out.data, result.out.data.begin(), [](auto x) { return T(x); });
+    result.log_sum_exp = whole.log_sum_exp;
+    return result;
+  }
+
+  const Problem<T>& problem_;
+  const Call& call_;
+  const Encoding& encoding_;
+  pe::Executor executor_;
+};
+
+}  // namespace test
