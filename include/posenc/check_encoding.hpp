@@ -10,7 +10,7 @@
 #include <string>
 #include <vector>
 
-#include "posenc/detail/encoding_trials.hpp"
+#include "posenc/detail/check/trials.hpp"
 
 namespace posenc {
 

@@ -7,7 +7,7 @@
 #pragma once
 
 #include "posenc/attention/encode.hpp"
-#include "posenc/detail/backward_pass.hpp"
+#include "posenc/detail/backward/driver.hpp"
 
 namespace posenc {
 

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "posenc/core/executor.hpp"
-#include "posenc/detail/overlap.hpp"
+#include "posenc/detail/call/overlap.hpp"
 #include "posenc/policy/hooks.hpp"
 
 namespace posenc {

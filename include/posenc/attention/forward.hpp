@@ -3,7 +3,7 @@
 //   attention(q, k, v, out, encoding, {.mask = Mask::causal()});
 #pragma once
 
-#include "posenc/detail/forward_pass.hpp"
+#include "posenc/detail/forward/driver.hpp"
 
 namespace posenc {
 

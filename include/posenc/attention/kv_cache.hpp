@@ -12,9 +12,9 @@
 #include <optional>
 
 #include "posenc/attention/encode.hpp"
-#include "posenc/detail/buffer.hpp"
-#include "posenc/detail/cache_positions.hpp"
-#include "posenc/detail/forward_pass.hpp"
+#include "posenc/detail/base/buffer.hpp"
+#include "posenc/detail/cache/positions.hpp"
+#include "posenc/detail/forward/driver.hpp"
 
 namespace posenc {
 

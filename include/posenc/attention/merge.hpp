@@ -2,7 +2,7 @@
 // Give sinks to one of the two calls only.
 #pragma once
 
-#include "posenc/detail/softmax.hpp"
+#include "posenc/detail/scores/softmax.hpp"
 
 namespace posenc {
 

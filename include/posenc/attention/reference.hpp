@@ -4,7 +4,7 @@
 
 #include <vector>
 
-#include "posenc/detail/forward_pass.hpp"
+#include "posenc/detail/forward/driver.hpp"
 
 namespace posenc {
 namespace detail {

@@ -1,7 +1,7 @@
 // From a stack's description to the arguments of an attention call.
 #pragma once
 
-#include "posenc/attention/options.hpp"
+#include "posenc/arguments/options.hpp"
 #include "posenc/encodings/absolute.hpp"
 #include "posenc/encodings/alibi.hpp"
 #include "posenc/encodings/sinusoidal.hpp"

@@ -10,7 +10,7 @@
 #include <numbers>
 #include <vector>
 
-#include "posenc/detail/vector_math.hpp"
+#include "posenc/detail/simd/functions.hpp"
 #include "posenc/policy/token_tile.hpp"
 
 namespace posenc {

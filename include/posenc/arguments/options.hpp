@@ -1,0 +1,61 @@
+// The optional arguments of attention. Arrays are borrowed, and must outlive the call.
+#pragma once
+
+#include <optional>
+
+#include "posenc/arguments/mask.hpp"
+#include "posenc/arguments/sequences.hpp"
+#include "posenc/arguments/workspace.hpp"
+#include "posenc/core/executor.hpp"
+#include "posenc/core/positions.hpp"
+
+namespace posenc {
+
+struct AttentionOptions {
+  Mask mask = {};
+
+  /// Multiplies the products of queries and keys. Unset, it is 1 / sqrt(dim). T5 needs 1.
+  std::optional<double> scale = {};
+
+  /// Unset, each query takes the position of the key on its diagonal.
+  Positions query_positions = {};
+
+  /// Unset, keys count from 0.
+  Positions key_positions = {};
+
+  /// Replaces a scaled product s by softcap * tanh(s / softcap), before any bias.
+  std::optional<double> softcap = {};
+
+  /// For each query head of the call, one more logit in the softmax, which has no value.
+  ConstReals sinks = {};
+
+  /// Receives the natural logarithm of each softmax's sum, laid out as [batch][head][query].
+  Reals log_sum_exp = {};
+
+  /// The index of the key that query 0 meets; it may lie outside the keys. Unset, it is the number
+  /// of keys less the number of queries, so that the last query meets the last key.
+  std::optional<Index> diagonal = {};
+
+  /// Says that the call holds a slice of the model's query heads, and where that starts.
+  std::optional<Index> first_head = {};
+
+  /// Says that encode_keys has been applied to k already.
+  bool keys_encoded = false;
+
+  Sequences query_sequences = {};
+  Sequences key_sequences = {};
+
+  /// A block table, laid out as [sequence][page]. With it, k and v are pools of shape
+  /// {pages, heads, tokens in a page, dim}, and key_sequences may give each sequence's length.
+  Integers pages = {};
+
+  /// Lets the kernel skip keys whose total weight an encoding's bound proves to be below rounding.
+  bool skip_negligible = true;
+
+  Executor executor = {};
+
+  /// Unset, the call allocates its own scratch memory.
+  Workspace* workspace = nullptr;
+};
+
+}  // namespace posenc

@@ -1,0 +1,200 @@
+// Shares a backward pass among threads. Each KV head's query tiles are dealt to a few tasks, by
+// shape alone. Each task has sums of its own, and those are added in a fixed order, so the bits do
+// not depend on the number of threads.
+#pragma once
+
+#include <vector>
+
+#include "posenc/arguments/gradients.hpp"
+#include "posenc/detail/backward/task.hpp"
+#include "posenc/detail/forward/driver.hpp"
+
+namespace posenc::detail {
+
+template <class S>
+class Backward {
+ public:
+  Backward(Arena& arena, const Problem<S>& problem, Longest longest)
+      : problem_(problem),
+        capacity_(longest.keys),
+        workers_(workers_for(problem, longest)),
+        units_(problem.sequences * problem.kv_heads),
+        tiles_(ceil_div(longest.queries, tile_queries) * problem.group),
+        splits_(std::clamp<Index>(std::min(ceil_div(8, units_), tiles_ / 4), 1, 4)),
+        slots_(wave_size()),
+        panels_(arena, problem, slots_, capacity_, false),
+        d_keys_(
+            arena.take<S>({slots_, splits_, problem.regions, capacity_, padded<S>(problem.dim)})),
+        d_values_(arena.take<S>({slots_, splits_, capacity_, padded<S>(problem.value_dim)})),
+        d_sinks_(arena.take<double>({slots_, splits_, problem.group})),
+        tasks_(arena, workers_, problem) {}
+
+  /// `d_tables` is null where the tables are frozen.
+  void run(const BackwardTensors& tensors, const TableList<S>& tables,
+           std::vector<RowMatrix<S>>* d_tables, Reals d_sinks) const {
+    const Executor& executor = problem_.options.executor;
+    const Index blocks = ceil_div(capacity_, block_size);
+    for (Index first = 0; first < units_; first += slots_) {
+      const Index slots = std::min(slots_, units_ - first);
+      std::vector<std::vector<RowMatrix<S>>> own_tables(static_cast<std::size_t>(slots * splits_));
+      parallel_for(executor, workers_, slots * panels_.tasks(), [&](Index task, Index) {
+        const Index slot = task / panels_.tasks();
+        panels_.prepare(slot, Unit(problem_, first + slot), task % panels_.tasks());
+      });
+      parallel_for(executor, workers_, slots * splits_, [&](Index task, Index worker) {
+        own_tables.data()[task].resize(tables.size());
+        const GradientFinder<S> finder(tables, own_tables.data()[task]);
+        run_task(tensors, Unit(problem_, first + task / splits_), task, worker,
+                 d_tables ? &finder : nullptr);
+      });
+      parallel_for(executor, workers_, slots * blocks, [&](Index task, Index) {
+        finish_keys(tensors, Unit(problem_, first + task / blocks), task / blocks, task % blocks);
+      });
+      for (Index task = 0; task < slots * splits_; ++task) {
+        if (d_tables) add_tables(own_tables.data()[task], *d_tables);
+        if (d_sinks) add_sinks(task, (first + task / splits_) % problem_.kv_heads, d_sinks);
+      }
+    }
+  }
+
+ private:
+  static constexpr Index block_size = 64;
+
+  /// A task for each worker, or several where tasks are short.
+  Index wave_size() const {
+    if (workers_ == 1) return 1;
+    return std::min(units_, ceil_div(workers_, splits_) * ceil_div(16, std::max<Index>(tiles_, 1)));
+  }
+
+  KeyGradients<S> sums_of(Index task) const {
+    const Index key_stride = padded<S>(problem_.dim);
+    const Index value_stride = padded<S>(problem_.value_dim);
+    return {{d_keys_ + task * problem_.regions * capacity_ * key_stride, key_stride},
+            {d_values_ + task * capacity_ * value_stride, value_stride},
+            capacity_,
+            d_sinks_ + task * problem_.group};
+  }
+
+  void run_task(const BackwardTensors& tensors, const Unit& unit, Index task, Index worker,
+                const GradientFinder<S>* finder) const {
+    KeyGradients<S> sums = sums_of(task);
+    sums.tables = finder;
+    set_zero(sums.keys, problem_.regions * capacity_);
+    set_zero(sums.values, capacity_);
+    std::fill_n(sums.sinks, problem_.group, 0.0);
+    const Index count = unit.sequence.queries.count;
+    for (Index tile = tiles_ - 1 - task % splits_; tile >= 0; tile -= splits_) {
+      const Index begin = tile / problem_.group * tile_queries;
+      if (begin >= count) continue;
+      const Index head = unit.kv_head * problem_.group + tile % problem_.group;
+      tasks_.make(worker, problem_)
+          .run(tensors, panels_, task / splits_, unit, head,
+               {begin, std::min(count, begin + tile_queries)}, sums);
+    }
+  }
+
+  /// Adds up the tasks' sums for a block of keys, and takes them back through the key transforms.
+  void finish_keys(const BackwardTensors& tensors, const Unit& unit, Index slot,
+                   Index block) const {
+    const Extent& extent = unit.sequence.keys;
+    const Range keys{block * block_size, std::min(extent.count, (block + 1) * block_size)};
+    if (keys.empty()) return;
+    const auto add = [&](Rows<S> to, Rows<S> from) {
+      add_to(to.data, from.data, keys.size() * to.stride);
+    };
+    const auto d_keys = [&](Index split, Index region) {
+      return sums_of(slot * splits_ + split).keys.from(region * capacity_ + keys.begin);
+    };
+    const auto d_values = [&](Index split) {
+      return sums_of(slot * splits_ + split).values.from(keys.begin);
+    };
+    for (Index region = 0; region < problem_.regions; ++region) {
+      for (Index split = 1; split < splits_; ++split) add(d_keys(0, region), d_keys(split, region));
+      TokenTile<S> tile =
+          problem_.key_tile(unit.sequence, unit.kv_head, keys, region, d_keys(0, region));
+      if (problem_.encodes_keys) problem_.hooks.encode_keys_backward(tile);
+      if (region > 0) add(d_keys(0, 0), d_keys(0, region));
+    }
+    for (Index split = 1; split < splits_; ++split) add(d_values(0), d_values(split));
+    const Place place{extent.batch, unit.kv_head, extent.first + keys.begin};
+    tensors.d_k.write(place, keys.size(), d_keys(0, 0));
+    tensors.d_v.write(place, keys.size(), d_values(0));
+  }
+
+  static void add_tables(const std::vector<RowMatrix<S>>& own, std::vector<RowMatrix<S>>& totals) {
+    for (std::size_t i = 0; i < own.size(); ++i)
+      add_to(totals[i].data(), own[i].data(), own[i].size());
+  }
+
+  void add_sinks(Index task, Index kv_head, Reals totals) const {
+    for (Index member = 0; member < problem_.group; ++member) {
+      const Index head = kv_head * problem_.group + member;
+      totals.set(head, totals[head] + sums_of(task).sinks[member]);
+    }
+  }
+
+  const Problem<S>& problem_;
+  Index capacity_;
+  Index workers_;
+  Index units_;
+  Index tiles_;  // Of each unit, over all the heads of its group.
+  Index splits_;
+  Index slots_;
+  KeyPanels<S> panels_;
+  S* d_keys_;
+  S* d_values_;
+  double* d_sinks_;
+  PerWorker<BackwardTask<S>> tasks_;
+};
+
+inline void check_backward(const Geometry& problem, const BackwardTensors& tensors, Reals d_sinks) {
+  const char* call = problem.call;
+  const AttentionOptions& options = problem.options;
+  require(static_cast<bool>(options.log_sum_exp), call,
+          ": set log_sum_exp in the forward call, and pass the same options here");
+  require(!options.pages, call, ": pages may be shared, so they have no gradients");
+  require(!d_sinks || (options.sinks && d_sinks.size() == problem.heads), call, ": there are ",
+          d_sinks.size(), " sink gradients for ", options.sinks.size(), " sinks");
+  require_same_shape(call, "out", tensors.out.shape(), problem.output_shape());
+  require_same_shape(call, "d_out", tensors.d_out.shape(), problem.output_shape());
+  require_same_shape(call, "gradients.q", tensors.d_q.shape(), problem.q.shape());
+  require_same_shape(call, "gradients.k", tensors.d_k.shape(), problem.k.shape());
+  require_same_shape(call, "gradients.v", tensors.d_v.shape(), problem.v.shape());
+  require_separate(call,
+                   {{"gradients.q", tensors.d_q},
+                    {"gradients.k", tensors.d_k},
+                    {"gradients.v", tensors.d_v},
+                    {"gradients.sinks", d_sinks}},
+                   {{"q", problem.q},
+                    {"k", problem.k},
+                    {"v", problem.v},
+                    {"out", tensors.out},
+                    {"d_out", tensors.d_out},
+                    {"log_sum_exp", options.log_sum_exp},
+                    {"sinks", options.sinks}});
+}
+
+template <class S>
+EIGEN_DONT_INLINE void backward_pass(const Problem<S>& problem, const Tensor& out,
+                                     const Tensor& d_out, const Gradients<S>& gradients) {
+  const BackwardTensors tensors{out, d_out, gradients.q, gradients.k, gradients.v};
+  check_backward(problem, tensors, gradients.sinks);
+  const TableList<S> tables = problem.hooks.tables();
+  auto* d_tables =
+      gradients.tables ? &matrices_for(problem.call, *gradients.tables, tables) : nullptr;
+  if (problem.sequences * problem.kv_heads == 0) return;
+  const Longest longest(problem);
+  Arena measure;
+  Backward<S>(measure, problem, longest);
+  with_scratch(problem.options, measure.used(), [&](Arena arena) {
+    for (Index index = 0; index < problem.sequences; ++index) {
+      const Sequence sequence = problem.sequence(index);
+      clear_padding(tensors.d_q, sequence.queries);
+      clear_padding(tensors.d_k, sequence.keys);
+      clear_padding(tensors.d_v, sequence.keys);
+    }
+    Backward<S>(arena, problem, longest).run(tensors, tables, d_tables, gradients.sinks);
+  });
+}
+
+}  // namespace posenc::detail

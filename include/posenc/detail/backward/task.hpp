@@ -1,0 +1,242 @@
+// The backward pass of one tile of queries. It recomputes each tile's weights P from the
+// log-sum-exp, and with g the gradient by the output o,
+//
+//   dP = <g, v>     dS = P (dP - <g, o>)     dv += P g     dq += dS k     dk += dS q
+#pragma once
+
+#include "posenc/detail/prefill/query_lanes.hpp"
+
+namespace posenc::detail {
+
+struct BackwardTensors {
+  Tensor out;
+  Tensor d_out;
+  Tensor d_q;
+  Tensor d_k;
+  Tensor d_v;
+};
+
+/// What the tiles of one task add up: no other task touches it.
+template <class S>
+struct KeyGradients {
+  Rows<S> keys;  // One block of `capacity` rows for each region.
+  Rows<S> values;
+  Index capacity = 0;
+  double* sinks = nullptr;  // One for each head of the group.
+  const GradientFinder<S>* tables = nullptr;
+};
+
+template <class S>
+class BackwardTask {
+ public:
+  BackwardTask(Arena& arena, const Problem<S>& problem)
+      : problem_(problem),
+        queries_(arena, problem),
+        g_rows_(take_rows<S>(arena, problem.value_dim)),
+        g_lanes_(take_lanes<S>(arena, problem.value_dim)),
+        d_scores_(take_lanes<S>(arena, tile_keys)),
+        capped_(take_lanes<S>(arena, tile_keys, problem.options.softcap.has_value())),
+        d_lanes_(take_lanes<S>(arena, problem.dim, problem.regions + 1)),
+        d_rows_(take_rows<S>(arena, problem.dim)),
+        scratch_rows_(take_rows<S>(arena, std::max(problem.dim, problem.value_dim))),
+        d_by_key_row_(take_lanes<S>(arena, problem.key_vector_rows)),
+        g_by_value_row_(take_lanes<S>(arena, problem.value_vector_rows)),
+        p_by_value_row_(take_lanes<S>(arena, problem.value_vector_rows)),
+        log_sums_(arena.take<double>({tile_queries})),
+        deltas_(arena.take<S>({tile_queries})),
+        diagonals_(arena.take<S>({tile_queries + tile_keys})) {}
+
+  void run(const BackwardTensors& tensors, const KeyPanels<S>& panels, Index slot, const Unit& unit,
+           Index head, Range queries, const KeyGradients<S>& sums) {
+    const Place first = unit.sequence.query_place(head, queries.begin);
+    queries_.load(unit, head, queries, tensors.d_q);
+    start(tensors, first, queries.size(), sums);
+    queries_.walk([](Range) { return false; },
+                  [&](const LaneTile& tile) { attend(tile, panels, slot, unit, sums); });
+    finish_queries(unit, head, queries);
+    tensors.d_q.write(first, queries.size(), d_rows_);
+    if (!sums.tables) return;
+    add_table_gradients(queries_.key_terms(), d_by_key_row_, queries_.rows(raw), queries.size(),
+                        *sums.tables);
+    add_table_gradients(queries_.value_terms(), p_by_value_row_, g_rows_, queries.size(),
+                        *sums.tables);
+  }
+
+ private:
+  using V = Vec<S>;
+
+  static constexpr Index raw = Problem<S>::raw;
+
+  Rows<S> d_lanes(Index region) const {
+    return d_lanes_.from((region + 1) * padded<S>(problem_.dim));
+  }
+
+  void start(const BackwardTensors& tensors, Place first, Index count,
+             const KeyGradients<S>& sums) {
+    const AttentionOptions& options = problem_.options;
+    const Index width = problem_.value_dim;
+    tensors.d_out.read(first, count, g_rows_);
+    tensors.out.read(first, count, scratch_rows_);
+    std::fill_n(log_sums_, tile_queries, infinity<double>);
+    std::fill_n(deltas_, tile_queries, S{0});
+    for (Index i = 0; i < count; ++i) {
+      const double log_sum = options.log_sum_exp[problem_.row_of(first) + i];
+      const double sink = options.sinks ? options.sinks[first.head] : -infinity<double>;
+      const bool sink_alone = log_sum == sink || log_sum == static_cast<float>(sink);
+      if (sink_alone && norm_of<S>(scratch_rows_[i], width) == 0) {
+        // A query that saw nothing must add nothing, whatever it holds.
+        set_zero(g_rows_.from(i), 1);
+        for (Index region = raw; region < problem_.regions; ++region)
+          set_zero(queries_.rows(region).from(i), 1);
+        continue;
+      }
+      log_sums_[i] = log_sum;
+      deltas_[i] = dot<S>(g_rows_[i], scratch_rows_[i], width);
+      if (options.sinks)
+        sums.sinks[first.head % problem_.group] -= std::exp(sink - log_sum) * deltas_[i];
+    }
+    to_lanes(g_rows_, count, width, g_lanes_);
+    const Range regions = queries_.regions();
+    set_zero(d_lanes(regions.begin), regions.size() * padded<S>(problem_.dim));
+    set_zero(d_by_key_row_, problem_.key_vector_rows);
+    set_zero(p_by_value_row_, problem_.value_vector_rows);
+    queries_.project_terms(queries_.value_terms(), g_lanes_, g_by_value_row_);
+  }
+
+  void attend(const LaneTile& tile, const KeyPanels<S>& panels, Index slot, const Unit& unit,
+              const KeyGradients<S>& sums) {
+    const PairBlock pairs = queries_.pairs(tile);
+    const Rows<S> weights = queries_.scores(tile);
+    const Rows<S> d_scores = d_scores_.from(0, tile.lane);
+    const bool capped = problem_.options.softcap.has_value();
+
+    queries_.multiply_keys(tile, panels, slot);
+    if (capped) convert_rows<S, S>(weights, capped_, pairs.keys, padded<S>(pairs.queries));
+    queries_.add_terms(tile);
+    queries_.project(tile, panels.values(slot, unit), problem_.value_dim, g_lanes_, d_scores);
+    gather_rows(queries_.value_terms(), pairs, grid_of(g_by_value_row_).from(tile.lane),
+                grid_of(d_scores));
+    differentiate_softmax(tile, weights, d_scores);
+    add_over_queries(weights, pairs.keys, g_rows_.from(tile.lane), pairs.queries,
+                     problem_.value_dim, sums.values.from(tile.keys.begin));
+
+    scatter_rows(queries_.key_terms(), pairs, grid_of(d_scores),
+                 grid_of(d_by_key_row_).from(tile.lane));
+    if (sums.tables) {
+      scatter_rows(queries_.value_terms(), pairs, grid_of(weights),
+                   grid_of(p_by_value_row_).from(tile.lane));
+      ScoreGradientTile<S> gradient_tile(pairs, d_scores.data, d_scores.stride, diagonals_,
+                                         *sums.tables);
+      problem_.hooks.add_scores_backward(gradient_tile);
+    }
+    if (capped) differentiate_softcap(pairs, d_scores);
+
+    const Range regions = problem_.regions_of(unit.sequence, tile);
+    for (Index region = regions.begin; region < regions.end; ++region) {
+      Rows<S> part = d_scores;
+      if (regions.size() > 1) {
+        part = queries_.spare(tile);
+        for (Index key = 0; key < pairs.keys; ++key)
+          std::fill_n(part[key], padded<S>(pairs.queries), S{0});
+        copy_region(problem_, pairs, region, grid_of(d_scores), grid_of(part));
+      }
+      queries_.weigh_visible(tile, panels.keys(slot, unit, region), problem_.dim, part,
+                             d_lanes(region));
+      add_over_queries(part, pairs.keys, queries_.rows(region).from(tile.lane), pairs.queries,
+                       problem_.dim, sums.keys.from(region * sums.capacity + tile.keys.begin));
+    }
+  }
+
+  /// Turns scores into P, and dP into dS. A hidden pair gets zeros even if its dP is NaN.
+  void differentiate_softmax(const LaneTile& tile, Rows<S> scores, Rows<S> d_scores) const {
+    const V zero = V::all(0);
+    const V tiny = V::all(std::numeric_limits<S>::min());
+    for (Index lane = 0; lane < tile.queries.size(); lane += V::size) {
+      S shifts[V::size];
+      for (Index i = 0; i < V::size; ++i) {
+        shifts[i] = static_cast<S>(log_sums_[tile.lane + lane + i] - queries_.origin());
+      }
+      const V shift = V::load(shifts);
+      const V delta = V::load(deltas_ + tile.lane + lane);
+      for (Index key = 0; key < tile.keys.size(); ++key) {
+        const V weight = weight_of(min(V::load(scores[key] + lane) - shift, zero));
+        weight.store(scores[key] + lane);
+        if_less(weight, tiny, zero, weight * (V::load(d_scores[key] + lane) - delta))
+            .store(d_scores[key] + lane);
+      }
+    }
+  }
+
+  void differentiate_softcap(const PairBlock& pairs, Rows<S> d_scores) const {
+    const V inverse = V::all(static_cast<S>(1 / *problem_.options.softcap));
+    const V tiny = V::all(std::numeric_limits<S>::min());
+    for (Index key = 0; key < pairs.keys; ++key) {
+      for (Index lane = 0; lane < pairs.queries; lane += V::size) {
+        const V tanh = V::load(capped_[key] + lane) * inverse;
+        const V d = V::load(d_scores[key] + lane);
+        if_less(abs(d), tiny, d, d * (V::all(1) - tanh * tanh)).store(d_scores[key] + lane);
+      }
+    }
+  }
+
+  /// sums[row][channel] += the sum over queries of lanes[row][query] * rows[query][channel]
+  static void add_over_queries(Rows<const S> lanes, Index count, Rows<const S> rows, Index queries,
+                               Index width, Rows<S> sums) {
+    multiply<S>({sums, lanes.data, lanes.stride, 1, rows, queries, true}, count, width);
+  }
+
+  /// Takes each region's gradient back through its own transform, and adds them up in d_rows_.
+  void finish_queries(const Unit& unit, Index head, Range queries) const {
+    const Index dim = problem_.dim;
+    set_zero(d_rows_, queries.size());
+    const auto add = [&](Index region) {
+      transpose<S>(d_lanes(region), scratch_rows_, dim, queries.size());
+      TokenTile<S> tile = problem_.query_tile(unit.sequence, head, queries, region, scratch_rows_);
+      if (region != raw) problem_.hooks.encode_queries_backward(tile);
+      for (Index i = 0; i < queries.size(); ++i) add_to(d_rows_[i], scratch_rows_[i], dim);
+    };
+    for (Index region = queries_.regions().begin; region < queries_.regions().end; ++region)
+      add(region);
+    if (problem_.key_vector_rows > 0) {
+      set_zero(d_lanes(raw), padded<S>(dim));
+      queries_.weigh_terms(queries_.key_terms(), d_by_key_row_, d_lanes(raw));
+      add(raw);
+    }
+    for (Index i = 0; i < queries.size(); ++i)
+      scale_row(d_rows_[i], static_cast<S>(problem_.scale), dim);
+  }
+
+  void add_table_gradients(const VectorTerms<S>& terms, Rows<S> by_row, Rows<S> rows, Index queries,
+                           const GradientFinder<S>& finder) const {
+    for_each_term(terms, [&](const VectorTerm<S>& term, Rows<const S> table, Index first) {
+      if (!finder.learns(*term.table)) return;
+      const Index width = table.stride;
+      const Rows<S> gradient = Rows<S>{finder(*term.table).data(), width}.from(term.first_row);
+      // Through padded scratch, as a table's rows need not be whole vectors.
+      for (Index row = 0; row < term.rows(); row += tile_queries) {
+        const Index count = std::min(tile_queries, term.rows() - row);
+        set_zero(scratch_rows_, count);
+        add_over_queries(by_row.from(first + row), count, rows, queries, width, scratch_rows_);
+        for (Index i = 0; i < count; ++i) add_to(gradient[row + i], scratch_rows_[i], width);
+      }
+    });
+  }
+
+  const Problem<S>& problem_;
+  QueryLanes<S> queries_;
+  Rows<S> g_rows_;
+  Rows<S> g_lanes_;
+  Rows<S> d_scores_;
+  Rows<S> capped_;
+  Rows<S> d_lanes_;  // dq for the key vectors, and then for each region.
+  Rows<S> d_rows_;
+  Rows<S> scratch_rows_;
+  Rows<S> d_by_key_row_;
+  Rows<S> g_by_value_row_;
+  Rows<S> p_by_value_row_;
+  double* log_sums_;
+  S* deltas_;  // <g, o>
+  S* diagonals_;
+};
+
+}  // namespace posenc::detail

@@ -1,0 +1,115 @@
+// A View whose storage type is known only at run time, so that one kernel serves every type.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <span>
+
+#include "posenc/core/view.hpp"
+#include "posenc/detail/simd/vec_eigen.hpp"
+
+namespace posenc::detail {
+
+/// A matrix in memory whose rows are contiguous.
+template <class T>
+struct Rows {
+  T* data = nullptr;
+  Index stride = 0;
+
+  T* operator[](Index row) const { return data + row * stride; }
+  Rows from(Index row, Index column = 0) const { return {data + row * stride + column, stride}; }
+  operator Rows<const T>() const requires(!std::is_const_v<T>) { return {data, stride}; }
+};
+
+template <class From, class To>
+void convert_rows(Rows<const From> from, Rows<To> to, Index rows, Index width) {
+  using V = Vec<std::conditional_t<ComputeScalar<To>, To, From>>;
+  for (Index row = 0; row < rows; ++row) {
+    Index c = 0;
+    for (; c + V::size <= width; c += V::size) V::load(from[row] + c).store(to[row] + c);
+    for (; c < width; ++c) to[row][c] = static_cast<To>(from[row][c]);
+  }
+}
+
+enum class Format { float32, float64, float16, bfloat16 };
+
+template <StorageScalar T>
+inline constexpr Format format_of = std::same_as<const T, const float>         ? Format::float32
+                                    : std::same_as<const T, const double>      ? Format::float64
+                                    : std::same_as<const T, const Eigen::half> ? Format::float16
+                                                                               : Format::bfloat16;
+
+/// The first of some consecutive tokens in a tensor.
+struct Place {
+  Index batch = 0;
+  Index head = 0;
+  Index token = 0;
+};
+
+class Tensor {
+ public:
+  Tensor() = default;
+
+  /// Only tensors made from writable views are ever written.
+  template <StorageScalar T>
+  Tensor(const View<T>& view)
+      : data_(const_cast<std::remove_const_t<T>*>(view.data())),
+        shape_(view.shape()),
+        strides_(view.strides()),
+        format_(format_of<T>),
+        element_size_(sizeof(T)) {}
+
+  const Shape& shape() const { return shape_; }
+  const Strides& strides() const { return strides_; }
+  Index element_size() const { return element_size_; }
+
+  template <class T>
+  bool holds() const {
+    return format_ == format_of<T>;
+  }
+
+  std::byte* address(Place place) const {
+    return static_cast<std::byte*>(data_) +
+           element_size_ * (place.batch * strides_.batch + place.head * strides_.head +
+                            place.token * strides_.token);
+  }
+
+  template <class T>
+  Rows<T> rows(Place place) const {
+    return {reinterpret_cast<T*>(address(place)), strides_.token};
+  }
+
+  template <class S>
+  EIGEN_DONT_INLINE void read(Place place, Index count, Rows<S> to) const {
+    with_type([&]<class T>(T*) { convert_rows(rows<const T>(place), to, count, shape_.dim); });
+  }
+
+  template <class S>
+  EIGEN_DONT_INLINE void write(Place place, Index count, Rows<S> from) const {
+    with_type([&]<class T>(T*) { convert_rows<S>(from, rows<T>(place), count, shape_.dim); });
+  }
+
+  void set_zero(Place place, Index count) const {
+    for (; count > 0; --count, ++place.token) {
+      std::fill_n(address(place), shape_.dim * element_size_, std::byte{0});
+    }
+  }
+
+ private:
+  template <class Visit>
+  void with_type(const Visit& visit) const {
+    if (holds<float>()) return visit(static_cast<float*>(nullptr));
+    if (holds<double>()) return visit(static_cast<double*>(nullptr));
+    if (holds<Eigen::half>()) return visit(static_cast<Eigen::half*>(nullptr));
+    visit(static_cast<Eigen::bfloat16*>(nullptr));
+  }
+
+  void* data_ = nullptr;
+  Shape shape_;
+  Strides strides_;
+  Format format_ = Format::float32;
+  Index element_size_ = 0;
+};
+
+}  // namespace posenc::detail

@@ -1,0 +1,120 @@
+// An attention call with its encoding, validated. The kernels take all they know from here.
+#pragma once
+
+#include "posenc/detail/call/layout.hpp"
+#include "posenc/detail/simd/product.hpp"
+#include "posenc/policy/hooks.hpp"
+
+namespace posenc::detail {
+
+template <class S>
+class Problem : public Geometry {
+ public:
+  EIGEN_DONT_INLINE Problem(const Operands& operands, const Hooks<S>& encoding,
+                            const AttentionOptions& call_options)
+      : Geometry(operands, call_options),
+        hooks(encoding),
+        stages(hooks.stages()),
+        encodes_keys(uses(Stage::keys) && !(cached ? cached->encoded : options.keys_encoded)),
+        cuts(hooks.cuts()),
+        regions(std::ssize(cuts) + 1) {
+    const double softcap = options.softcap.value_or(1);
+    require(std::max({std::abs(scale), softcap, 1 / softcap}) <= std::numeric_limits<S>::max(),
+            call, ": the scale, ", scale, ", or softcap, ", softcap,
+            ", is out of the compute type's range");
+    require(std::is_sorted(cuts.begin(), cuts.end()), call, ": the encoding's cuts must rise");
+    require(regions == 1 || !options.keys_encoded, call,
+            ": keys_encoded is set, but an encoding with regions needs raw keys");
+    for (Index index = 0; uses(attention_stages) && index < sequences; ++index) {
+      const Sequence one = sequence(index);
+      require(queries_have_positions(one) || one.keys.count == 0, call, ": ", one.queries.count,
+              " queries cannot take their positions from these ", one.keys.count,
+              " keys' ids; set query_positions");
+    }
+    hooks.check(Call(facts()));
+    for (Index head = 0; uses(vector_stages) && head < heads; ++head) {
+      key_vector_rows = std::max(key_vector_rows, checked_rows("key", key_vectors(head), dim));
+      value_vector_rows =
+          std::max(value_vector_rows, checked_rows("value", value_vectors(head), value_dim));
+    }
+  }
+
+  bool uses(Stage any) const { return has_any(stages, any); }
+
+  /// Whether a score is at most |q| |k| plus the encoding's bound.
+  bool has_bound() const {
+    return uses(Stage::score_bound) && regions == 1 && key_vector_rows == 0;
+  }
+
+  Index region_of(Position distance) const {
+    return std::upper_bound(cuts.begin(), cuts.end(), distance) - cuts.begin();
+  }
+
+  /// The regions of a tile's visible pairs.
+  Range regions_of(const Sequence& of, const Tile& tile) const {
+    if (regions == 1) return {0, 1};
+    const Interval distances = visible_distances(of, tile);
+    return {region_of(distances.min), region_of(distances.max) + 1};
+  }
+
+  VectorTerms<S> key_vectors(Index head) const { return hooks.key_vectors(first_head + head); }
+  VectorTerms<S> value_vectors(Index head) const { return hooks.value_vectors(first_head + head); }
+
+  /// The hooks' view of a copy of some queries.
+  TokenTile<S> query_tile(const Sequence& of, Index head, Range queries, Index region,
+                          Rows<S> rows) const {
+    return tile_of(rows, queries, first_head + head, of.query_positions, region);
+  }
+
+  TokenTile<S> key_tile(const Sequence& of, Index kv_head, Range keys, Index region,
+                        Rows<S> rows) const {
+    return tile_of(rows, keys, first_kv_head() + kv_head, of.key_positions, region);
+  }
+
+  /// Copies out queries, encoded for a region unless that is `raw`, and multiplied by the scale.
+  void read_queries(const Sequence& of, Index head, Range queries, Index region, Rows<S> to) const {
+    q.read(of.query_place(head, queries.begin), queries.size(), to);
+    TokenTile<S> tile = query_tile(of, head, queries, region, to);
+    if (region != raw) hooks.encode_queries(tile);
+    for (Index i = 0; i < queries.size(); ++i) scale_row(to[i], static_cast<S>(scale), dim);
+  }
+
+  /// Copies out keys, encoded for a region.
+  void read_keys(const Sequence& of, Index kv_head, Range keys, Index region, Rows<S> to) const {
+    store.read(k, of.keys, kv_head, keys, to);
+    TokenTile<S> tile = key_tile(of, kv_head, keys, region, to);
+    if (encodes_keys) hooks.encode_keys(tile);
+  }
+
+  static constexpr Index raw = -1;
+
+  const Hooks<S>& hooks;
+  Stage stages;
+  bool encodes_keys;
+  std::span<const Position> cuts;
+  Index regions;
+  Index key_vector_rows = 0;  // The most that any head has.
+  Index value_vector_rows = 0;
+
+ private:
+  TokenTile<S> tile_of(Rows<S> rows, Range tokens, Index head, const PositionRun& positions,
+                       Index region) const {
+    return TokenTile<S>({.data = rows.data,
+                         .tokens = tokens.size(),
+                         .dim = dim,
+                         .token_stride = rows.stride,
+                         .first_head = head,
+                         .positions = positions.from(tokens.begin),
+                         .region = region});
+  }
+
+  Index checked_rows(const char* kind, const VectorTerms<S>& terms, Index width) const {
+    for (const VectorTerm<S>& term : terms) {
+      require(term.table->cols() == width, call, ": the encoding's ", kind, " table has width ",
+              term.table->cols(), ", but the ", kind, "s have ", width);
+    }
+    return terms.rows();
+  }
+};
+
+}  // namespace posenc::detail

@@ -1,0 +1,100 @@
+// Where a call's keys and values are: in plain tensors, in pages, or in a cache's ring.
+#pragma once
+
+#include "posenc/arguments/sequences.hpp"
+#include "posenc/core/positions.hpp"
+#include "posenc/detail/call/any_view.hpp"
+
+namespace posenc::detail {
+
+/// The slots of a cache. The first `kept` never move; the others are reused in a circle.
+struct Ring {
+  Index capacity = 0;
+  Index kept = 0;
+  Index evicted = 0;
+
+  Index slot_of(Index index) const {
+    return index < kept || evicted == 0 ? index
+                                        : kept + (index - kept + evicted) % (capacity - kept);
+  }
+
+  /// How many tokens from this one on lie in consecutive slots, at most.
+  Index run_from(Index index) const {
+    return (index < kept && evicted > 0 ? kept : capacity) - slot_of(index);
+  }
+};
+
+/// What a KvCache knows about its keys.
+struct CachedKeys {
+  Ring ring;
+  Index size = 0;
+  bool rolls = false;
+  bool encoded = false;
+  PositionSource positions;
+  View<const float> norms;  // One for each key, in the same slots.
+};
+
+/// Some keys that lie one after another in memory.
+struct KeyRun {
+  Place place;
+  Index count = 0;
+};
+
+class KeyStore {
+ public:
+  KeyStore() = default;
+  KeyStore(const Shape& stored, Integers pages, Index sequences, const CachedKeys* cached)
+      : shape_(stored), page_size_(stored.tokens), pages_(pages), cached_(cached) {
+    if (cached) shape_.tokens = cached->size;
+    if (!pages) return;
+    pages_per_sequence_ = pages.size() / std::max<Index>(sequences, 1);
+    shape_.batch = sequences;
+    shape_.tokens = checked_product("pages", {pages_per_sequence_, page_size_});
+  }
+
+  /// The shape that the keys would have in a plain tensor.
+  const Shape& shape() const { return shape_; }
+
+  bool is_contiguous() const { return !pages_ && !(cached_ && cached_->rolls); }
+
+  /// The run that starts at the first of these keys.
+  KeyRun run(const Extent& sequence, Index head, Range keys) const {
+    if (pages_) {
+      const Index within = keys.begin % page_size_;
+      return {
+          {pages_[sequence.batch * pages_per_sequence_ + keys.begin / page_size_], head, within},
+          std::min(keys.size(), page_size_ - within)};
+    }
+    if (cached_) {
+      return {{sequence.batch, head, cached_->ring.slot_of(keys.begin)},
+              std::min(keys.size(), cached_->ring.run_from(keys.begin))};
+    }
+    return {{sequence.batch, head, sequence.first + keys.begin}, keys.size()};
+  }
+
+  /// Calls visit(run, offset), where the offset counts from the first of the keys.
+  template <class Visit>
+  void for_each_run(const Extent& sequence, Index head, Range keys, const Visit& visit) const {
+    for (Index key = keys.begin; key < keys.end;) {
+      const KeyRun found = run(sequence, head, {key, keys.end});
+      visit(found, key - keys.begin);
+      key += found.count;
+    }
+  }
+
+  template <class S>
+  void read(const Tensor& from, const Extent& sequence, Index head, Range keys, Rows<S> to) const {
+    for_each_run(sequence, head, keys, [&](const KeyRun& run, Index offset) {
+      from.read(run.place, run.count, to.from(offset));
+    });
+  }
+
+ private:
+  Shape shape_;
+  Index page_size_ = 0;
+  Index pages_per_sequence_ = 0;
+  Integers pages_;
+  const CachedKeys* cached_ = nullptr;
+};
+
+}  // namespace posenc::detail

@@ -1,0 +1,122 @@
+// A mask, as it applies to one sequence.
+#pragma once
+
+#include <algorithm>
+
+#include "posenc/detail/call/layout.hpp"
+
+namespace posenc::detail {
+
+/// Numbers for some queries and some keys (or table rows, or channels), in either kernel's layout.
+template <class S>
+struct Grid {
+  S* data = nullptr;
+  Index query_stride = 0;
+  Index key_stride = 0;
+
+  S& operator()(Index query, Index key) const {
+    return data[query * query_stride + key * key_stride];
+  }
+  Grid from(Index query, Index key = 0) const {
+    return {data + query * query_stride + key * key_stride, query_stride, key_stride};
+  }
+};
+
+/// How much of a tile a mask leaves visible.
+enum class Coverage { none, some, all };
+
+class Visibility {
+ public:
+  Visibility(const Geometry& geometry, const Sequence& sequence)
+      : mask_(geometry.mask),
+        sequence_(sequence),
+        padding_(mask_.padding ? mask_.padding->data() + sequence.keys.first +
+                                     sequence.keys.batch * geometry.store.shape().tokens
+                               : nullptr) {}
+
+  /// The keys that the band lets any of these queries see.
+  Range keys_for_any(Range queries) const { return band(queries.begin, queries.end - 1); }
+
+  /// The keys that the band lets all of them see.
+  Range keys_for_all(Range queries) const { return band(queries.end - 1, queries.begin); }
+
+  /// Those of the queries that the band lets see any of these keys.
+  Range queries_for_any(Range queries, Range keys) const {
+    const Index begin = keys.begin - sequence_.diagonal - mask_.right;
+    const Index end = keys.end - sequence_.diagonal + mask_.left;
+    return {std::clamp(begin, queries.begin, queries.end),
+            std::clamp(end, queries.begin, queries.end)};
+  }
+
+  bool sees(Index head, Index query, Index key) const {
+    const Index ahead = key - query - sequence_.diagonal;
+    return ahead >= -mask_.left && ahead <= mask_.right && (!padding_ || padding_[key]) &&
+           (!mask_.boolean || flags(head, query)[key]);
+  }
+
+  /// Of a tile that the band does not wholly hide.
+  Coverage coverage(const Tile& tile) const {
+    const Range inside = keys_for_all(tile.queries);
+    bool all = inside.begin <= tile.keys.begin && tile.keys.end <= inside.end;
+    if (padding_) {
+      const Index visible = count(padding_, tile.keys);
+      if (visible == 0) return Coverage::none;
+      all = all && visible == tile.keys.size();
+    }
+    if (mask_.boolean) {
+      Index visible = 0;
+      for (Index query = tile.queries.begin; query < tile.queries.end; ++query) {
+        visible += count(flags(tile.head, query), tile.keys);
+      }
+      if (visible == 0) return Coverage::none;
+      all = all && visible == tile.queries.size() * tile.keys.size();
+    }
+    return all ? Coverage::all : Coverage::some;
+  }
+
+  /// Overwrites hidden scores, since adding minus infinity would leave a NaN as it is.
+  template <class S>
+  void hide(const Tile& tile, Grid<S> scores) const {
+    const Index first = tile.queries.begin;
+    for (Index key = tile.keys.begin; key < tile.keys.end; ++key) {
+      const Range seeing = padding_ && !padding_[key]
+                               ? Range{first, first}
+                               : queries_for_any(tile.queries, {key, key + 1});
+      const Grid<S> column = scores.from(0, key - tile.keys.begin);
+      for (Index i = first; i < seeing.begin; ++i) column(i - first, 0) = -infinity<S>;
+      for (Index i = seeing.end; i < tile.queries.end; ++i) column(i - first, 0) = -infinity<S>;
+    }
+    for (Index i = 0; mask_.boolean && i < tile.queries.size(); ++i) {
+      const Flag* visible = flags(tile.head, first + i) + tile.keys.begin;
+      for (Index j = 0; j < tile.keys.size(); ++j) {
+        // A table lookup, since a branch on a scattered mask is mispredicted half of the time.
+        const S choices[2] = {-infinity<S>, scores(i, j)};
+        scores(i, j) = choices[visible[j] != 0];
+      }
+    }
+  }
+
+ private:
+  Range band(Index leftmost_query, Index rightmost_query) const {
+    const auto clamped = [&](Index key) { return std::clamp<Index>(key, 0, sequence_.keys.count); };
+    return {clamped(sequence_.diagonal + leftmost_query - mask_.left),
+            clamped(sequence_.diagonal + rightmost_query + mask_.right + 1)};
+  }
+
+  const Flag* flags(Index head, Index query) const {
+    const Shape& shape = mask_.boolean->shape();
+    return mask_.boolean->row(shape.batch == 1 ? 0 : sequence_.queries.batch,
+                              shape.heads == 1 ? 0 : head, sequence_.queries.first + query) +
+           sequence_.keys.first;
+  }
+
+  static Index count(const Flag* flags, Range keys) {
+    return std::count_if(flags + keys.begin, flags + keys.end, [](Flag flag) { return flag != 0; });
+  }
+
+  const MaskParts& mask_;
+  const Sequence& sequence_;
+  const Flag* padding_;
+};
+
+}  // namespace posenc::detail

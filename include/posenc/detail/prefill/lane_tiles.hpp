@@ -1,0 +1,98 @@
+// The shapes and layouts of the tiles that the prefill and backward kernels work on.
+#pragma once
+
+#include <optional>
+
+#include "posenc/detail/call/visibility.hpp"
+#include "posenc/detail/simd/product.hpp"
+
+namespace posenc::detail {
+
+/// Queries in a tile. Each key that is loaded serves this many.
+inline constexpr Index tile_queries = 64;
+
+/// Keys in a tile: few enough that its scores stay in the first-level cache.
+inline constexpr Index tile_keys = 96;
+
+/// Keys in a tile at the edge of a band, where lanes that see none of them are left out.
+inline constexpr Index edge_keys = 16;
+
+/// One cache line more than the lanes need, so that rows spread over all sets of the cache.
+template <class S>
+inline constexpr Index lane_stride = tile_queries + cache_line / Index{sizeof(S)};
+
+template <class S>
+Index padded(Index count) {
+  return round_up(count, Vec<S>::size);
+}
+
+/// A matrix with one lane for each query.
+template <class S>
+Rows<S> take_lanes(Arena& arena, Index rows, Index copies = 1) {
+  return {arena.take<S>({copies, padded<S>(rows), lane_stride<S>}), lane_stride<S>};
+}
+
+/// A matrix with one row for each query.
+template <class S>
+Rows<S> take_rows(Arena& arena, Index width, Index copies = 1) {
+  return {arena.take<S>({copies, tile_queries, padded<S>(width)}), padded<S>(width)};
+}
+
+template <class S>
+Grid<S> grid_of(Rows<S> lanes) {
+  return {lanes.data, 1, lanes.stride};
+}
+
+template <class S>
+void set_zero(Rows<S> rows, Index count) {
+  std::fill_n(rows.data, count * rows.stride, S{0});
+}
+
+/// Transposes rows into lanes, after clearing the padding around them.
+template <class S>
+void to_lanes(Rows<S> rows, Index count, Index width, Rows<S> lanes) {
+  for (Index row = 0; row < padded<S>(count); ++row) {
+    std::fill(rows[row] + (row < count ? width : 0), rows[row] + rows.stride, S{0});
+  }
+  transpose<S>(rows, lanes, count, width);
+}
+
+/// to[row][lane] = <rows[row], lanes[.][lane]>
+template <class S>
+Product<S> projection(Rows<const S> rows, Index width, Rows<const S> lanes, Rows<S> to) {
+  return {to, rows.data, rows.stride, 1, lanes, width};
+}
+
+/// sums[channel][lane] += the sum of weights[row][lane] * rows[row][channel]
+template <class S>
+Product<S> weighing(Rows<const S> rows, Index count, Rows<const S> weights, Rows<S> sums) {
+  return {sums, rows.data, 1, rows.stride, weights, count, true};
+}
+
+/// The keys on one side of the diagonal, counted outwards from it.
+struct KeySide {
+  Index start = 0;
+  bool forwards = true;
+  Index length = 0;
+  Index open = 0;  // How many of them the band lets every query see.
+
+  Range keys(Index done, Index count) const {
+    const Index end = std::min(done + count, length);
+    return forwards ? Range{start + done, start + end} : Range{start - end, start - done};
+  }
+
+  /// Wide within the band, and narrow at its edge.
+  Range tile(Index done) const {
+    const Index whole_edges = open < length ? (open - done) / edge_keys * edge_keys : tile_keys;
+    return keys(done, std::clamp(whole_edges, edge_keys, tile_keys));
+  }
+};
+
+/// A tile whose queries start on a whole vector.
+struct LaneTile : Tile {
+  Index lane = 0;
+  std::optional<Index> next_key = {};  // Where the tile after it starts.
+  Coverage coverage = Coverage::all;
+};
+
+}  // namespace posenc::detail

@@ -1,0 +1,107 @@
+// The one matrix product of the prefill and backward kernels.
+//
+// A block of the result stays in registers. Each step loads a few vectors of B and broadcasts a few
+// single values of A, so A may have any strides, and keys and values need no packing.
+#pragma once
+
+#include "posenc/detail/simd/rows.hpp"
+
+namespace posenc::detail {
+
+/// C[row][lane] = sum over steps of A[row][step] * B[step][lane], plus what `keep` says of old C.
+template <class S>
+struct Product {
+  Rows<S> c;
+  const S* a = nullptr;
+  Index a_row_stride = 0;
+  Index a_step_stride = 0;
+  Rows<const S> b;
+  Index steps = 0;
+  bool accumulate = false;
+  const S* keep = nullptr;        // If set, a factor for each lane of the old C.
+  Address ahead = address_of(a);  // As many bytes as A has are prefetched from here meanwhile.
+};
+
+/// One step of a product, and the bytes of A that it uses up.
+template <class S>
+struct MultiplyAdd {
+  static constexpr Index bytes = sizeof(S);
+  POSENC_INLINE static Vec<S> apply(Vec<S> a, Vec<S> b, Vec<S> sum) { return fma(a, b, sum); }
+};
+
+inline constexpr int product_rows = 6;
+inline constexpr int product_vectors = vector_registers / 8;
+
+template <int R, int N, class Step, class S>
+EIGEN_DONT_INLINE void multiply_block(const Product<S>& product, Index row, Index lane) {
+  using V = Vec<S>;
+  V sums[R][N];
+  POSENC_UNROLL
+  for (int i = 0; i < R * N; ++i) sums[i / N][i % N] = V::all(0);
+
+  const Index a_row_stride = product.a_row_stride;
+  const Index a_step_stride = product.a_step_stride;
+  const Index b_stride = product.b.stride;
+  const S* a = product.a + row * a_row_stride;
+  const S* b = product.b.data + lane;
+  constexpr Index ahead_step = R * Step::bytes;
+  Address ahead = product.ahead + row * product.steps * Step::bytes;
+  for (Index step = product.steps; step > 0; --step, a += a_step_stride, b += b_stride) {
+    V lanes[N];
+    POSENC_UNROLL
+    for (int n = 0; n < N; ++n) lanes[n] = V::load(b + n * V::size).in_register();
+    prefetch(ahead);
+    ahead += ahead_step;
+    POSENC_UNROLL
+    for (int r = 0; r < R; ++r) {
+      const V value = V::all(a[r * a_row_stride]);
+      POSENC_UNROLL
+      for (int n = 0; n < N; ++n) sums[r][n] = Step::apply(value, lanes[n], sums[r][n]);
+    }
+  }
+
+  // Joining the old C last keeps the rounding error from growing with the number of keys.
+  const Rows<S> c = product.c.from(row, lane);
+  if (product.accumulate) {
+    POSENC_UNROLL
+    for (int n = 0; n < N; ++n) {
+      const V keep = product.keep ? V::load(product.keep + lane + n * V::size) : V::all(1);
+      POSENC_UNROLL
+      for (int r = 0; r < R; ++r) sums[r][n] = fma(V::load(c[r] + n * V::size), keep, sums[r][n]);
+    }
+  }
+  POSENC_UNROLL
+  for (int i = 0; i < R * N; ++i) sums[i / N][i % N].store(c[i / N] + i % N * V::size);
+}
+
+template <int N, class Step, class S>
+void multiply_panel(const Product<S>& product, Index rows, Index lane) {
+  Index row = 0;
+  // Two blocks of 4 rows keep the multipliers busier than 6 and 2.
+  for (; rows - row >= product_rows && rows - row != 8; row += product_rows) {
+    multiply_block<product_rows, N, Step>(product, row, lane);
+  }
+  for (; rows - row >= 4; row += 4) multiply_block<4, N, Step>(product, row, lane);
+  for (; row < rows; ++row) multiply_block<1, N, Step>(product, row, lane);
+}
+
+/// B and C must have room for `lanes` rounded up to whole vectors.
+template <class S, class Step = MultiplyAdd<S>, int N = product_vectors>
+void multiply(const Product<S>& product, Index rows, Index lanes, Index lane = 0) {
+  for (; lanes - lane > (N - 1) * Vec<S>::size; lane += N * Vec<S>::size) {
+    multiply_panel<N, Step>(product, rows, lane);
+  }
+  if constexpr (N > 1) multiply<S, Step, N - 1>(product, rows, lanes, lane);
+}
+
+/// Both sides must have room for `rows` and `columns` rounded up to whole vectors.
+template <class S>
+EIGEN_DONT_INLINE void transpose(Rows<const S> from, Rows<S> to, Index rows, Index columns) {
+  for (Index row = 0; row < rows; row += Vec<S>::size) {
+    for (Index column = 0; column < columns; column += Vec<S>::size) {
+      Vec<S>::transpose(from[row] + column, from.stride, to[column] + row, to.stride);
+    }
+  }
+}
+
+}  // namespace posenc::detail
