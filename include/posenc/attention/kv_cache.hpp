@@ -223,7 +223,7 @@ class KvCache {
     Tensor(keys_.view()).read(place, count, scratch);
     float* norms = norms_.view().row(place.batch, place.head, place.token);
     for (Index i = 0; i < count; ++i)
-      norms[i] = static_cast<float>(detail::norm_of(scratch[i], shape_.dim));
+      norms[i] = static_cast<float>(detail::simd::norm_of(scratch[i], shape_.dim));
   }
 
   Shape shape_;

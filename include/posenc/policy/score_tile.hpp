@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "posenc/core/positions.hpp"
+#include "posenc/detail/simd/leaves.hpp"
 #include "posenc/policy/table.hpp"
 
 namespace posenc {
@@ -152,14 +153,13 @@ class ScoreGradientTile : public detail::PairTile {
       return for_each_pair(
           [&](Index query, Index key, S value) { visit(block().distance(query, key), value); });
     }
-    Eigen::Map<Eigen::VectorX<S>> sums(scratch_, block().diagonals());
-    sums.setZero();
-    for (Index key = 0; key < keys(); ++key) {
-      sums.segment(block().diagonal_of(0, key), queries()) +=
-          Eigen::VectorX<S>::Map(gradients_ + key * key_stride_, queries());
-    }
+    const Index count = block().diagonals();
+    std::fill_n(scratch_, count, S{0});
+    // Each key's diagonals start one before those of the key before it.
+    detail::simd::add_rows<S>({scratch_ + block().diagonal_of(0, 0), -1}, {gradients_, key_stride_},
+                              keys(), queries());
     const Position first = block().first_diagonal_distance();
-    for (Index i = 0; i < sums.size(); ++i) visit(first - i, sums[i]);
+    for (Index i = 0; i < count; ++i) visit(first - i, scratch_[i]);
   }
 
   /// The backward pass of add_by_pair: calls visit(query, key, gradient).

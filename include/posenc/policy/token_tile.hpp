@@ -60,6 +60,8 @@ class TokenTile {
   }
 
  private:
+  friend const detail::TokenBlock<S>& block_of(const TokenTile& self) { return self.block_; }
+
   detail::TokenBlock<S> block_;
 };
 

@@ -100,7 +100,7 @@ class Backward {
     const Range keys{block * block_size, std::min(extent.count, (block + 1) * block_size)};
     if (keys.empty()) return;
     const auto add = [&](Rows<S> to, Rows<S> from) {
-      add_to(to.data, from.data, keys.size() * to.stride);
+      simd::add_row(to.data, from.data, keys.size() * to.stride);
     };
     const auto d_keys = [&](Index split, Index region) {
       return sums_of(slot * splits_ + split).keys.from(region * capacity_ + keys.begin);
@@ -123,7 +123,7 @@ class Backward {
 
   static void add_tables(const std::vector<RowMatrix<S>>& own, std::vector<RowMatrix<S>>& totals) {
     for (std::size_t i = 0; i < own.size(); ++i)
-      add_to(totals[i].data(), own[i].data(), own[i].size());
+      simd::add_row(totals[i].data(), own[i].data(), own[i].size());
   }
 
   void add_sinks(Index task, Index kv_head, Reals totals) const {

@@ -63,8 +63,6 @@ class BackwardTask {
   }
 
  private:
-  using V = Vec<S>;
-
   static constexpr Index raw = Problem<S>::raw;
 
   Rows<S> d_lanes(Index region) const {
@@ -83,7 +81,7 @@ class BackwardTask {
       const double log_sum = options.log_sum_exp[problem_.row_of(first) + i];
       const double sink = options.sinks ? options.sinks[first.head] : -infinity<double>;
       const bool sink_alone = log_sum == sink || log_sum == static_cast<float>(sink);
-      if (sink_alone && norm_of<S>(scratch_rows_[i], width) == 0) {
+      if (sink_alone && simd::norm_of<S>(scratch_rows_[i], width) == 0) {
         // A query that saw nothing must add nothing, whatever it holds.
         set_zero(g_rows_.from(i), 1);
         for (Index region = raw; region < problem_.regions; ++region)
@@ -91,7 +89,7 @@ class BackwardTask {
         continue;
       }
       log_sums_[i] = log_sum;
-      deltas_[i] = dot<S>(g_rows_[i], scratch_rows_[i], width);
+      deltas_[i] = simd::dot<S>(g_rows_[i], scratch_rows_[i], width);
       if (options.sinks)
         sums.sinks[first.head % problem_.group] -= std::exp(sink - log_sum) * deltas_[i];
     }
@@ -108,10 +106,10 @@ class BackwardTask {
     const PairBlock pairs = queries_.pairs(tile);
     const Rows<S> weights = queries_.scores(tile);
     const Rows<S> d_scores = d_scores_.from(0, tile.lane);
-    const bool capped = problem_.options.softcap.has_value();
+    const std::optional<double>& softcap = problem_.options.softcap;
 
     queries_.multiply_keys(tile, panels, slot);
-    if (capped) convert_rows<S, S>(weights, capped_, pairs.keys, padded<S>(pairs.queries));
+    if (softcap) simd::convert_rows<S, S>(weights, capped_, pairs.keys, padded<S>(pairs.queries));
     queries_.add_terms(tile);
     queries_.project(tile, panels.values(slot, unit), problem_.value_dim, g_lanes_, d_scores);
     gather_rows(queries_.value_terms(), pairs, grid_of(g_by_value_row_).from(tile.lane),
@@ -129,7 +127,8 @@ class BackwardTask {
                                          *sums.tables);
       problem_.hooks.add_scores_backward(gradient_tile);
     }
-    if (capped) differentiate_softcap(pairs, d_scores);
+    if (softcap)
+      simd::differentiate_softcap<S>(*softcap, capped_, d_scores, pairs.keys, pairs.queries);
 
     const Range regions = problem_.regions_of(unit.sequence, tile);
     for (Index region = regions.begin; region < regions.end; ++region) {
@@ -149,40 +148,25 @@ class BackwardTask {
 
   /// Turns scores into P, and dP into dS. A hidden pair gets zeros even if its dP is NaN.
   void differentiate_softmax(const LaneTile& tile, Rows<S> scores, Rows<S> d_scores) const {
-    const V zero = V::all(0);
-    const V tiny = V::all(std::numeric_limits<S>::min());
-    for (Index lane = 0; lane < tile.queries.size(); lane += V::size) {
-      S shifts[V::size];
-      for (Index i = 0; i < V::size; ++i) {
-        shifts[i] = static_cast<S>(log_sums_[tile.lane + lane + i] - queries_.origin());
-      }
-      const V shift = V::load(shifts);
-      const V delta = V::load(deltas_ + tile.lane + lane);
-      for (Index key = 0; key < tile.keys.size(); ++key) {
-        const V weight = weight_of(min(V::load(scores[key] + lane) - shift, zero));
-        weight.store(scores[key] + lane);
-        if_less(weight, tiny, zero, weight * (V::load(d_scores[key] + lane) - delta))
-            .store(d_scores[key] + lane);
-      }
+    S log_sums[tile_queries];
+    for (Index i = 0; i < padded<S>(tile.queries.size()); ++i) {
+      log_sums[i] = static_cast<S>(log_sums_[tile.lane + i] - queries_.origin());
     }
-  }
-
-  void differentiate_softcap(const PairBlock& pairs, Rows<S> d_scores) const {
-    const V inverse = V::all(static_cast<S>(1 / *problem_.options.softcap));
-    const V tiny = V::all(std::numeric_limits<S>::min());
-    for (Index key = 0; key < pairs.keys; ++key) {
-      for (Index lane = 0; lane < pairs.queries; lane += V::size) {
-        const V tanh = V::load(capped_[key] + lane) * inverse;
-        const V d = V::load(d_scores[key] + lane);
-        if_less(abs(d), tiny, d, d * (V::all(1) - tanh * tanh)).store(d_scores[key] + lane);
-      }
-    }
+    simd::differentiate_softmax(scores, d_scores, tile.keys.size(), tile.queries.size(), log_sums,
+                                deltas_ + tile.lane);
   }
 
   /// sums[row][channel] += the sum over queries of lanes[row][query] * rows[query][channel]
   static void add_over_queries(Rows<const S> lanes, Index count, Rows<const S> rows, Index queries,
                                Index width, Rows<S> sums) {
-    multiply<S>({sums, lanes.data, lanes.stride, 1, rows, queries, true}, count, width);
+    simd::multiply<S>({.c = sums,
+                       .a = lanes.data,
+                       .a_row_stride = lanes.stride,
+                       .a_step_stride = 1,
+                       .b = rows,
+                       .steps = queries,
+                       .accumulate = true},
+                      count, width);
   }
 
   /// Takes each region's gradient back through its own transform, and adds them up in d_rows_.
@@ -190,10 +174,10 @@ class BackwardTask {
     const Index dim = problem_.dim;
     set_zero(d_rows_, queries.size());
     const auto add = [&](Index region) {
-      transpose<S>(d_lanes(region), scratch_rows_, dim, queries.size());
+      simd::transpose<S>(d_lanes(region), scratch_rows_, dim, queries.size());
       TokenTile<S> tile = problem_.query_tile(unit.sequence, head, queries, region, scratch_rows_);
       if (region != raw) problem_.hooks.encode_queries_backward(tile);
-      for (Index i = 0; i < queries.size(); ++i) add_to(d_rows_[i], scratch_rows_[i], dim);
+      simd::add_rows<S>(d_rows_, scratch_rows_, queries.size(), dim);
     };
     for (Index region = queries_.regions().begin; region < queries_.regions().end; ++region)
       add(region);
@@ -202,8 +186,7 @@ class BackwardTask {
       queries_.weigh_terms(queries_.key_terms(), d_by_key_row_, d_lanes(raw));
       add(raw);
     }
-    for (Index i = 0; i < queries.size(); ++i)
-      scale_row(d_rows_[i], static_cast<S>(problem_.scale), dim);
+    simd::scale_rows(d_rows_, queries.size(), dim, static_cast<S>(problem_.scale));
   }
 
   void add_table_gradients(const VectorTerms<S>& terms, Rows<S> by_row, Rows<S> rows, Index queries,
@@ -212,12 +195,12 @@ class BackwardTask {
       if (!finder.learns(*term.table)) return;
       const Index width = table.stride;
       const Rows<S> gradient = Rows<S>{finder(*term.table).data(), width}.from(term.first_row);
-      // Through padded scratch, as a table's rows need not be whole vectors.
+      // Through padded scratch, as a table's rows are not padded.
       for (Index row = 0; row < term.rows(); row += tile_queries) {
         const Index count = std::min(tile_queries, term.rows() - row);
         set_zero(scratch_rows_, count);
         add_over_queries(by_row.from(first + row), count, rows, queries, width, scratch_rows_);
-        for (Index i = 0; i < count; ++i) add_to(gradient[row + i], scratch_rows_[i], width);
+        simd::add_rows<S>(gradient.from(row), scratch_rows_, count, width);
       }
     });
   }

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "posenc/core/view.hpp"
-#include "posenc/detail/simd/vec_eigen.hpp"
+#include "posenc/detail/base/memory.hpp"
 
 namespace posenc::detail {
 

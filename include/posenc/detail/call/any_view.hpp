@@ -7,30 +7,9 @@
 #include <span>
 
 #include "posenc/core/view.hpp"
-#include "posenc/detail/simd/vec_eigen.hpp"
+#include "posenc/detail/simd/leaves.hpp"
 
 namespace posenc::detail {
-
-/// A matrix in memory whose rows are contiguous.
-template <class T>
-struct Rows {
-  T* data = nullptr;
-  Index stride = 0;
-
-  T* operator[](Index row) const { return data + row * stride; }
-  Rows from(Index row, Index column = 0) const { return {data + row * stride + column, stride}; }
-  operator Rows<const T>() const requires(!std::is_const_v<T>) { return {data, stride}; }
-};
-
-template <class From, class To>
-void convert_rows(Rows<const From> from, Rows<To> to, Index rows, Index width) {
-  using V = Vec<std::conditional_t<ComputeScalar<To>, To, From>>;
-  for (Index row = 0; row < rows; ++row) {
-    Index c = 0;
-    for (; c + V::size <= width; c += V::size) V::load(from[row] + c).store(to[row] + c);
-    for (; c < width; ++c) to[row][c] = static_cast<To>(from[row][c]);
-  }
-}
 
 enum class Format { float32, float64, float16, bfloat16 };
 
@@ -82,12 +61,13 @@ class Tensor {
 
   template <class S>
   EIGEN_DONT_INLINE void read(Place place, Index count, Rows<S> to) const {
-    with_type([&]<class T>(T*) { convert_rows(rows<const T>(place), to, count, shape_.dim); });
+    with_type(
+        [&]<class T>(T*) { simd::convert_rows(rows<const T>(place), to, count, shape_.dim); });
   }
 
   template <class S>
   EIGEN_DONT_INLINE void write(Place place, Index count, Rows<S> from) const {
-    with_type([&]<class T>(T*) { convert_rows<S>(from, rows<T>(place), count, shape_.dim); });
+    with_type([&]<class T>(T*) { simd::convert_rows<S>(from, rows<T>(place), count, shape_.dim); });
   }
 
   void set_zero(Place place, Index count) const {

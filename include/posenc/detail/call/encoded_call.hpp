@@ -2,7 +2,7 @@
 #pragma once
 
 #include "posenc/detail/call/layout.hpp"
-#include "posenc/detail/simd/product.hpp"
+#include "posenc/detail/simd/leaves.hpp"
 #include "posenc/policy/hooks.hpp"
 
 namespace posenc::detail {
@@ -76,7 +76,7 @@ class Problem : public Geometry {
     q.read(of.query_place(head, queries.begin), queries.size(), to);
     TokenTile<S> tile = query_tile(of, head, queries, region, to);
     if (region != raw) hooks.encode_queries(tile);
-    for (Index i = 0; i < queries.size(); ++i) scale_row(to[i], static_cast<S>(scale), dim);
+    simd::scale_rows(to, queries.size(), dim, static_cast<S>(scale));
   }
 
   /// Copies out keys, encoded for a region.

@@ -7,21 +7,6 @@
 
 namespace posenc::detail {
 
-/// Numbers for some queries and some keys (or table rows, or channels), in either kernel's layout.
-template <class S>
-struct Grid {
-  S* data = nullptr;
-  Index query_stride = 0;
-  Index key_stride = 0;
-
-  S& operator()(Index query, Index key) const {
-    return data[query * query_stride + key * key_stride];
-  }
-  Grid from(Index query, Index key = 0) const {
-    return {data + query * query_stride + key * key_stride, query_stride, key_stride};
-  }
-};
-
 /// How much of a tile a mask leaves visible.
 enum class Coverage { none, some, all };
 

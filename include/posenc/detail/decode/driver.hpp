@@ -17,7 +17,7 @@ class Decode {
         units_(problem.sequences * problem.kv_heads),
         chunks_(std::clamp<Index>(ceil_div(longest.keys, least_chunk), 1, most_chunks)),
         rows_(problem.group * few_),
-        stride_(round_up(problem.value_dim, Vec<S>::size)),
+        stride_(padded<S>(problem.value_dim)),
         sums_(arena.take<SoftmaxSum>({units_, chunks_, rows_})),
         outputs_(arena.take<S>({units_, chunks_, rows_, stride_})),
         tasks_(arena, workers, problem, few_) {}
@@ -86,10 +86,11 @@ class Decode {
         const Partial<S> part = partial(index, chunk);
         const double keep = std::exp(part.sums[row].shift - all.shift);
         all.sum += keep * part.sums[row].sum;
-        scale_row(part.outputs[row], static_cast<S>(keep), problem_.value_dim);
-        if (chunk > 0) add_to(total.data, part.outputs[row], problem_.value_dim);
+        simd::scale_row(part.outputs[row], problem_.value_dim, static_cast<S>(keep));
+        if (chunk > 0) simd::add_row(total.data, part.outputs[row], problem_.value_dim);
       }
-      scale_row(total.data, static_cast<S>(finish_row(problem_, query, all)), problem_.value_dim);
+      simd::scale_row(total.data, problem_.value_dim,
+                      static_cast<S>(finish_row(problem_, query, all)));
       out.write(query, 1, total);
     }
   }

@@ -6,9 +6,18 @@
 #include "posenc/detail/scores/bias.hpp"
 #include "posenc/detail/scores/distance_rows.hpp"
 #include "posenc/detail/scores/softmax.hpp"
-#include "posenc/detail/simd/streams.hpp"
+#include "posenc/detail/simd/leaves.hpp"
 
 namespace posenc::detail {
+
+/// simd::score_stream and simd::weigh_stream for some storage type.
+template <class S>
+struct DecodeProducts {
+  using Function = void (*)(const Stream&, Rows<const S>, Index, Rows<S>);
+
+  Function score = nullptr;
+  Function weigh = nullptr;
+};
 
 /// A chunk's result: for each row a softmax sum, and the values weighted on the same scale.
 template <class S>
@@ -67,11 +76,8 @@ class DecodeTask {
   }
 
  private:
-  using V = Vec<S>;
-  using Native = StreamProducts<S, S>;
-
   static constexpr Index most_scores = 1 << 15;  // In a long tile, so that they stay in the cache.
-  static constexpr Index skew = cache_line / sizeof(S);  // Spreads the rows over the cache's sets.
+  static constexpr Index skew = line_values<S>;  // Spreads the rows over the cache's sets.
 
   struct Row {
     S maximum;
@@ -80,7 +86,7 @@ class DecodeTask {
   };
 
   static Rows<S> take(Arena& arena, Index rows, Index width) {
-    const Index stride = round_up(width, V::size);
+    const Index stride = padded<S>(width);
     return {arena.take<S>({rows, stride}), stride};
   }
 
@@ -119,12 +125,12 @@ class DecodeTask {
       const Rows<S> raw = read(Problem<S>::raw);
       for_each_term(problem_.key_vectors(head_of(member)),
                     [&](const VectorTerm<S>& term, Rows<const S> table, Index first) {
-                      Native::score(stream_of(table, term.rows(), problem_.dim), raw, count_,
-                                    by_key_row_.from(row, first));
+                      simd::score_stream<S, S>(stream_of(table, term.rows(), problem_.dim), raw,
+                                               count_, by_key_row_.from(row, first));
                     });
     }
     for (Index row = 0; row < row_count(); ++row) {
-      rows_[row] = {no_maximum<S>, 0, norm_of(queries(regions.begin)[row], problem_.dim)};
+      rows_[row] = {no_maximum<S>, 0, simd::norm_of(queries(regions.begin)[row], problem_.dim)};
       std::fill_n(outputs_[row], problem_.value_dim, S{0});
       std::fill_n(by_value_row_[row], problem_.value_vector_rows, S{0});
     }
@@ -135,7 +141,7 @@ class DecodeTask {
     for_each_run(keys, [&](const KeyRun& run, Index) {
       const float* norms =
           problem_.cached->norms.row(run.place.batch, run.place.head, run.place.token);
-      key_norm = std::max(key_norm, largest_of(norms, run.count));
+      key_norm = simd::largest_of(norms, run.count, key_norm);
     });
     const NegligibleKeys<S> negligible(problem_, unit_->sequence.keys.count);
     const Interval distances = pairs(0, keys).distances();
@@ -237,8 +243,8 @@ class DecodeTask {
       const Rows<S> to = region == regions.begin ? scores_ : spare_;
       if (problem_.encodes_keys) {
         problem_.read_keys(unit_->sequence, unit_->kv_head, keys, region, copied_);
-        Native::score(stream_of(copied_, keys.size(), problem_.dim), queries(region), row_count(),
-                      to);
+        simd::score_stream<S, S>(stream_of(copied_, keys.size(), problem_.dim), queries(region),
+                                 row_count(), to);
       } else {
         for_each_stream(problem_.k, keys, [&](const Stream& stream, Index offset) {
           products_.score(stream, queries(region), row_count(), to.from(0, offset));
@@ -249,7 +255,7 @@ class DecodeTask {
       }
     }
     if (const auto& cap = problem_.options.softcap) {
-      apply_softcap(*cap, scores_, row_count(), keys.size());
+      simd::apply_softcap(*cap, scores_, row_count(), keys.size());
     }
   }
 
@@ -271,24 +277,14 @@ class DecodeTask {
   void exponentiate(Index row, Index keys) const {
     S* scores = scores_[row];
     Row& state = rows_[row];
-    std::fill(scores + keys, scores + round_up(keys, V::size), -infinity<S>);
-    V maxima = V::all(state.maximum);
-    for (Index key = 0; key < keys; key += V::size) maxima = max(maxima, V::load(scores + key));
-    if (const S maximum = largest(maxima); maximum > state.maximum) {
+    if (const S maximum = simd::largest_of(scores, keys, state.maximum); maximum > state.maximum) {
       const S keep = std::exp(state.maximum - maximum);
-      scale_row(outputs_[row], keep, problem_.value_dim);
-      scale_row(by_value_row_[row], keep, problem_.value_vector_rows);
+      simd::scale_row(outputs_[row], problem_.value_dim, keep);
+      simd::scale_row(by_value_row_[row], problem_.value_vector_rows, keep);
       state.sum *= keep;
       state.maximum = maximum;
     }
-    const V maximum = V::all(state.maximum);
-    V total = V::all(0);
-    for (Index key = 0; key < keys; key += V::size) {
-      const V weight = weight_of(V::load(scores + key) - maximum);
-      weight.store(scores + key);
-      total = total + weight;
-    }
-    state.sum += sum(total);
+    state.sum += simd::exponentiate_row(scores, keys, state.maximum);
   }
 
   void weigh_values(Range keys, bool all_visible) const {
@@ -301,19 +297,19 @@ class DecodeTask {
     problem_.store.read(problem_.v, unit_->sequence.keys, unit_->kv_head, keys, copied_);
     multiply_visible<S>(copied_, keys.size(), width, grid(scores_, 0), row_count(),
                         grid(outputs_, 0), cleaned_, [&](Rows<const S> values) {
-                          Native::weigh(stream_of(values, keys.size(), width), scores_, row_count(),
-                                        outputs_);
+                          simd::weigh_stream<S, S>(stream_of(values, keys.size(), width), scores_,
+                                                   row_count(), outputs_);
                         });
   }
 
   void finish(SoftmaxSum* sums) const {
     for (Index member = 0; problem_.value_vector_rows > 0 && member < problem_.group; ++member) {
       const Index row = member * count_;
-      for_each_term(problem_.value_vectors(head_of(member)),
-                    [&](const VectorTerm<S>& term, Rows<const S> table, Index first) {
-                      Native::weigh(stream_of(table, term.rows(), problem_.value_dim),
-                                    by_value_row_.from(row, first), count_, outputs_.from(row));
-                    });
+      for_each_term(problem_.value_vectors(head_of(member)), [&](const VectorTerm<S>& term,
+                                                                 Rows<const S> table, Index first) {
+        simd::weigh_stream<S, S>(stream_of(table, term.rows(), problem_.value_dim),
+                                 by_value_row_.from(row, first), count_, outputs_.from(row));
+      });
     }
     for (Index row = 0; row < row_count(); ++row) sums[row] = sum_of(row);
   }

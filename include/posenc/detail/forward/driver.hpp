@@ -15,12 +15,17 @@ template <class S>
 struct StorageProducts {
   template <class Q, class KeyValue, class Out>
   static StorageProducts choose() {
-    using Stored = StreamProducts<S, std::remove_const_t<KeyValue>>;
-    return {{&Stored::score, &Stored::weigh}, pair_product_for<S, Q, KeyValue, Out>()};
+    using T = std::remove_const_t<KeyValue>;
+    StorageProducts products{{&simd::score_stream<S, T>, &simd::weigh_stream<S, T>}, nullptr};
+    if constexpr (std::same_as<S, float> && format_of<Q> == Format::bfloat16 &&
+                  format_of<T> == Format::bfloat16 && format_of<Out> == Format::bfloat16) {
+      products.prefill = simd::bfloat16_product<S>();
+    }
+    return products;
   }
 
   DecodeProducts<S> decode;
-  PairProduct<S> prefill;
+  Bfloat16Product<S> prefill;
 };
 
 /// How many threads are worth waking. Results do not depend on it.

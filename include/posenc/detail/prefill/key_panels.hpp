@@ -6,7 +6,7 @@
 
 #include "posenc/detail/call/encoded_call.hpp"
 #include "posenc/detail/call/visibility.hpp"
-#include "posenc/detail/simd/product.hpp"
+#include "posenc/detail/simd/leaves.hpp"
 
 namespace posenc::detail {
 
@@ -99,7 +99,8 @@ class KeyPanels {
   /// At least the norm of each of these keys.
   S norm_bound(Index slot, Range keys) const {
     const Index first = keys.begin / block_size;
-    return largest_of(norms_ + slot * blocks_ + first, ceil_div(keys.end, block_size) - first);
+    return simd::largest_of(norms_ + slot * blocks_ + first, ceil_div(keys.end, block_size) - first,
+                            S{0});
   }
 
  private:
@@ -129,7 +130,7 @@ class KeyPanels {
     const Rows<const S> rows = keys(slot, unit, 0);
     S largest = 0;
     for (Index key = block.begin; key < block.end; ++key) {
-      largest = std::max(largest, norm_of(rows[key], problem_.dim));
+      largest = std::max(largest, simd::norm_of(rows[key], problem_.dim));
     }
     norms_[slot * blocks_ + block.begin / block_size] = largest;
   }

@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "posenc/detail/call/visibility.hpp"
-#include "posenc/detail/simd/product.hpp"
+#include "posenc/detail/simd/leaves.hpp"
 
 namespace posenc::detail {
 
@@ -19,12 +19,7 @@ inline constexpr Index edge_keys = 16;
 
 /// One cache line more than the lanes need, so that rows spread over all sets of the cache.
 template <class S>
-inline constexpr Index lane_stride = tile_queries + cache_line / Index{sizeof(S)};
-
-template <class S>
-Index padded(Index count) {
-  return round_up(count, Vec<S>::size);
-}
+inline constexpr Index lane_stride = tile_queries + line_values<S>;
 
 /// A matrix with one lane for each query.
 template <class S>
@@ -54,7 +49,7 @@ void to_lanes(Rows<S> rows, Index count, Index width, Rows<S> lanes) {
   for (Index row = 0; row < padded<S>(count); ++row) {
     std::fill(rows[row] + (row < count ? width : 0), rows[row] + rows.stride, S{0});
   }
-  transpose<S>(rows, lanes, count, width);
+  simd::transpose<S>(rows, lanes, count, width);
 }
 
 /// to[row][lane] = <rows[row], lanes[.][lane]>
@@ -88,7 +83,7 @@ struct KeySide {
   }
 };
 
-/// A tile whose queries start on a whole vector.
+/// A tile whose queries start on a cache line.
 struct LaneTile : Tile {
   Index lane = 0;
   std::optional<Index> next_key = {};  // Where the tile after it starts.

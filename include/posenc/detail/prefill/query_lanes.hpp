@@ -7,7 +7,7 @@
 #include "posenc/detail/scores/bias.hpp"
 #include "posenc/detail/scores/distance_rows.hpp"
 #include "posenc/detail/scores/softmax.hpp"
-#include "posenc/detail/simd/bfloat16_product.hpp"
+#include "posenc/detail/simd/leaves.hpp"
 
 namespace posenc::detail {
 
@@ -23,12 +23,12 @@ class QueryLanes {
         spare_(take_lanes<S>(arena, tile_keys, problem.regions > 1)),
         by_key_row_(take_lanes<S>(arena, problem.key_vector_rows)),
         cleaned_(arena.take<S>({tile_keys, widest(problem)})),
-        pairs_scratch_(
+        bfloat16_scratch_(
             arena.take<S>({problem.q.template holds<Eigen::bfloat16>(),
-                           pair_product_scratch(widest(problem), tile_keys, tile_queries)})) {}
+                           bfloat16_scratch(widest(problem), tile_keys, tile_queries)})) {}
 
   /// Makes the products with keys and values round their operands to bfloat16.
-  void use(PairProduct<S> product) { pair_product_ = product; }
+  void use(Bfloat16Product<S> product) { bfloat16_product_ = product; }
 
   /// Call it once. `results` is where these queries' results will be written.
   void load(const Unit& unit, Index head, Range queries, const Tensor& results) {
@@ -107,7 +107,7 @@ class QueryLanes {
     product.ahead = tile.next_key ? address_of(rows[*tile.next_key]) : next_queries();
     // Rounding encoded queries or keys would give an error that grows with the scores.
     const bool as_stored = !problem_.uses(Stage::queries) && !problem_.encodes_keys;
-    if (!as_stored) return multiply(product, tile.keys.size(), tile.queries.size());
+    if (!as_stored) return simd::multiply(product, tile.keys.size(), tile.queries.size());
     run(product, tile.keys.size(), tile.queries.size(), scale);
   }
 
@@ -122,7 +122,7 @@ class QueryLanes {
       if (!first) copy_region(problem_, block, region, grid_of(spare(tile)), grid_of(scores(tile)));
     }
     if (const auto& cap = problem_.options.softcap) {
-      apply_softcap(*cap, scores(tile), block.keys, block.queries);
+      simd::apply_softcap(*cap, scores(tile), block.keys, block.queries);
     }
   }
 
@@ -155,16 +155,16 @@ class QueryLanes {
   /// Multiplies each table row of the terms by each lane.
   void project_terms(const VectorTerms<S>& terms, Rows<S> lanes, Rows<S> by_row) const {
     for_each_term(terms, [&](const VectorTerm<S>& term, Rows<const S> table, Index first) {
-      multiply(projection<S>(table, table.stride, lanes, by_row.from(first)), term.rows(),
-               queries_.size());
+      simd::multiply(projection<S>(table, table.stride, lanes, by_row.from(first)), term.rows(),
+                     queries_.size());
     });
   }
 
   /// Adds to each lane the terms' table rows, weighted.
   void weigh_terms(const VectorTerms<S>& terms, Rows<S> by_row, Rows<S> sums) const {
     for_each_term(terms, [&](const VectorTerm<S>& term, Rows<const S> table, Index first) {
-      multiply(weighing<S>(table, term.rows(), by_row.from(first), sums), table.stride,
-               queries_.size());
+      simd::multiply(weighing<S>(table, term.rows(), by_row.from(first), sums), table.stride,
+                     queries_.size());
     });
   }
 
@@ -181,15 +181,15 @@ class QueryLanes {
 
   /// `scale` is a factor that B carries.
   void run(const Product<S>& product, Index rows, Index lanes, double scale) const {
-    if (!pair_product_) return multiply(product, rows, lanes);
-    pair_product_(product, rows, lanes, static_cast<S>(scale), pairs_scratch_);
+    if (!bfloat16_product_) return simd::multiply(product, rows, lanes);
+    bfloat16_product_(product, rows, lanes, static_cast<S>(scale), bfloat16_scratch_);
   }
 
   /// These keys, with the vectors of queries that see any of them.
   LaneTile tile_for(Range keys) const {
     const Visibility mask = visibility();
     const Range seeing = mask.queries_for_any(queries_, keys);
-    const Index lane = (seeing.begin - queries_.begin) / Vec<S>::size * Vec<S>::size;
+    const Index lane = (seeing.begin - queries_.begin) / line_values<S> * line_values<S>;
     const Index end =
         std::min(queries_.end, queries_.begin + padded<S>(seeing.end - queries_.begin));
     const Tile tile{head_, {queries_.begin + lane, end}, keys};
@@ -212,8 +212,8 @@ class QueryLanes {
   Rows<S> spare_;
   Rows<S> by_key_row_;
   S* cleaned_;
-  S* pairs_scratch_;
-  PairProduct<S> pair_product_ = nullptr;
+  S* bfloat16_scratch_;
+  Bfloat16Product<S> bfloat16_product_ = nullptr;
 
   const Unit* unit_ = nullptr;
   Address results_ = 0;

@@ -15,18 +15,18 @@ class PrefillTask {
         outputs_(take_lanes<S>(arena, problem.value_dim)),
         output_rows_(take_rows<S>(arena, problem.value_dim)),
         by_value_row_(take_lanes<S>(arena, problem.value_vector_rows)),
-        maxima_(arena.take<S>({tile_queries})),
-        sums_(arena.take<S>({tile_queries})),
-        keep_(arena.take<S>({tile_queries})),
+        softmax_{.maxima = arena.take<S>({tile_queries}),
+                 .sums = arena.take<S>({tile_queries}),
+                 .keep = arena.take<S>({tile_queries})},
         norms_(arena.take<S>({tile_queries})) {}
 
   static bool skips(const Problem<S>& problem) {
     return problem.has_bound() && problem.options.skip_negligible;
   }
 
-  void run(PairProduct<S> pair_product, const KeyPanels<S>& panels, Index slot, const Unit& unit,
-           Index head, Range queries, const Tensor& out) {
-    queries_.use(pair_product);
+  void run(Bfloat16Product<S> bfloat16_product, const KeyPanels<S>& panels, Index slot,
+           const Unit& unit, Index head, Range queries, const Tensor& out) {
+    queries_.use(bfloat16_product);
     queries_.load(unit, head, queries, out);
     start(queries);
     const NegligibleKeys<S> negligible(problem_, queries_.seen().size());
@@ -41,19 +41,19 @@ class PrefillTask {
   }
 
  private:
-  using V = Vec<S>;
-
   void start(Range queries) {
     set_zero(outputs_, padded<S>(problem_.value_dim));
     set_zero(by_value_row_, queries_.value_terms().rows());
-    std::fill_n(maxima_, tile_queries, no_maximum<S>);
-    std::fill_n(sums_, tile_queries, S{0});
+    std::fill_n(softmax_.maxima, tile_queries, no_maximum<S>);
+    std::fill_n(softmax_.sums, tile_queries, S{0});
     if (!skips(problem_) || queries_.seen().empty()) return;
     for (Index i = 0; i < queries.size(); ++i)
-      norms_[i] = norm_of(queries_.rows(0)[i], problem_.dim);
+      norms_[i] = simd::norm_of(queries_.rows(0)[i], problem_.dim);
   }
 
-  SoftmaxSum sum_of(Index lane) const { return {queries_.origin() + maxima_[lane], sums_[lane]}; }
+  SoftmaxSum sum_of(Index lane) const {
+    return {queries_.origin() + softmax_.maxima[lane], softmax_.sums[lane]};
+  }
 
   bool can_skip(const Tile& tile, double key_norm, const NegligibleKeys<S>& negligible) const {
     const PairBlock pairs = queries_.pairs(tile);
@@ -69,57 +69,28 @@ class PrefillTask {
     queries_.multiply_keys(tile, panels, slot);
     queries_.add_terms(tile);
     for (Index i = 0; queries_.origin() != old_origin && i < tile_queries; ++i) {
-      maxima_[i] = rebased(maxima_[i], old_origin, queries_.origin());
+      softmax_.maxima[i] = rebased(softmax_.maxima[i], old_origin, queries_.origin());
     }
     const Rows<S> weights = queries_.scores(tile);
-    for (Index lane = 0; lane < tile.queries.size(); lane += V::size) {
-      exponentiate(weights.from(0, lane), tile.keys.size(), tile.lane + lane);
-    }
+    const SoftmaxLanes<S> softmax = softmax_.from(tile.lane);
+    simd::exponentiate_lanes(weights, tile.keys.size(), tile.queries.size(), softmax);
+    simd::scale_lanes(by_value_row_.from(0, tile.lane), queries_.value_terms().rows(),
+                      tile.queries.size(), softmax.keep);
     queries_.weigh_visible(tile, panels.values(slot, unit), problem_.value_dim, weights, outputs_,
-                           keep_ + tile.lane);
+                           softmax.keep);
     scatter_rows(queries_.value_terms(), queries_.pairs(tile), grid_of(weights),
                  grid_of(by_value_row_).from(tile.lane));
   }
 
-  /// Turns one vector of lanes from scores into weights, and leaves in `keep_` the factor by which
-  /// a new maximum shrinks all that came before.
-  void exponentiate(Rows<S> scores, Index keys, Index lane) const {
-    const V old_maximum = V::load(maxima_ + lane);
-    V even = old_maximum;
-    V odd = V::load(scores[keys - 1]);
-    for (Index key = 0; key + 1 < keys; key += 2) {
-      even = max(even, V::load(scores[key]));
-      odd = max(odd, V::load(scores[key + 1]));
-    }
-    const V maximum = max(even, odd);
-    V total = V::all(0);
-    for (Index key = 0; key < keys; ++key) {
-      const V weight = weight_of(V::load(scores[key]) - maximum);
-      weight.store(scores[key]);
-      total = total + weight;
-    }
-    const V keep = weight_of(old_maximum - maximum);
-    maximum.store(maxima_ + lane);
-    keep.store(keep_ + lane);
-    fma(V::load(sums_ + lane), keep, total).store(sums_ + lane);
-    scale_lanes(by_value_row_.from(0, lane), queries_.value_terms().rows(), keep);
-  }
-
-  static void scale_lanes(Rows<S> lanes, Index rows, V factor) {
-    for (Index row = 0; row < rows; ++row) (V::load(lanes[row]) * factor).store(lanes[row]);
-  }
-
   void finish(Place first, Index count, const Tensor& out) const {
     queries_.weigh_terms(queries_.value_terms(), by_value_row_, outputs_);
-    std::fill_n(keep_, tile_queries, S{0});
+    S factors[tile_queries] = {};
     for (Index i = 0; i < count; ++i) {
       const Place query{first.batch, first.head, first.token + i};
-      keep_[i] = static_cast<S>(finish_row(problem_, query, sum_of(i)));
+      factors[i] = static_cast<S>(finish_row(problem_, query, sum_of(i)));
     }
-    for (Index lane = 0; lane < count; lane += V::size) {
-      scale_lanes(outputs_.from(0, lane), problem_.value_dim, V::load(keep_ + lane));
-    }
-    transpose<S>(outputs_, output_rows_, problem_.value_dim, count);
+    simd::scale_lanes(outputs_, problem_.value_dim, count, factors);
+    simd::transpose<S>(outputs_, output_rows_, problem_.value_dim, count);
     out.write(first, count, output_rows_);
   }
 
@@ -128,9 +99,7 @@ class PrefillTask {
   Rows<S> outputs_;
   Rows<S> output_rows_;
   Rows<S> by_value_row_;
-  S* maxima_;
-  S* sums_;
-  S* keep_;
+  SoftmaxLanes<S> softmax_;
   S* norms_;
 };
 
@@ -148,7 +117,7 @@ class Prefill {
         panels_(arena, problem, slots_, longest.keys, PrefillTask<S>::skips(problem)),
         tasks_(arena, workers, problem) {}
 
-  void run(PairProduct<S> pair_product, const Tensor& out) const {
+  void run(Bfloat16Product<S> bfloat16_product, const Tensor& out) const {
     const Executor& executor = problem_.options.executor;
     const Index per_slot = tiles_ * problem_.group;
     for (Index first = 0; first < units_; first += slots_) {
@@ -167,7 +136,7 @@ class Prefill {
         if (count <= few_ || begin >= count) return;
         const Index head = unit.kv_head * problem_.group + task % problem_.group;
         tasks_.make(worker, problem_)
-            .run(pair_product, panels_, slot, unit, head,
+            .run(bfloat16_product, panels_, slot, unit, head,
                  {begin, std::min(count, begin + tile_queries)}, out);
       });
     }

@@ -6,8 +6,7 @@
 
 #include "posenc/detail/call/encoded_call.hpp"
 #include "posenc/detail/call/visibility.hpp"
-#include "posenc/detail/simd/functions.hpp"
-#include "posenc/detail/simd/product.hpp"
+#include "posenc/detail/simd/leaves.hpp"
 
 namespace posenc::detail {
 
@@ -40,19 +39,6 @@ void copy_region(const Problem<S>& problem, const PairBlock& pairs, Index region
     return std::clamp(problem.cuts[static_cast<std::size_t>(i)], -beyond, beyond);
   };
   copy_by_distance(pairs, cut(region - 1), cut(region), from, to);
-}
-
-/// The rows must have room for `width` rounded up to whole vectors.
-template <class S>
-void apply_softcap(double softcap, Rows<S> scores, Index rows, Index width) {
-  using V = Vec<S>;
-  const V cap = V::all(static_cast<S>(softcap));
-  const V inverse = V::all(static_cast<S>(1 / softcap));
-  for (Index row = 0; row < rows; ++row) {
-    for (Index c = 0; c < width; c += V::size) {
-      (cap * tanh_of(V::load(scores[row] + c) * inverse)).store(scores[row] + c);
-    }
-  }
 }
 
 /// Runs the score hook and adds its bias, less an origin that the caller keeps for these queries.
@@ -97,25 +83,25 @@ class BiasAdder {
     const Index count = pairs.diagonals();
     move_origin(by_diagonal_, count, origin);
     const double base = origin;
+    // Each row of scores takes a window of the diagonals, one before that of the row before it.
     if (scores.query_stride == 1) {
       for (Index i = 0; i < count; ++i) rounded_[i] = static_cast<S>(by_diagonal_[i] - base);
-      for (Index key = 0; key < pairs.keys; ++key) {
-        add_to(&scores(0, key), rounded_ + pairs.diagonal_of(0, key), pairs.queries);
-      }
+      simd::add_rows<S>({scores.data, scores.key_stride}, {rounded_ + pairs.keys - 1, -1},
+                        pairs.keys, pairs.queries);
     } else {
       const Index last = count - 1;
       for (Index i = 0; i < count; ++i) rounded_[i] = static_cast<S>(by_diagonal_[last - i] - base);
-      for (Index query = 0; query < pairs.queries; ++query) {
-        add_to(&scores(query, 0), rounded_ + last - pairs.diagonal_of(query, 0), pairs.keys);
-      }
+      simd::add_rows<S>({scores.data, scores.query_stride}, {rounded_ + pairs.queries - 1, -1},
+                        pairs.queries, pairs.keys);
     }
   }
 
   void add_pairs(const PairBlock& pairs, bool with_diagonals, Grid<S> scores,
                  double& origin) const {
     const Rows<double> biases{by_pair_, pairs.queries};
-    for (Index key = 0; with_diagonals && key < pairs.keys; ++key) {
-      add_to(biases[key], by_diagonal_ + pairs.diagonal_of(0, key), pairs.queries);
+    if (with_diagonals) {
+      simd::add_rows<double>(biases, {by_diagonal_ + pairs.keys - 1, -1}, pairs.keys,
+                             pairs.queries);
     }
     move_origin(by_pair_, pairs.queries * pairs.keys, origin);
     const double base = origin;

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "posenc/detail/call/visibility.hpp"
-#include "posenc/detail/simd/product.hpp"
+#include "posenc/detail/simd/leaves.hpp"
 #include "posenc/policy/distance_vectors.hpp"
 
 namespace posenc::detail {
@@ -29,28 +29,22 @@ class RowTransfer {
   }
 
  private:
-  using V = Vec<S>;
-
-  template <class T>
-  POSENC_INLINE static void join(T& pair, T& row) {
-    (gathers ? pair : row) = pair + row;
-  }
+  static void join(S& pair, S& row) { (gathers ? pair : row) = pair + row; }
 
   /// Far from the diagonal, all of a tile is clipped to the same row.
   void one_row(Grid<S> by_row) const {
     const Grid<S> by_pair = by_pair_;
     const Index keys = pairs_.keys;
-    Index query = 0;
-    for (; by_pair.query_stride == 1 && query + V::size <= pairs_.queries; query += V::size) {
-      V row = gathers ? V::load(&by_row(query, 0)) : V::all(0);
-      for (Index key = 0; key < keys; ++key) {
-        V pair = V::load(&by_pair(query, key));
-        join(pair, row);
-        if constexpr (gathers) pair.store(&by_pair(query, key));
+    if (by_pair.query_stride == 1) {
+      const Rows<S> by_key{by_pair.data, by_pair.key_stride};
+      if constexpr (gathers) {
+        simd::add_rows<S>(by_key, {by_row.data, 0}, keys, pairs_.queries);
+      } else {
+        simd::add_column_sums<S>(by_row.data, by_key, keys, pairs_.queries);
       }
-      if constexpr (!gathers) (V::load(&by_row(query, 0)) + row).store(&by_row(query, 0));
+      return;
     }
-    for (; query < pairs_.queries; ++query) {
+    for (Index query = 0; query < pairs_.queries; ++query) {
       S row = gathers ? by_row(query, 0) : 0;
       for (Index key = 0; key < keys; ++key) join(by_pair(query, key), row);
       if constexpr (!gathers) by_row(query, 0) += row;
@@ -76,7 +70,7 @@ class RowTransfer {
   }
 
   static void join_run(S* pairs, S* rows, Index count) {
-    add_to(gathers ? pairs : rows, gathers ? rows : pairs, count);
+    if (count > 0) simd::add_row(gathers ? pairs : rows, gathers ? rows : pairs, count);
   }
 
   const PairBlock& pairs_;

@@ -5,7 +5,7 @@
 #include <limits>
 
 #include "posenc/detail/call/visibility.hpp"
-#include "posenc/detail/simd/product.hpp"
+#include "posenc/detail/simd/leaves.hpp"
 
 namespace posenc::detail {
 
@@ -68,9 +68,9 @@ class NegligibleKeys {
 template <class S, class Multiply>
 void multiply_visible(Rows<const S> rows, Index keys, Index width, Grid<S> weights, Index queries,
                       Grid<S> sums, S* scratch, const Multiply& multiply) {
-  if (all_finite(rows, keys, width)) return multiply(rows);
+  if (simd::all_finite(rows, keys, width)) return multiply(rows);
   const Rows<S> cleaned{scratch, width};
-  const auto is_finite = [&](Index key) { return all_finite(rows.from(key), 1, width); };
+  const auto is_finite = [&](Index key) { return simd::all_finite(rows.from(key), 1, width); };
   for (Index key = 0; key < keys; ++key) {
     if (is_finite(key)) {
       std::copy_n(rows[key], width, cleaned[key]);

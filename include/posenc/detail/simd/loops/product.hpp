@@ -1,26 +1,8 @@
-// The one matrix product of the prefill and backward kernels.
+// The one matrix product of the prefill and backward kernels, and the transposition that feeds it.
 //
-// A block of the result stays in registers. Each step loads a few vectors of B and broadcasts a few
-// single values of A, so A may have any strides, and keys and values need no packing.
-#pragma once
-
-#include "posenc/detail/simd/rows.hpp"
-
-namespace posenc::detail {
-
-/// C[row][lane] = sum over steps of A[row][step] * B[step][lane], plus what `keep` says of old C.
-template <class S>
-struct Product {
-  Rows<S> c;
-  const S* a = nullptr;
-  Index a_row_stride = 0;
-  Index a_step_stride = 0;
-  Rows<const S> b;
-  Index steps = 0;
-  bool accumulate = false;
-  const S* keep = nullptr;        // If set, a factor for each lane of the old C.
-  Address ahead = address_of(a);  // As many bytes as A has are prefetched from here meanwhile.
-};
+// A block of the result stays in registers: 6 rows by 4 vectors with 32 registers, or by 2 with 16.
+// Each step loads those vectors of B and broadcasts 6 single values of A, which is 10 loads for 24
+// multiply-adds. So A may have any strides, and keys and values need no packing.
 
 /// One step of a product, and the bytes of A that it uses up.
 template <class S>
@@ -85,7 +67,6 @@ void multiply_panel(const Product<S>& product, Index rows, Index lane) {
   for (; row < rows; ++row) multiply_block<1, N, Step>(product, row, lane);
 }
 
-/// B and C must have room for `lanes` rounded up to whole vectors.
 template <class S, class Step = MultiplyAdd<S>, int N = product_vectors>
 void multiply(const Product<S>& product, Index rows, Index lanes, Index lane = 0) {
   for (; lanes - lane > (N - 1) * Vec<S>::size; lane += N * Vec<S>::size) {
@@ -94,7 +75,6 @@ void multiply(const Product<S>& product, Index rows, Index lanes, Index lane = 0
   if constexpr (N > 1) multiply<S, Step, N - 1>(product, rows, lanes, lane);
 }
 
-/// Both sides must have room for `rows` and `columns` rounded up to whole vectors.
 template <class S>
 EIGEN_DONT_INLINE void transpose(Rows<const S> from, Rows<S> to, Index rows, Index columns) {
   for (Index row = 0; row < rows; row += Vec<S>::size) {
@@ -103,5 +83,3 @@ EIGEN_DONT_INLINE void transpose(Rows<const S> from, Rows<S> to, Index rows, Ind
     }
   }
 }
-
-}  // namespace posenc::detail

@@ -3,32 +3,10 @@
 //
 // Decoding waits on memory, and a core draws most from it when it reads a few places at once, each
 // in order. So every step takes one key from each quarter of the stream.
-#pragma once
-
-#include <algorithm>
-
-#include "posenc/detail/call/any_view.hpp"
-
-namespace posenc::detail {
-
-/// Where a key's score or weight lies in its row. In the order of the keys, each step touches four
-/// places in every row, which is more than the processor's prefetcher can tell from the stream.
-enum class ScoreOrder { as_keys, as_read };
-
-/// Consecutive keys or values, in any storage type.
-struct Stream {
-  const void* data = nullptr;
-  Index stride = 0;
-  Index count = 0;
-  Index width = 0;
-  Address lead = 0;  // How many bytes past each load to prefetch.
-  ScoreOrder order = ScoreOrder::as_keys;
-};
 
 template <class S, class T>
 class StreamProducts {
  public:
-  /// scores[row][key] = <queries[row], key>
   POSENC_FLATTEN static void score(const Stream& keys, Rows<const S> queries, Index rows,
                                    Rows<S> scores) {
     for_blocks(keys, rows, [&]<int R, int K>(const Step& step, Index row) {
@@ -36,7 +14,6 @@ class StreamProducts {
     });
   }
 
-  /// sums[row] += the sum of weights[row][key] * value
   POSENC_FLATTEN static void weigh(const Stream& values, Rows<const S> weights, Index rows,
                                    Rows<S> sums) {
     for_blocks(values, rows, [&]<int R, int K>(const Step& step, Index row) {
@@ -124,7 +101,7 @@ class StreamProducts {
     for (; c < keys.width; ++c) {
       for (int r = 0; r < R; ++r) {
         for (int k = 0; k < K; ++k) {
-          scores[r][k * keys.spacing] += queries[r][c] * static_cast<S>(keys.rows[k][c]);
+          scores[r][k * keys.spacing] += queries[r][c] * converted<S>(keys.rows[k][c]);
         }
       }
     }
@@ -152,21 +129,10 @@ class StreamProducts {
       for (int r = 0; r < R; ++r) {
         S total = 0;
         for (int k = 0; k < K; ++k) {
-          total += weights[r][k * values.spacing] * static_cast<S>(values.rows[k][c]);
+          total += weights[r][k * values.spacing] * converted<S>(values.rows[k][c]);
         }
         sums[r][c] += total;
       }
     }
   }
 };
-
-/// StreamProducts for some storage type.
-template <class S>
-struct DecodeProducts {
-  using Function = void (*)(const Stream&, Rows<const S>, Index, Rows<S>);
-
-  Function score = nullptr;
-  Function weigh = nullptr;
-};
-
-}  // namespace posenc::detail

@@ -1,31 +1,10 @@
 // A Product on AVX-512's bfloat16 dot-product instruction, which takes two steps at once. Operands
 // are rounded to bfloat16 and sums stay in float. It serves only calls whose inputs and output are
 // all bfloat16. There only the weights lose bits, and no more than the output will.
-#pragma once
-
-#include <algorithm>
-
-#include "posenc/detail/simd/product.hpp"
-
-namespace posenc::detail {
-
-/// Like `multiply`. B carries the factor `scale`, which is kept out of its rounding.
-template <class S>
-using PairProduct = void (*)(const Product<S>&, Index rows, Index lanes, S scale, S* scratch);
-
-/// The scratch that the products of a tile need, in floats.
-constexpr Index pair_product_scratch(Index width, Index keys, Index queries) {
-  constexpr Index vector = 16;
-  return (round_up(width, 2 * vector) + queries) * (round_up(keys, 2 * vector) + queries) / 2;
-}
-
-#if defined(EIGEN_VECTORIZE_AVX512) && defined(__AVX512BF16__)
-
-POSENC_BEGIN_INTRINSICS
 
 /// Each 32-bit word holds the operands of two steps, and moves about as if it were a float.
 template <std::same_as<float> S>
-class Bfloat16Pairs {
+class Bfloat16Step {
  public:
   using V = Vec<S>;
 
@@ -36,27 +15,27 @@ class Bfloat16Pairs {
                              reinterpret_cast<__m512bh>(b.lanes))};
   }
 
-  static void multiply(const Product<float>& product, Index rows, Index lanes, float scale,
-                       float* scratch) {
-    if (!std::isnormal(scale)) return detail::multiply(product, rows, lanes);
-    Product<float> paired = product;
-    paired.steps = ceil_div(product.steps, 2);
+  static void run(const Product<float>& product, Index rows, Index lanes, float scale,
+                  float* scratch) {
+    if (!std::isnormal(scale)) return multiply(product, rows, lanes);
+    Product<float> packed = product;
+    packed.steps = ceil_div(product.steps, 2);
     const Rows<float> b{scratch, round_up(lanes, V::size)};
-    pair_rows(product.b, product.steps, lanes, 1 / scale, b);
-    paired.b = b;
-    float* a = b[paired.steps];
-    paired.a = a;
+    pack_rows(product.b, product.steps, lanes, 1 / scale, b);
+    packed.b = b;
+    float* a = b[packed.steps];
+    packed.a = a;
     if (product.a_step_stride == 1) {
-      paired.a_row_stride = round_up(paired.steps, V::size);
-      pair_columns({product.a, product.a_row_stride}, rows, product.steps,
-                   {a, paired.a_row_stride});
+      packed.a_row_stride = round_up(packed.steps, V::size);
+      pack_columns({product.a, product.a_row_stride}, rows, product.steps,
+                   {a, packed.a_row_stride});
     } else {
-      paired.a_step_stride = round_up(rows, V::size);
-      pair_rows({product.a, product.a_step_stride}, product.steps, rows, 1,
-                {a, paired.a_step_stride});
+      packed.a_step_stride = round_up(rows, V::size);
+      pack_rows({product.a, product.a_step_stride}, product.steps, rows, 1,
+                {a, packed.a_step_stride});
     }
-    detail::multiply<float, Bfloat16Pairs>(paired, rows, lanes);
-    for (Index row = 0; scale != 1 && row < rows; ++row) scale_row(product.c[row], scale, lanes);
+    multiply<float, Bfloat16Step>(packed, rows, lanes);
+    if (scale != 1) scale_rows(product.c, rows, lanes, scale);
   }
 
  private:
@@ -69,7 +48,7 @@ class Bfloat16Pairs {
     return reinterpret_cast<__m512i>(_mm512_cvtne2ps_pbh(high_half, low_half));
   }
 
-  static void pair_columns(Rows<const float> from, Index rows, Index width, Rows<float> to) {
+  static void pack_columns(Rows<const float> from, Index rows, Index width, Rows<float> to) {
     for (Index c = 0; c < width; c += 2 * V::size) {
       const Index second = std::min(c + V::size, width);
       const __mmask16 low = lanes_within(c, width);
@@ -82,7 +61,7 @@ class Bfloat16Pairs {
     }
   }
 
-  static void pair_rows(Rows<const float> from, Index rows, Index width, float factor,
+  static void pack_rows(Rows<const float> from, Index rows, Index width, float factor,
                         Rows<float> to) {
     // Word i takes the 16-bit halves i and 16 + i.
     const __m512i lane = _mm512_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
@@ -102,20 +81,3 @@ class Bfloat16Pairs {
     }
   }
 };
-
-POSENC_END_INTRINSICS
-
-#endif
-
-/// Null unless the instruction is there and all these storage types are bfloat16.
-template <class S, class... Stored>
-PairProduct<S> pair_product_for() {
-#if defined(EIGEN_VECTORIZE_AVX512) && defined(__AVX512BF16__)
-  if constexpr (std::same_as<S, float> && ((format_of<Stored> == Format::bfloat16) && ...)) {
-    return &Bfloat16Pairs<S>::multiply;
-  }
-#endif
-  return nullptr;
-}
-
-}  // namespace posenc::detail

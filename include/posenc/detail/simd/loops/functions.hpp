@@ -1,13 +1,4 @@
 // The elementary functions that the kernels need, on whole vectors.
-#pragma once
-
-#include <array>
-#include <cmath>
-#include <numbers>
-
-#include "posenc/detail/simd/vec_eigen.hpp"
-
-namespace posenc::detail {
 
 /// Coefficients come lowest order first.
 template <class S, std::size_t N>
@@ -21,7 +12,7 @@ POSENC_INLINE Vec<S> polynomial(Vec<S> x, const std::array<S, N>& coefficients) 
 /// e^x for x <= 0. Results below about 2^-100 (2^-865 in double) are exactly zero, so that minus
 /// infinity weighs nothing and no slow denormal reaches a product.
 template <class S>
-POSENC_INLINE Vec<S> weight_of(Vec<S> x) {
+POSENC_INLINE Vec<S> exp_nonpositive(Vec<S> x) {
   using V = Vec<S>;
   if constexpr (std::same_as<S, float> && V::size > 1) {
     // e^x = 2^n 2^f with n whole. The exponent field is given n + 100, which is the number zero
@@ -94,5 +85,3 @@ POSENC_INLINE SineCosine<S> sine_cosine_of(Vec<S> turns) {
   const V sign = if_less(V::all(0.25), abs(turns), V::all(-1), V::all(1));
   return {t * polynomial(t * t, turn_series<S, 1>), sign * polynomial(t * t, turn_series<S, 0>)};
 }
-
-}  // namespace posenc::detail

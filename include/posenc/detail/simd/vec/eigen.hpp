@@ -1,42 +1,5 @@
 // Vec<S>: one register of float or double, over Eigen's packets. Eigen does not promise its
 // internal names, so they stand in this header alone.
-#pragma once
-
-#include <complex>
-#include <limits>
-
-#include "posenc/core/types.hpp"
-
-// Loops over registers must unroll at -O2 as well, or their accumulators live in memory.
-#ifdef __GNUC__
-#define POSENC_UNROLL _Pragma("GCC unroll 32")
-#define POSENC_INLINE [[gnu::always_inline]] inline
-#define POSENC_FLATTEN [[gnu::flatten]]
-#else
-#define POSENC_UNROLL
-#define POSENC_INLINE inline
-#define POSENC_FLATTEN
-#endif
-
-// GCC 12 takes the deliberately undefined lanes of its own AVX-512 intrinsics for a mistake. The
-// pragmas reach only what is inlined here, so Eigen's larger functions are flattened into ours.
-// clang-format off
-#if defined(__GNUC__) && !defined(__clang__)
-#define POSENC_BEGIN_INTRINSICS                                \
-  _Pragma("GCC diagnostic push")                               \
-  _Pragma("GCC diagnostic ignored \"-Wignored-attributes\"")   \
-  _Pragma("GCC diagnostic ignored \"-Wmaybe-uninitialized\"")  \
-  _Pragma("GCC diagnostic ignored \"-Wuninitialized\"")
-#define POSENC_END_INTRINSICS _Pragma("GCC diagnostic pop")
-#else
-#define POSENC_BEGIN_INTRINSICS
-#define POSENC_END_INTRINSICS
-#endif
-// clang-format on
-
-POSENC_BEGIN_INTRINSICS
-
-namespace posenc::detail {
 
 namespace packets = Eigen::internal;
 
@@ -46,22 +9,10 @@ inline constexpr int vector_registers = 32;
 inline constexpr int vector_registers = 16;
 #endif
 
-inline constexpr Index cache_line = 64;
-
-template <class S>
-inline constexpr S infinity = std::numeric_limits<S>::infinity();
-
-/// An address to prefetch. It is a number, since it may lie outside any object.
-using Address = std::intptr_t;
-
-inline Address address_of(const void* pointer) { return reinterpret_cast<Address>(pointer); }
-
-/// Into the second-level cache.
-POSENC_INLINE void prefetch([[maybe_unused]] Address address) {
-#ifdef __GNUC__
-  // NOLINTNEXTLINE(performance-no-int-to-ptr)
-  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
-#endif
+/// One value in another type, rounded to the nearest.
+template <class To, class From>
+POSENC_INLINE To converted(From value) {
+  return static_cast<To>(value);
 }
 
 template <ComputeScalar S>
@@ -203,7 +154,3 @@ struct Vec {
 #endif
   }
 };
-
-}  // namespace posenc::detail
-
-POSENC_END_INTRINSICS

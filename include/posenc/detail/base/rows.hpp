@@ -1,0 +1,39 @@
+// Unchecked views of matrices in scratch memory.
+#pragma once
+
+#include <limits>
+
+#include "posenc/core/types.hpp"
+
+namespace posenc::detail {
+
+template <class S>
+inline constexpr S infinity = std::numeric_limits<S>::infinity();
+
+/// A matrix in memory whose rows are contiguous.
+template <class T>
+struct Rows {
+  T* data = nullptr;
+  Index stride = 0;
+
+  T* operator[](Index row) const { return data + row * stride; }
+  Rows from(Index row, Index column = 0) const { return {data + row * stride + column, stride}; }
+  operator Rows<const T>() const requires(!std::is_const_v<T>) { return {data, stride}; }
+};
+
+/// Numbers for some queries and some keys (or table rows, or channels), in either kernel's layout.
+template <class S>
+struct Grid {
+  S* data = nullptr;
+  Index query_stride = 0;
+  Index key_stride = 0;
+
+  S& operator()(Index query, Index key) const {
+    return data[query * query_stride + key * key_stride];
+  }
+  Grid from(Index query, Index key = 0) const {
+    return {data + query * query_stride + key * key_stride, query_stride, key_stride};
+  }
+};
+
+}  // namespace posenc::detail

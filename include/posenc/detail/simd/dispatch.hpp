@@ -1,0 +1,119 @@
+// Defines each leaf as a call to its copy in the active tier.
+#pragma once
+
+#include "posenc/detail/simd/tiers.hpp"
+
+#define POSENC_ON_ACTIVE_TIER(...) return baseline::__VA_ARGS__
+
+namespace posenc::detail::simd {
+
+template <class From, class To>
+void convert_rows(Rows<const From> from, Rows<To> to, Index count, Index width) {
+  POSENC_ON_ACTIVE_TIER(convert_rows(from, to, count, width));
+}
+
+template <class S>
+S dot(const S* a, const S* b, Index count) {
+  POSENC_ON_ACTIVE_TIER(dot(a, b, count));
+}
+
+template <class S>
+void scale_rows(Rows<S> rows, Index count, Index width, S factor) {
+  POSENC_ON_ACTIVE_TIER(scale_rows(rows, count, width, factor));
+}
+
+template <class S>
+void add_rows(Rows<S> to, Rows<const S> from, Index count, Index width) {
+  POSENC_ON_ACTIVE_TIER(add_rows(to, from, count, width));
+}
+
+template <class S>
+void add_column_sums(S* to, Rows<const S> from, Index count, Index width) {
+  POSENC_ON_ACTIVE_TIER(add_column_sums(to, from, count, width));
+}
+
+template <class S>
+S largest_of(const S* values, Index count, S least) {
+  POSENC_ON_ACTIVE_TIER(largest_of(values, count, least));
+}
+
+template <class S>
+bool all_finite(Rows<const S> rows, Index count, Index width) {
+  POSENC_ON_ACTIVE_TIER(all_finite(rows, count, width));
+}
+
+template <class S>
+void multiply(const Product<S>& product, Index rows, Index lanes) {
+  POSENC_ON_ACTIVE_TIER(multiply(product, rows, lanes));
+}
+
+template <class S>
+void transpose(Rows<const S> from, Rows<S> to, Index rows, Index columns) {
+  POSENC_ON_ACTIVE_TIER(transpose(from, to, rows, columns));
+}
+
+template <class S>
+void exponentiate_lanes(Rows<S> scores, Index keys, Index lanes, SoftmaxLanes<S> state) {
+  POSENC_ON_ACTIVE_TIER(exponentiate_lanes(scores, keys, lanes, state));
+}
+
+template <class S>
+S exponentiate_row(S* scores, Index keys, S maximum) {
+  POSENC_ON_ACTIVE_TIER(exponentiate_row(scores, keys, maximum));
+}
+
+template <class S>
+void scale_lanes(Rows<S> rows, Index count, Index lanes, const S* factors) {
+  POSENC_ON_ACTIVE_TIER(scale_lanes(rows, count, lanes, factors));
+}
+
+template <class S>
+void differentiate_softmax(Rows<S> scores, Rows<S> d_scores, Index keys, Index lanes,
+                           const S* log_sums, const S* deltas) {
+  POSENC_ON_ACTIVE_TIER(differentiate_softmax(scores, d_scores, keys, lanes, log_sums, deltas));
+}
+
+template <class S>
+void apply_softcap(double softcap, Rows<S> scores, Index rows, Index width) {
+  POSENC_ON_ACTIVE_TIER(apply_softcap(softcap, scores, rows, width));
+}
+
+template <class S>
+void differentiate_softcap(double softcap, Rows<const S> capped, Rows<S> d_scores, Index rows,
+                           Index width) {
+  POSENC_ON_ACTIVE_TIER(differentiate_softcap(softcap, capped, d_scores, rows, width));
+}
+
+template <class S, class T>
+void score_stream(const Stream& keys, Rows<const S> queries, Index rows, Rows<S> scores) {
+  POSENC_ON_ACTIVE_TIER(StreamProducts<S, T>::score(keys, queries, rows, scores));
+}
+
+template <class S, class T>
+void weigh_stream(const Stream& values, Rows<const S> weights, Index rows, Rows<S> sums) {
+  POSENC_ON_ACTIVE_TIER(StreamProducts<S, T>::weigh(values, weights, rows, sums));
+}
+
+template <class S>
+void evaluate_waves(const WaveTable& table, Index first, const double* position, S amplitude,
+                    WaveBlock<S>& block) {
+  POSENC_ON_ACTIVE_TIER(evaluate_waves(table, first, position, amplitude, block));
+}
+
+template <class S>
+void rotate(const WaveTable& table, const Rotation<S>& rotation) {
+  POSENC_ON_ACTIVE_TIER(rotate(table, rotation));
+}
+
+template <std::same_as<float> S>
+Bfloat16Product<S> bfloat16_product() {
+#if defined(EIGEN_VECTORIZE_AVX512) && defined(__AVX512BF16__)
+  return &baseline::Bfloat16Step<S>::run;
+#else
+  return nullptr;
+#endif
+}
+
+}  // namespace posenc::detail::simd
+
+#undef POSENC_ON_ACTIVE_TIER

@@ -1,0 +1,12 @@
+// The leaf loops, written against Vec. tiers.hpp includes them inside the namespace of each
+// instruction set, so the files in this folder have no include guards and include nothing else.
+// leaves.hpp says what each loop does.
+
+// clang-format off
+#include "posenc/detail/simd/loops/functions.hpp"
+#include "posenc/detail/simd/loops/rows.hpp"
+#include "posenc/detail/simd/loops/product.hpp"
+#include "posenc/detail/simd/loops/softmax.hpp"
+#include "posenc/detail/simd/loops/streams.hpp"
+#include "posenc/detail/simd/loops/waves.hpp"
+// clang-format on

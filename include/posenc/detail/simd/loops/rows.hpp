@@ -1,0 +1,91 @@
+// Loops over rows of any length and alignment.
+
+template <class From, class To>
+void convert_rows(Rows<const From> from, Rows<To> to, Index rows, Index width) {
+  using V = Vec<std::conditional_t<ComputeScalar<To>, To, From>>;
+  for (Index row = 0; row < rows; ++row) {
+    Index c = 0;
+    for (; c + V::size <= width; c += V::size) V::load(from[row] + c).store(to[row] + c);
+    for (; c < width; ++c) to[row][c] = converted<To>(from[row][c]);
+  }
+}
+
+template <class S>
+S dot(const S* a, const S* b, Index count) {
+  Vec<S> sums = Vec<S>::all(0);
+  Index i = 0;
+  for (; i + Vec<S>::size <= count; i += Vec<S>::size) {
+    sums = fma(Vec<S>::load(a + i), Vec<S>::load(b + i), sums);
+  }
+  S total = sum(sums);
+  for (; i < count; ++i) total += a[i] * b[i];
+  return total;
+}
+
+template <class S>
+void scale_rows(Rows<S> rows, Index count, Index width, S factor) {
+  using V = Vec<S>;
+  for (Index i = 0; i < count; ++i) {
+    S* row = rows[i];
+    Index c = 0;
+    for (; c + V::size <= width; c += V::size) (V::load(row + c) * V::all(factor)).store(row + c);
+    for (; c < width; ++c) row[c] *= factor;
+  }
+}
+
+template <class S>
+void add_rows(Rows<S> to, Rows<const S> from, Index count, Index width) {
+  using V = Vec<S>;
+  for (Index i = 0; i < count; ++i) {
+    S* sums = to[i];
+    const S* terms = from[i];
+    Index c = 0;
+    for (; c + V::size <= width; c += V::size)
+      (V::load(sums + c) + V::load(terms + c)).store(sums + c);
+    for (; c < width; ++c) sums[c] += terms[c];
+  }
+}
+
+template <class S>
+void add_column_sums(S* to, Rows<const S> from, Index count, Index width) {
+  using V = Vec<S>;
+  Index c = 0;
+  for (; c + V::size <= width; c += V::size) {
+    V total = V::all(0);
+    for (Index i = 0; i < count; ++i) total = V::load(from[i] + c) + total;
+    (V::load(to + c) + total).store(to + c);
+  }
+  for (; c < width; ++c) {
+    S total = 0;
+    for (Index i = 0; i < count; ++i) total += from[i][c];
+    to[c] += total;
+  }
+}
+
+template <class S>
+S largest_of(const S* values, Index count, S least) {
+  Vec<S> lanes = Vec<S>::all(least);
+  Index i = 0;
+  for (; i + Vec<S>::size <= count; i += Vec<S>::size) lanes = max(lanes, Vec<S>::load(values + i));
+  S found = largest(lanes);
+  for (; i < count; ++i) found = std::max(found, values[i]);
+  return found;
+}
+
+/// Zero times a number is zero only if the number is finite.
+template <class S>
+bool all_finite(Rows<const S> rows, Index count, Index width) {
+  using V = Vec<S>;
+  V vector_zero = V::all(0);
+  S zero = 0;
+  for (Index row = 0; row < count; ++row) {
+    V row_zero = V::all(0);
+    Index c = 0;
+    for (; c + V::size <= width; c += V::size) {
+      row_zero = fma(V::load(rows[row] + c), V::all(0), row_zero);
+    }
+    for (; c < width; ++c) zero += rows[row][c] * 0;
+    vector_zero = vector_zero + row_zero;
+  }
+  return zero + sum(vector_zero) == 0;
+}

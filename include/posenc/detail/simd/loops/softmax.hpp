@@ -1,0 +1,96 @@
+// The loops of the online softmax and of softcap, forward and backward.
+
+template <class S>
+void exponentiate_lanes(Rows<S> tile, Index keys, Index lanes, SoftmaxLanes<S> state) {
+  using V = Vec<S>;
+  for (Index lane = 0; lane < lanes; lane += V::size) {
+    const Rows<S> scores = tile.from(0, lane);
+    const V old_maximum = V::load(state.maxima + lane);
+    // Two chains hide the latency of max.
+    V even = old_maximum;
+    V odd = V::load(scores[keys - 1]);
+    for (Index key = 0; key + 1 < keys; key += 2) {
+      even = max(even, V::load(scores[key]));
+      odd = max(odd, V::load(scores[key + 1]));
+    }
+    const V maximum = max(even, odd);
+    V total = V::all(0);
+    for (Index key = 0; key < keys; ++key) {
+      const V weight = exp_nonpositive(V::load(scores[key]) - maximum);
+      weight.store(scores[key]);
+      total = total + weight;
+    }
+    const V keep = exp_nonpositive(old_maximum - maximum);
+    maximum.store(state.maxima + lane);
+    keep.store(state.keep + lane);
+    fma(V::load(state.sums + lane), keep, total).store(state.sums + lane);
+  }
+}
+
+template <class S>
+S exponentiate_row(S* scores, Index keys, S maximum) {
+  using V = Vec<S>;
+  std::fill(scores + keys, scores + round_up(keys, V::size), -infinity<S>);
+  V total = V::all(0);
+  for (Index key = 0; key < keys; key += V::size) {
+    const V weight = exp_nonpositive(V::load(scores + key) - V::all(maximum));
+    weight.store(scores + key);
+    total = total + weight;
+  }
+  return sum(total);
+}
+
+template <class S>
+void scale_lanes(Rows<S> rows, Index count, Index lanes, const S* factors) {
+  using V = Vec<S>;
+  for (Index lane = 0; lane < lanes; lane += V::size) {
+    const V factor = V::load(factors + lane);
+    for (Index row = 0; row < count; ++row)
+      (V::load(rows[row] + lane) * factor).store(rows[row] + lane);
+  }
+}
+
+template <class S>
+void differentiate_softmax(Rows<S> scores, Rows<S> d_scores, Index keys, Index lanes,
+                           const S* log_sums, const S* deltas) {
+  using V = Vec<S>;
+  const V zero = V::all(0);
+  const V tiny = V::all(std::numeric_limits<S>::min());
+  for (Index lane = 0; lane < lanes; lane += V::size) {
+    const V log_sum = V::load(log_sums + lane);
+    const V delta = V::load(deltas + lane);
+    for (Index key = 0; key < keys; ++key) {
+      const V weight = exp_nonpositive(min(V::load(scores[key] + lane) - log_sum, zero));
+      weight.store(scores[key] + lane);
+      if_less(weight, tiny, zero, weight * (V::load(d_scores[key] + lane) - delta))
+          .store(d_scores[key] + lane);
+    }
+  }
+}
+
+template <class S>
+void apply_softcap(double softcap, Rows<S> scores, Index rows, Index width) {
+  using V = Vec<S>;
+  const V cap = V::all(static_cast<S>(softcap));
+  const V inverse = V::all(static_cast<S>(1 / softcap));
+  for (Index row = 0; row < rows; ++row) {
+    for (Index c = 0; c < width; c += V::size) {
+      (cap * tanh_of(V::load(scores[row] + c) * inverse)).store(scores[row] + c);
+    }
+  }
+}
+
+template <class S>
+void differentiate_softcap(double softcap, Rows<const S> capped, Rows<S> d_scores, Index rows,
+                           Index width) {
+  using V = Vec<S>;
+  const V inverse = V::all(static_cast<S>(1 / softcap));
+  const V tiny = V::all(std::numeric_limits<S>::min());
+  for (Index row = 0; row < rows; ++row) {
+    for (Index c = 0; c < width; c += V::size) {
+      const V tanh = V::load(capped[row] + c) * inverse;
+      const V d = V::load(d_scores[row] + c);
+      if_less(abs(d), tiny, d, d * (V::all(1) - tanh * tanh)).store(d_scores[row] + c);
+    }
+  }
+}
