@@ -71,7 +71,8 @@ class TableGradients {
 /// Where attention_backward puts the gradients of the loss.
 template <ComputeScalar S>
 struct Gradients {
-  /// Overwritten. They are by the tensors as the forward call took them, and have their shapes.
+  /// Overwritten. They are with respect to the tensors as the forward call took them, and have
+  /// their shapes.
   View<S> q = {};
   View<S> k = {};
   View<S> v = {};

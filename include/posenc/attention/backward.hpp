@@ -7,11 +7,15 @@
 #pragma once
 
 #include "posenc/attention/encode.hpp"
+
+#ifndef POSENC_COMPILED
 #include "posenc/detail/backward/driver.hpp"
+#endif
 
 namespace posenc {
 
-/// Takes the forward call's arguments and results, and the gradient of the loss by its output.
+/// Takes the forward call's arguments and results, and the gradient of the loss with respect to its
+/// output.
 template <StorageScalar Q, StorageScalar K, StorageScalar V, StorageScalar Out, StorageScalar DOut,
           class E>
 void attention_backward(const View<Q>& q, const View<K>& k, const View<V>& v, const View<Out>& out,
@@ -20,25 +24,18 @@ void attention_backward(const View<Q>& q, const View<K>& k, const View<V>& v, co
   using S = detail::ScalarOf<E, Q>;
   constexpr const char* call = "attention_backward";
   const auto& hooks = detail::backward_hooks_of<S>(call, encoding);
-  detail::backward_pass(detail::Problem<S>({call, q, k, v}, hooks, options), out, d_out, gradients);
+  detail::backward_pass<S>({call, q, k, v}, hooks, options, out, d_out, gradients);
 }
 
-/// Adds to the tables' gradients. Since embed only adds, d_x is also the gradient by its input.
+/// Adds to the tables' gradients. Since embed only adds, d_x is also the gradient with respect to
+/// its input.
 template <StorageScalar T, class S, class E>
 void embed_backward(const View<T>& d_x, TableGradients<S>& gradients, const E& encoding,
                     const Positions& positions = {}) {
   constexpr const char* call = "embed_backward";
   const auto& hooks = detail::backward_hooks_of<S>(call, encoding);
-  const TableList<S> tables = hooks.tables();
-  const detail::GradientFinder<S> finder(tables, matrices_for(call, gradients, tables));
-  detail::check_tokens<S>(call, Stage::embedding, d_x.shape(), hooks, source_of(positions));
-  if (tables.empty() || !hooks.uses(Stage::embedding)) return;
-  // On one thread, since tokens may share a row of a table.
-  detail::for_each_block<S>(d_x, source_of(positions), {.executor = Executor::serial()}, false,
-                            [&](const detail::TokenBlock<S>& block) {
-                              EmbeddingGradientTile<S> tile(block, finder);
-                              hooks.embed_backward(tile);
-                            });
+  detail::embed_backward_pass<S>({call, Stage::embedding, d_x, source_of(positions)}, hooks,
+                                 gradients);
 }
 
 /// On an Eigen matrix of tokens x model width, in either storage order.

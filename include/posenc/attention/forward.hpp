@@ -3,7 +3,11 @@
 //   attention(q, k, v, out, encoding, {.mask = Mask::causal()});
 #pragma once
 
+#include "posenc/detail/call/passes.hpp"
+
+#ifndef POSENC_COMPILED
 #include "posenc/detail/forward/driver.hpp"
+#endif
 
 namespace posenc {
 
@@ -17,8 +21,8 @@ void attention(const View<Q>& q, const View<K>& k, const View<V>& v, const View<
   static_assert(std::same_as<const K, const V>, "attention: k and v must share a storage type");
   using S = detail::ScalarOf<E, Q>;
   const auto& hooks = detail::hooks_of<S>(encoding);
-  detail::forward_pass(detail::Problem<S>({"attention", q, k, v}, hooks, options),
-                       detail::StorageProducts<S>::template choose<Q, K, Out>(), out);
+  detail::forward_pass<S>({"attention", q, k, v}, hooks, options,
+                          detail::StorageProducts<S>::template choose<Q, K, Out>(), out);
 }
 
 /// On Eigen matrices of tokens x (heads * dim), in either storage order. k and v may have fewer
@@ -50,8 +54,7 @@ std::size_t workspace_size(const View<Q>& q, const View<K>& k, const View<V>& v,
                            const AttentionOptions& options = {}) {
   using S = detail::ScalarOf<E, Q>;
   const auto& hooks = detail::hooks_of<S>(encoding);
-  const detail::Problem<S> problem({"workspace_size", q, k, v}, hooks, options);
-  return static_cast<std::size_t>(detail::forward_bytes(problem, detail::Longest(problem)));
+  return detail::forward_bytes<S>({"workspace_size", q, k, v}, hooks, options, 0);
 }
 
 }  // namespace posenc

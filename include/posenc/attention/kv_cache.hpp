@@ -12,9 +12,16 @@
 #include <optional>
 
 #include "posenc/attention/encode.hpp"
+#include "posenc/attention/forward.hpp"
 #include "posenc/detail/base/buffer.hpp"
 #include "posenc/detail/cache/positions.hpp"
-#include "posenc/detail/forward/driver.hpp"
+#include "posenc/detail/cache/storage.hpp"
+#include "posenc/detail/call/overlap.hpp"
+#include "posenc/detail/call/token_validation.hpp"
+
+#ifndef POSENC_COMPILED
+#include "posenc/detail/cache/writer.hpp"
+#endif
 
 namespace posenc {
 
@@ -57,14 +64,14 @@ class KvCache {
         values_(resized(shape.tokens, options.value_dim.value_or(shape.dim))),
         norms_(resized(shape.tokens, 1)),
         raw_kept_(resized(ring_.kept, shape.dim)),
-        staging_(Shape{1, shape.heads, block_size, std::max(shape.dim, value_dim())}),
+        staging_(Shape{1, shape.heads, detail::staged_tokens, std::max(shape.dim, value_dim())}),
         positions_(shape.batch, shape.tokens, ring_.kept) {}
 
   /// The tokens that it holds, and those that it can hold.
   Index size() const { return positions_.size(); }
   Index capacity() const { return shape_.tokens; }
 
-  /// That of the keys it holds.
+  /// The shape of the keys that it holds.
   Shape shape() const { return resized(size(), shape_.dim); }
 
   /// The position that a sequence's next token gets by default, as `embed` needs it.
@@ -103,10 +110,8 @@ class KvCache {
  private:
   friend struct detail::CacheAccess;
 
-  using Tensor = detail::Tensor;
+  using AnyView = detail::AnyView;
   using Range = detail::Range;
-
-  static constexpr Index block_size = 16;
 
   /// Takes back an append whose hook threw.
   struct Undo {
@@ -144,7 +149,7 @@ class KvCache {
   }
 
   template <class S>
-  void append_tensors(const Tensor& k, const Tensor& v, const detail::Hooks<S>& hooks,
+  void append_tensors(const AnyView& k, const AnyView& v, const detail::Hooks<S>& hooks,
                       const detail::PositionSource& given) {
     constexpr const char* call = "KvCache::append";
     const Index count = k.shape().tokens;
@@ -157,7 +162,7 @@ class KvCache {
     require_match(call, hooks);
     const detail::PositionSource added = positions_.resolve(given, count);
     positions_.require_axes(added);
-    detail::check_tokens(call, Stage::keys, k.shape(), hooks, added, options_.first_kv_head);
+    detail::validate({call, Stage::keys, k, added, options_.first_kv_head}, hooks);
     if (count == 0) return;
 
     positions_.append(added, count);
@@ -168,62 +173,61 @@ class KvCache {
 
     Undo undo{this, dropped > 0 ? 0 : old_size};
 
-    // The first tokens are kept raw as well, to be encoded afresh whenever rolling moves them.
-    const Range new_kept{old_size, std::min(ring_.kept, size())};
-    const Range moved{dropped > 0 ? 0 : new_kept.begin, new_kept.end};
-    const Tensor raw_kept(raw_kept_.view());
-    store<S>(k, 0, raw_kept, new_kept, nullptr);
-    store<S>(raw_kept, moved.begin, keys_.view(), moved, &hooks);
-    store<S>(v, 0, values_.view(), new_kept, nullptr);
-
-    // Of the other new tokens, those that have not been dropped already.
+    store_kept(k, v, old_size, dropped > 0, hooks);
+    // The other new tokens, less those that have been dropped already.
     const Range window{std::max(ring_.kept, old_size - dropped), size()};
     const Index first_in_window = window.begin + dropped - old_size;
-    store<S>(k, first_in_window, keys_.view(), window, &hooks);
-    store<S>(v, first_in_window, values_.view(), window, nullptr);
+    store_keys(k, first_in_window, window, hooks);
+    copy<S>(v, first_in_window, values_.view(), window);
     undo.cache = nullptr;
   }
 
-  /// Copies tokens, from `first` on, to these indices. With hooks, they are keys.
+  /// The first tokens are kept raw as well, to be encoded afresh whenever rolling moves them.
   template <class S>
-  void store(const Tensor& from, Index first, const Tensor& to, Range indices,
-             const detail::Hooks<S>* hooks) {
-    const Index width = from.shape().dim;
-    S* staging = reinterpret_cast<S*>(staging_.view().data());
-    const auto rows = [&](Index head) {
-      return detail::Rows<S>{staging + head * block_size * width, width};
-    };
+  void store_kept(const AnyView& k, const AnyView& v, Index old_size, bool moved,
+                  const detail::Hooks<S>& hooks) {
+    const Range added{old_size, std::min(ring_.kept, size())};
+    copy<S>(k, 0, raw_kept_.view(), added);
+    copy<S>(v, 0, values_.view(), added);
+    const Range stale{moved ? 0 : added.begin, added.end};
+    store_keys(raw_kept_.view(), stale.begin, stale, hooks);
+  }
+
+  template <class S>
+  void store_keys(const AnyView& from, Index first, Range indices, const detail::Hooks<S>& hooks) {
+    for_each_move(first, indices, [&](detail::TokenMove move, Index index) {
+      detail::write_keys(storage(), from, move, positions_.source().run(move.to.batch).from(index),
+                         hooks);
+    });
+  }
+
+  template <class S>
+  void copy(const AnyView& from, Index first, const AnyView& to, Range indices) {
+    for_each_move(first, indices, [&](detail::TokenMove move, Index) {
+      detail::copy_tokens<S>(storage(), from, to, move);
+    });
+  }
+
+  /// Sends a source's tokens, from `first` on, to the slots of these indices. Calls
+  /// visit(move, its first index) for each run of slots.
+  template <class Visit>
+  void for_each_move(Index first, Range indices, const Visit& visit) const {
     for (Index batch = 0; batch < shape_.batch; ++batch) {
-      for (Index index = indices.begin, count = 0; index < indices.end; index += count) {
-        count = std::min({block_size, indices.end - index, ring_.run_from(index)});
-        for (Index head = 0; head < shape_.heads; ++head) {
-          from.read({batch, head, first + index - indices.begin}, count, rows(head));
-        }
-        TokenTile<S> tile({.data = staging,
-                           .heads = shape_.heads,
-                           .tokens = count,
-                           .dim = width,
-                           .head_stride = block_size * width,
-                           .token_stride = width,
-                           .first_head = options_.first_kv_head.value_or(0),
-                           .positions = positions_.source().run(batch).from(index)});
-        if (hooks && keys_encoded()) hooks->encode_keys(tile);
-        for (Index head = 0; head < shape_.heads; ++head) {
-          const detail::Place place{batch, head, ring_.slot_of(index)};
-          to.write(place, count, rows(head));
-          if (hooks) measure(place, count, rows(head));
-        }
+      for (Index index = indices.begin; index < indices.end;) {
+        const Index count = std::min(indices.end - index, ring_.run_from(index));
+        visit({{batch, 0, first + index - indices.begin}, {batch, 0, ring_.slot_of(index)}, count},
+              index);
+        index += count;
       }
     }
   }
 
-  /// Keeps the norms of keys as they were rounded, which bound their scores.
-  template <class S>
-  void measure(detail::Place place, Index count, detail::Rows<S> scratch) {
-    Tensor(keys_.view()).read(place, count, scratch);
-    float* norms = norms_.view().row(place.batch, place.head, place.token);
-    for (Index i = 0; i < count; ++i)
-      norms[i] = static_cast<float>(detail::simd::norm_of(scratch[i], shape_.dim));
+  detail::CacheStorage storage() {
+    return {.keys = keys_.view(),
+            .norms = norms_.view(),
+            .staging = staging_.view().data(),
+            .first_head = options_.first_kv_head.value_or(0),
+            .encodes_keys = keys_encoded()};
   }
 
   Shape shape_;
@@ -241,12 +245,12 @@ class KvCache {
 namespace detail {
 
 struct CacheAccess {
-  /// Calls visit(problem) for attention over a cache.
+  /// Calls visit(tensors, hooks) for attention over a cache.
   template <class Q, class T, class E, class Visit>
-  static auto with_problem(const char* call, const View<Q>& q, const KvCache<T>& cache,
-                           const E& encoding, const AttentionOptions& options, const Visit& visit) {
+  static auto with_call(const char* call, const View<Q>& q, const KvCache<T>& cache,
+                        const E& encoding, const AttentionOptions& options, const Visit& visit) {
     using S = ScalarOf<E, Q>;
-    const auto& hooks = hooks_of<S>(encoding);
+    const Hooks<S>& hooks = hooks_of<S>(encoding);
     require(!source_of(options.key_positions).given, call,
             ": key_positions is set, but a cache holds its keys' positions; give them to append");
     require(!options.keys_encoded && !options.pages && !layout_of(options.key_sequences).offsets,
@@ -259,8 +263,7 @@ struct CacheAccess {
                             cache.keys_encoded(),
                             cache.positions_.source(),
                             cache.norms_.view()};
-    return visit(
-        Problem<S>({call, q, cache.keys_.view(), cache.values_.view(), &cached}, hooks, options));
+    return visit(CallTensors{call, q, cache.keys_.view(), cache.values_.view(), &cached}, hooks);
   }
 
   template <class T>
@@ -281,10 +284,11 @@ void attention(const View<Q>& q, const KvCache<T>& cache, const View<Out>& out, 
           "attention: there are ", q.shape().tokens,
           " queries, but the rolling cache holds only its last ", window,
           " tokens; append and attend in shorter pieces");
-  detail::CacheAccess::with_problem(
-      "attention", q, cache, encoding, options, [&]<class S>(const detail::Problem<S>& problem) {
-        detail::forward_pass(problem, detail::StorageProducts<S>::template choose<Q, T, Out>(),
-                             out);
+  detail::CacheAccess::with_call(
+      "attention", q, cache, encoding, options,
+      [&]<class S>(const detail::CallTensors& tensors, const detail::Hooks<S>& hooks) {
+        detail::forward_pass(tensors, hooks, options,
+                             detail::StorageProducts<S>::template choose<Q, T, Out>(), out);
       });
 }
 
@@ -292,12 +296,11 @@ void attention(const View<Q>& q, const KvCache<T>& cache, const View<Out>& out, 
 template <StorageScalar Q, class T, class E>
 std::size_t workspace_size(const View<Q>& q, const KvCache<T>& cache, const E& encoding,
                            const AttentionOptions& options = {}) {
-  return detail::CacheAccess::with_problem(
-      "workspace_size", q, cache, encoding, options, [&](const auto& problem) {
-        detail::Longest longest(problem);
-        longest.keys = cache.capacity();
-        return static_cast<std::size_t>(detail::forward_bytes(problem, longest));
-      });
+  return detail::CacheAccess::with_call("workspace_size", q, cache, encoding, options,
+                                        [&](const detail::CallTensors& tensors, const auto& hooks) {
+                                          return detail::forward_bytes(tensors, hooks, options,
+                                                                       cache.capacity());
+                                        });
 }
 
 }  // namespace posenc

@@ -2,7 +2,8 @@
 // Give sinks to one of the two calls only.
 #pragma once
 
-#include "posenc/detail/scores/softmax.hpp"
+#include "posenc/detail/call/overlap.hpp"
+#include "posenc/detail/scores/log_sum.hpp"
 
 namespace posenc {
 

@@ -35,7 +35,7 @@ struct PositionRun {
     return {start + step * token, step, ids ? ids + token : nullptr, axis_stride, axes};
   }
 
-  /// Of one or more tokens.
+  /// The least and greatest position of these tokens, of which there must be at least one.
   Interval bounds(Range tokens, Index axis = 0) const {
     if (!ids) return {at(tokens.begin), at(tokens.end - 1)};
     const Position* row = ids + axis * axis_stride;
@@ -77,7 +77,7 @@ struct PositionSource {
             .row_stride = row_stride};
   }
 
-  /// For the sequence that is stored from `first_token` of row `batch`.
+  /// The positions of the sequence that is stored from `first_token` of row `batch`.
   PositionRun run(Index batch, Index first_token = 0) const {
     if (!listed) return {start, step};
     const Index row = layout.batch == 1 ? 0 : batch * layout.axes;

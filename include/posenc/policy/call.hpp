@@ -15,7 +15,7 @@ struct HeadSlice {
   std::optional<Index> first = {};
 };
 
-struct CallFacts {
+struct CallSummary {
   const char* name = "";
   Stage stages = Stage::none;
   std::optional<HeadSlice> query_heads = {};
@@ -30,39 +30,39 @@ struct CallFacts {
 
 class Call {
  public:
-  explicit Call(const detail::CallFacts& facts) : facts_(facts) {}
+  explicit Call(const detail::CallSummary& summary) : summary_(summary) {}
 
   /// Whether the call uses any of these stages.
-  bool runs(Stage stages) const { return detail::has_any(facts_.stages, stages); }
+  bool runs(Stage stages) const { return detail::has_any(summary_.stages, stages); }
 
   /// The width of the embeddings, queries or keys.
-  Index dim() const { return facts_.dim; }
-  Index value_dim() const { return facts_.value_dim; }
-  Index axes() const { return facts_.axes; }
+  Index dim() const { return summary_.dim; }
+  Index value_dim() const { return summary_.value_dim; }
+  Index axes() const { return summary_.axes; }
 
   /// The least and greatest position of any token on any axis. Empty without tokens, and in
   /// shift_keys.
-  std::optional<Interval> positions() const { return facts_.positions; }
+  std::optional<Interval> positions() const { return summary_.positions; }
 
   /// Like posenc::require, with the call's name first.
   template <class... Parts>
   void require(bool condition, const Parts&... parts) const {
-    posenc::require(condition, facts_.name, ": ", parts...);
+    posenc::require(condition, summary_.name, ": ", parts...);
   }
 
   /// A call with queries must have this many query heads, or say that it holds a slice of them.
   void require_heads(const char* encoding, Index heads) const {
-    if (facts_.query_heads) require_slice(*facts_.query_heads, encoding, heads, " heads");
+    if (summary_.query_heads) require_slice(*summary_.query_heads, encoding, heads, " heads");
   }
 
   /// The same for a call with keys, and its KV heads.
   void require_kv_heads(const char* encoding, Index heads) const {
-    if (facts_.kv_heads) require_slice(*facts_.kv_heads, encoding, heads, " KV heads");
+    if (summary_.kv_heads) require_slice(*summary_.kv_heads, encoding, heads, " KV heads");
   }
 
   void require_positions(const char* encoding, Interval allowed) const {
-    if (!facts_.positions) return;
-    for (const Position position : {facts_.positions->min, facts_.positions->max}) {
+    if (!summary_.positions) return;
+    for (const Position position : {summary_.positions->min, summary_.positions->max}) {
       require(position >= allowed.min && position <= allowed.max, "the position ", position,
               " is outside the range of ", encoding, ", which is ", allowed.min, " to ",
               allowed.max);
@@ -81,7 +81,7 @@ class Call {
     }
   }
 
-  detail::CallFacts facts_;
+  detail::CallSummary summary_;
 };
 
 }  // namespace posenc

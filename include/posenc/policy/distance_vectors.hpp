@@ -12,7 +12,7 @@ namespace posenc {
 namespace detail {
 
 template <class S>
-struct VectorTerm {
+struct DistanceTerm {
   const Table<S>* table = nullptr;
   Interval distances;
   Index first_row = 0;
@@ -26,19 +26,19 @@ struct VectorTerm {
 
 /// Fixed in size, because a call with a workspace allocates nothing.
 template <class S>
-struct VectorTerms {
+struct DistanceTerms {
   static constexpr std::size_t capacity = 8;
 
-  std::array<VectorTerm<S>, capacity> terms;
+  std::array<DistanceTerm<S>, capacity> terms;
   std::size_t count = 0;
 
-  const VectorTerm<S>* begin() const { return terms.data(); }
-  const VectorTerm<S>* end() const { return terms.data() + count; }
+  const DistanceTerm<S>* begin() const { return terms.data(); }
+  const DistanceTerm<S>* end() const { return terms.data() + count; }
 
   /// Without the rows that these distances never select.
-  VectorTerms within(Interval distances) const {
-    VectorTerms narrowed = *this;
-    for (VectorTerm<S>& term : std::span(narrowed.terms.data(), count)) {
+  DistanceTerms within(Interval distances) const {
+    DistanceTerms narrowed = *this;
+    for (DistanceTerm<S>& term : std::span(narrowed.terms.data(), count)) {
       const Index first = term.row_of(distances.min);
       const Index last = term.row_of(distances.max);
       term = {term.table,
@@ -50,7 +50,7 @@ struct VectorTerms {
 
   Index rows() const {
     Index total = 0;
-    for (const VectorTerm<S>& term : *this) total += term.rows();
+    for (const DistanceTerm<S>& term : *this) total += term.rows();
     return total;
   }
 };
@@ -60,7 +60,7 @@ struct VectorTerms {
 template <class S>
 class DistanceVectors {
  public:
-  DistanceVectors(Index head, detail::VectorTerms<S>& terms) : head_(head), terms_(terms) {}
+  DistanceVectors(Index head, detail::DistanceTerms<S>& terms) : head_(head), terms_(terms) {}
 
   /// The model's number for the query head.
   Index head() const { return head_; }
@@ -80,7 +80,7 @@ class DistanceVectors {
 
  private:
   Index head_;
-  detail::VectorTerms<S>& terms_;
+  detail::DistanceTerms<S>& terms_;
 };
 
 }  // namespace posenc

@@ -149,7 +149,7 @@ constexpr Fault first_hook_fault() {
         requires(Self e, ScoreGradientTile<S>& t) { e.add_scores_backward(t); },
         Fault::add_scores_backward);
   needs(Stage::backward | Stage::tables,
-        has_any(E::stages, Stage::embedding | Stage::scores | vector_stages),
+        has_any(E::stages, Stage::embedding | Stage::scores | distance_table_stages),
         Fault::unreachable_tables);
   // clang-format on
   return fault;

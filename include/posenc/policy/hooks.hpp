@@ -38,14 +38,14 @@ class Hooks {
 
   bool uses(Stage any) const { return has_any(stages(), any); }
 
-  VectorTerms<S> key_vectors(Index head) const { return collect(&Hooks::add_key_vectors, head); }
-  VectorTerms<S> value_vectors(Index head) const {
+  DistanceTerms<S> key_vectors(Index head) const { return collect(&Hooks::add_key_vectors, head); }
+  DistanceTerms<S> value_vectors(Index head) const {
     return collect(&Hooks::add_value_vectors, head);
   }
 
  private:
-  VectorTerms<S> collect(void (Hooks::*hook)(DistanceVectors<S>&) const, Index head) const {
-    VectorTerms<S> terms;
+  DistanceTerms<S> collect(void (Hooks::*hook)(DistanceVectors<S>&) const, Index head) const {
+    DistanceTerms<S> terms;
     DistanceVectors<S> vectors(head, terms);
     (this->*hook)(vectors);
     return terms;

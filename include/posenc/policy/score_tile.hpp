@@ -133,7 +133,7 @@ class ScoreSpan {
   Interval distances_;
 };
 
-/// The gradient of the loss by some scores, for an encoding to pass on to its tables.
+/// The gradient of the loss with respect to some scores, for an encoding to pass on to its tables.
 template <class S>
 class ScoreGradientTile : public detail::PairTile {
  public:

@@ -47,9 +47,9 @@ constexpr Stage without(Stage stages, Stage unwanted) {
 }
 
 inline constexpr Stage every_stage = static_cast<Stage>((1U << 13) - 1);
-inline constexpr Stage vector_stages = Stage::key_vectors | Stage::value_vectors;
+inline constexpr Stage distance_table_stages = Stage::key_vectors | Stage::value_vectors;
 inline constexpr Stage attention_stages =
-    Stage::queries | Stage::keys | Stage::scores | vector_stages;
+    Stage::queries | Stage::keys | Stage::scores | distance_table_stages;
 
 }  // namespace detail
 }  // namespace posenc

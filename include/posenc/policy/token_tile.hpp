@@ -3,6 +3,7 @@
 #pragma once
 
 #include "posenc/core/positions.hpp"
+#include "posenc/detail/base/rows.hpp"
 #include "posenc/policy/table.hpp"
 
 namespace posenc {
@@ -19,6 +20,8 @@ struct TokenBlock {
   Index first_head = 0;
   PositionRun positions = {};
   Index region = 0;
+
+  Rows<S> rows(Index head) const { return {data + head * head_stride, token_stride}; }
 };
 
 }  // namespace detail
@@ -65,7 +68,8 @@ class TokenTile {
   detail::TokenBlock<S> block_;
 };
 
-/// The gradient of the loss by some embeddings, for an encoding to pass on to its tables.
+/// The gradient of the loss with respect to some embeddings, for an encoding to pass on to its
+/// tables.
 template <class S>
 class EmbeddingGradientTile : private TokenTile<S> {
  public:

@@ -78,7 +78,6 @@ class Waves {
     require_axes(tile);
     constexpr Index max_tokens = detail::Rotation<S>::max_tokens;
     const detail::TokenBlock<S>& block = block_of(tile);
-    const detail::Rows<S> rows{block.data, block.token_stride};
     for (Index first = 0; first < block.tokens; first += max_tokens) {
       const Index count = std::min(max_tokens, block.tokens - first);
       double positions[max_tokens * max_axes];
@@ -87,7 +86,7 @@ class Waves {
           positions[i * axes_ + axis] = static_cast<double>(remap(tile.position(first + i, axis)));
         }
       }
-      detail::simd::rotate<S>(table(), {.rows = rows.from(first, options.first_channel),
+      detail::simd::rotate<S>(table(), {.rows = block.rows(0).from(first, options.first_channel),
                                         .heads = block.heads,
                                         .head_stride = block.head_stride,
                                         .tokens = count,

@@ -1,7 +1,12 @@
 // The backward pass of one tile of queries. It recomputes each tile's weights P from the
-// log-sum-exp, and with g the gradient by the output o,
+// log-sum-exp, and with g the gradient with respect to the output o,
 //
 //   dP = <g, v>     dS = P (dP - <g, o>)     dv += P g     dq += dS k     dk += dS q
+//
+// The tiles are prefill's, and all five products are its one register-blocked loop. S, dP and dq
+// have a lane for each query. dk and dv have a row for each key, so Q and g are kept both ways
+// round. Beside K and V, a task reads and writes its sums of dk and dv once for each tile of
+// queries, and no other task touches those, so it needs no locks.
 #pragma once
 
 #include "posenc/detail/prefill/query_lanes.hpp"
@@ -9,11 +14,11 @@
 namespace posenc::detail {
 
 struct BackwardTensors {
-  Tensor out;
-  Tensor d_out;
-  Tensor d_q;
-  Tensor d_k;
-  Tensor d_v;
+  AnyView out;
+  AnyView d_out;
+  AnyView d_q;
+  AnyView d_k;
+  AnyView d_v;
 };
 
 /// What the tiles of one task add up: no other task touches it.
@@ -29,30 +34,30 @@ struct KeyGradients {
 template <class S>
 class BackwardTask {
  public:
-  BackwardTask(Arena& arena, const Problem<S>& problem)
-      : problem_(problem),
-        queries_(arena, problem),
-        g_rows_(take_rows<S>(arena, problem.value_dim)),
-        g_lanes_(take_lanes<S>(arena, problem.value_dim)),
+  BackwardTask(Arena& arena, const EncodedCall<S>& call)
+      : call_(call),
+        queries_(arena, call),
+        g_rows_(take_rows<S>(arena, call.value_dim)),
+        g_lanes_(take_lanes<S>(arena, call.value_dim)),
         d_scores_(take_lanes<S>(arena, tile_keys)),
-        capped_(take_lanes<S>(arena, tile_keys, problem.options.softcap.has_value())),
-        d_lanes_(take_lanes<S>(arena, problem.dim, problem.regions + 1)),
-        d_rows_(take_rows<S>(arena, problem.dim)),
-        scratch_rows_(take_rows<S>(arena, std::max(problem.dim, problem.value_dim))),
-        d_by_key_row_(take_lanes<S>(arena, problem.key_vector_rows)),
-        g_by_value_row_(take_lanes<S>(arena, problem.value_vector_rows)),
-        p_by_value_row_(take_lanes<S>(arena, problem.value_vector_rows)),
+        capped_(take_lanes<S>(arena, call.options.softcap ? tile_keys : 0)),
+        d_lanes_(take_lanes<S>(arena, call.dim, call.regions + 1)),
+        d_rows_(take_rows<S>(arena, call.dim)),
+        scratch_rows_(take_rows<S>(arena, std::max(call.dim, call.value_dim))),
+        d_by_key_row_(take_lanes<S>(arena, call.key_table_rows)),
+        g_by_value_row_(take_lanes<S>(arena, call.value_table_rows)),
+        p_by_value_row_(take_lanes<S>(arena, call.value_table_rows)),
         log_sums_(arena.take<double>({tile_queries})),
         deltas_(arena.take<S>({tile_queries})),
         diagonals_(arena.take<S>({tile_queries + tile_keys})) {}
 
-  void run(const BackwardTensors& tensors, const KeyPanels<S>& panels, Index slot, const Unit& unit,
-           Index head, Range queries, const KeyGradients<S>& sums) {
+  void run(const BackwardTensors& tensors, const KeyPanels<S>& panels, Index panel,
+           const Unit& unit, Index head, Range queries, const KeyGradients<S>& sums) {
     const Place first = unit.sequence.query_place(head, queries.begin);
     queries_.load(unit, head, queries, tensors.d_q);
     start(tensors, first, queries.size(), sums);
     queries_.walk([](Range) { return false; },
-                  [&](const LaneTile& tile) { attend(tile, panels, slot, unit, sums); });
+                  [&](const LaneTile& tile) { attend(tile, panels, panel, unit, sums); });
     finish_queries(unit, head, queries);
     tensors.d_q.write(first, queries.size(), d_rows_);
     if (!sums.tables) return;
@@ -63,60 +68,58 @@ class BackwardTask {
   }
 
  private:
-  static constexpr Index raw = Problem<S>::raw;
+  static constexpr Index raw = EncodedCall<S>::raw;
 
-  Rows<S> d_lanes(Index region) const {
-    return d_lanes_.from((region + 1) * padded<S>(problem_.dim));
-  }
+  Rows<S> d_lanes(Index region) const { return d_lanes_.from((region + 1) * padded<S>(call_.dim)); }
 
   void start(const BackwardTensors& tensors, Place first, Index count,
              const KeyGradients<S>& sums) {
-    const AttentionOptions& options = problem_.options;
-    const Index width = problem_.value_dim;
+    const AttentionOptions& options = call_.options;
+    const Index width = call_.value_dim;
     tensors.d_out.read(first, count, g_rows_);
     tensors.out.read(first, count, scratch_rows_);
     std::fill_n(log_sums_, tile_queries, infinity<double>);
     std::fill_n(deltas_, tile_queries, S{0});
     for (Index i = 0; i < count; ++i) {
-      const double log_sum = options.log_sum_exp[problem_.row_of(first) + i];
+      const double log_sum = options.log_sum_exp[call_.row_of(first) + i];
       const double sink = options.sinks ? options.sinks[first.head] : -infinity<double>;
       const bool sink_alone = log_sum == sink || log_sum == static_cast<float>(sink);
       if (sink_alone && simd::norm_of<S>(scratch_rows_[i], width) == 0) {
         // A query that saw nothing must add nothing, whatever it holds.
         set_zero(g_rows_.from(i), 1);
-        for (Index region = raw; region < problem_.regions; ++region)
+        for (Index region = raw; region < call_.regions; ++region)
           set_zero(queries_.rows(region).from(i), 1);
         continue;
       }
       log_sums_[i] = log_sum;
       deltas_[i] = simd::dot<S>(g_rows_[i], scratch_rows_[i], width);
       if (options.sinks)
-        sums.sinks[first.head % problem_.group] -= std::exp(sink - log_sum) * deltas_[i];
+        sums.sinks[first.head % call_.group] -= std::exp(sink - log_sum) * deltas_[i];
     }
     to_lanes(g_rows_, count, width, g_lanes_);
     const Range regions = queries_.regions();
-    set_zero(d_lanes(regions.begin), regions.size() * padded<S>(problem_.dim));
-    set_zero(d_by_key_row_, problem_.key_vector_rows);
-    set_zero(p_by_value_row_, problem_.value_vector_rows);
+    set_zero(d_lanes(regions.begin), regions.size() * padded<S>(call_.dim));
+    set_zero(d_by_key_row_, call_.key_table_rows);
+    set_zero(p_by_value_row_, call_.value_table_rows);
     queries_.project_terms(queries_.value_terms(), g_lanes_, g_by_value_row_);
   }
 
-  void attend(const LaneTile& tile, const KeyPanels<S>& panels, Index slot, const Unit& unit,
+  void attend(const LaneTile& tile, const KeyPanels<S>& panels, Index panel, const Unit& unit,
               const KeyGradients<S>& sums) {
     const PairBlock pairs = queries_.pairs(tile);
     const Rows<S> weights = queries_.scores(tile);
     const Rows<S> d_scores = d_scores_.from(0, tile.lane);
-    const std::optional<double>& softcap = problem_.options.softcap;
+    const std::optional<double>& softcap = call_.options.softcap;
 
-    queries_.multiply_keys(tile, panels, slot);
+    queries_.multiply_keys(tile, panels, panel);
     if (softcap) simd::convert_rows<S, S>(weights, capped_, pairs.keys, padded<S>(pairs.queries));
     queries_.add_terms(tile);
-    queries_.project(tile, panels.values(slot, unit), problem_.value_dim, g_lanes_, d_scores);
+    queries_.project(tile, panels.values(panel, unit), call_.value_dim, g_lanes_, d_scores);
     gather_rows(queries_.value_terms(), pairs, grid_of(g_by_value_row_).from(tile.lane),
                 grid_of(d_scores));
     differentiate_softmax(tile, weights, d_scores);
-    add_over_queries(weights, pairs.keys, g_rows_.from(tile.lane), pairs.queries,
-                     problem_.value_dim, sums.values.from(tile.keys.begin));
+    add_over_queries(weights, pairs.keys, g_rows_.from(tile.lane), pairs.queries, call_.value_dim,
+                     sums.values.from(tile.keys.begin));
 
     scatter_rows(queries_.key_terms(), pairs, grid_of(d_scores),
                  grid_of(d_by_key_row_).from(tile.lane));
@@ -125,24 +128,24 @@ class BackwardTask {
                    grid_of(p_by_value_row_).from(tile.lane));
       ScoreGradientTile<S> gradient_tile(pairs, d_scores.data, d_scores.stride, diagonals_,
                                          *sums.tables);
-      problem_.hooks.add_scores_backward(gradient_tile);
+      call_.hooks.add_scores_backward(gradient_tile);
     }
     if (softcap)
       simd::differentiate_softcap<S>(*softcap, capped_, d_scores, pairs.keys, pairs.queries);
 
-    const Range regions = problem_.regions_of(unit.sequence, tile);
+    const Range regions = call_.regions_of(unit.sequence, tile);
     for (Index region = regions.begin; region < regions.end; ++region) {
       Rows<S> part = d_scores;
       if (regions.size() > 1) {
         part = queries_.spare(tile);
         for (Index key = 0; key < pairs.keys; ++key)
           std::fill_n(part[key], padded<S>(pairs.queries), S{0});
-        copy_region(problem_, pairs, region, grid_of(d_scores), grid_of(part));
+        copy_region(call_, pairs, region, grid_of(d_scores), grid_of(part));
       }
-      queries_.weigh_visible(tile, panels.keys(slot, unit, region), problem_.dim, part,
+      queries_.weigh_visible(tile, panels.keys(panel, unit, region), call_.dim, part,
                              d_lanes(region));
       add_over_queries(part, pairs.keys, queries_.rows(region).from(tile.lane), pairs.queries,
-                       problem_.dim, sums.keys.from(region * sums.capacity + tile.keys.begin));
+                       call_.dim, sums.keys.from(region * sums.capacity + tile.keys.begin));
     }
   }
 
@@ -171,27 +174,27 @@ class BackwardTask {
 
   /// Takes each region's gradient back through its own transform, and adds them up in d_rows_.
   void finish_queries(const Unit& unit, Index head, Range queries) const {
-    const Index dim = problem_.dim;
+    const Index dim = call_.dim;
     set_zero(d_rows_, queries.size());
     const auto add = [&](Index region) {
       simd::transpose<S>(d_lanes(region), scratch_rows_, dim, queries.size());
-      TokenTile<S> tile = problem_.query_tile(unit.sequence, head, queries, region, scratch_rows_);
-      if (region != raw) problem_.hooks.encode_queries_backward(tile);
+      TokenTile<S> tile = call_.query_tile(unit.sequence, head, queries, region, scratch_rows_);
+      if (region != raw) call_.hooks.encode_queries_backward(tile);
       simd::add_rows<S>(d_rows_, scratch_rows_, queries.size(), dim);
     };
     for (Index region = queries_.regions().begin; region < queries_.regions().end; ++region)
       add(region);
-    if (problem_.key_vector_rows > 0) {
+    if (call_.key_table_rows > 0) {
       set_zero(d_lanes(raw), padded<S>(dim));
       queries_.weigh_terms(queries_.key_terms(), d_by_key_row_, d_lanes(raw));
       add(raw);
     }
-    simd::scale_rows(d_rows_, queries.size(), dim, static_cast<S>(problem_.scale));
+    simd::scale_rows(d_rows_, queries.size(), dim, static_cast<S>(call_.scale));
   }
 
-  void add_table_gradients(const VectorTerms<S>& terms, Rows<S> by_row, Rows<S> rows, Index queries,
-                           const GradientFinder<S>& finder) const {
-    for_each_term(terms, [&](const VectorTerm<S>& term, Rows<const S> table, Index first) {
+  void add_table_gradients(const DistanceTerms<S>& terms, Rows<S> by_row, Rows<S> rows,
+                           Index queries, const GradientFinder<S>& finder) const {
+    for_each_term(terms, [&](const DistanceTerm<S>& term, Rows<const S> table, Index first) {
       if (!finder.learns(*term.table)) return;
       const Index width = table.stride;
       const Rows<S> gradient = Rows<S>{finder(*term.table).data(), width}.from(term.first_row);
@@ -205,7 +208,7 @@ class BackwardTask {
     });
   }
 
-  const Problem<S>& problem_;
+  const EncodedCall<S>& call_;
   QueryLanes<S> queries_;
   Rows<S> g_rows_;
   Rows<S> g_lanes_;

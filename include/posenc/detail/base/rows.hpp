@@ -34,6 +34,12 @@ struct Grid {
   Grid from(Index query, Index key = 0) const {
     return {data + query * query_stride + key * key_stride, query_stride, key_stride};
   }
+
+  /// With one row for each key, where the query stride is 1.
+  Rows<S> by_key() const { return {data, key_stride}; }
+
+  /// With one row for each query, where the key stride is 1.
+  Rows<S> by_query() const { return {data, query_stride}; }
 };
 
 }  // namespace posenc::detail

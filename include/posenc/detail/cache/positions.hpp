@@ -6,7 +6,6 @@
 #include <vector>
 
 #include "posenc/core/positions.hpp"
-#include "posenc/detail/call/any_view.hpp"
 
 namespace posenc::detail {
 

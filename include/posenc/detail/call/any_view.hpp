@@ -26,13 +26,13 @@ struct Place {
   Index token = 0;
 };
 
-class Tensor {
+class AnyView {
  public:
-  Tensor() = default;
+  AnyView() = default;
 
   /// Only tensors made from writable views are ever written.
   template <StorageScalar T>
-  Tensor(const View<T>& view)
+  AnyView(const View<T>& view)
       : data_(const_cast<std::remove_const_t<T>*>(view.data())),
         shape_(view.shape()),
         strides_(view.strides()),

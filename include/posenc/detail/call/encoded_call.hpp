@@ -1,50 +1,49 @@
 // An attention call with its encoding, validated. The kernels take all they know from here.
 #pragma once
 
-#include "posenc/detail/call/layout.hpp"
+#include "posenc/detail/call/validation.hpp"
 #include "posenc/detail/simd/leaves.hpp"
 #include "posenc/policy/hooks.hpp"
 
 namespace posenc::detail {
 
 template <class S>
-class Problem : public Geometry {
+class EncodedCall : public CallLayout {
  public:
-  EIGEN_DONT_INLINE Problem(const Operands& operands, const Hooks<S>& encoding,
-                            const AttentionOptions& call_options)
-      : Geometry(operands, call_options),
+  EIGEN_DONT_INLINE EncodedCall(const CallTensors& tensors, const Hooks<S>& encoding,
+                                const AttentionOptions& call_options)
+      : CallLayout(tensors, call_options),
         hooks(encoding),
         stages(hooks.stages()),
         encodes_keys(uses(Stage::keys) && !(cached ? cached->encoded : options.keys_encoded)),
         cuts(hooks.cuts()),
         regions(std::ssize(cuts) + 1) {
+    validate(*this);
     const double softcap = options.softcap.value_or(1);
     require(std::max({std::abs(scale), softcap, 1 / softcap}) <= std::numeric_limits<S>::max(),
-            call, ": the scale, ", scale, ", or softcap, ", softcap,
+            name, ": the scale, ", scale, ", or softcap, ", softcap,
             ", is out of the compute type's range");
-    require(std::is_sorted(cuts.begin(), cuts.end()), call, ": the encoding's cuts must rise");
-    require(regions == 1 || !options.keys_encoded, call,
+    require(std::is_sorted(cuts.begin(), cuts.end()), name, ": the encoding's cuts must rise");
+    require(regions == 1 || !options.keys_encoded, name,
             ": keys_encoded is set, but an encoding with regions needs raw keys");
     for (Index index = 0; uses(attention_stages) && index < sequences; ++index) {
       const Sequence one = sequence(index);
-      require(queries_have_positions(one) || one.keys.count == 0, call, ": ", one.queries.count,
+      require(queries_have_positions(one) || one.keys.count == 0, name, ": ", one.queries.count,
               " queries cannot take their positions from these ", one.keys.count,
               " keys' ids; set query_positions");
     }
-    hooks.check(Call(facts()));
-    for (Index head = 0; uses(vector_stages) && head < heads; ++head) {
-      key_vector_rows = std::max(key_vector_rows, checked_rows("key", key_vectors(head), dim));
-      value_vector_rows =
-          std::max(value_vector_rows, checked_rows("value", value_vectors(head), value_dim));
+    hooks.check(Call(summary_of(*this)));
+    for (Index head = 0; uses(distance_table_stages) && head < heads; ++head) {
+      key_table_rows = std::max(key_table_rows, checked_rows("key", key_vectors(head), dim));
+      value_table_rows =
+          std::max(value_table_rows, checked_rows("value", value_vectors(head), value_dim));
     }
   }
 
   bool uses(Stage any) const { return has_any(stages, any); }
 
   /// Whether a score is at most |q| |k| plus the encoding's bound.
-  bool has_bound() const {
-    return uses(Stage::score_bound) && regions == 1 && key_vector_rows == 0;
-  }
+  bool has_bound() const { return uses(Stage::score_bound) && regions == 1 && key_table_rows == 0; }
 
   Index region_of(Position distance) const {
     return std::upper_bound(cuts.begin(), cuts.end(), distance) - cuts.begin();
@@ -57,8 +56,10 @@ class Problem : public Geometry {
     return {region_of(distances.min), region_of(distances.max) + 1};
   }
 
-  VectorTerms<S> key_vectors(Index head) const { return hooks.key_vectors(first_head + head); }
-  VectorTerms<S> value_vectors(Index head) const { return hooks.value_vectors(first_head + head); }
+  DistanceTerms<S> key_vectors(Index head) const { return hooks.key_vectors(first_head + head); }
+  DistanceTerms<S> value_vectors(Index head) const {
+    return hooks.value_vectors(first_head + head);
+  }
 
   /// The hooks' view of a copy of some queries.
   TokenTile<S> query_tile(const Sequence& of, Index head, Range queries, Index region,
@@ -93,8 +94,8 @@ class Problem : public Geometry {
   bool encodes_keys;
   std::span<const Position> cuts;
   Index regions;
-  Index key_vector_rows = 0;  // The most that any head has.
-  Index value_vector_rows = 0;
+  Index key_table_rows = 0;  // The most rows of distance tables that any head uses.
+  Index value_table_rows = 0;
 
  private:
   TokenTile<S> tile_of(Rows<S> rows, Range tokens, Index head, const PositionRun& positions,
@@ -108,9 +109,9 @@ class Problem : public Geometry {
                          .region = region});
   }
 
-  Index checked_rows(const char* kind, const VectorTerms<S>& terms, Index width) const {
-    for (const VectorTerm<S>& term : terms) {
-      require(term.table->cols() == width, call, ": the encoding's ", kind, " table has width ",
+  Index checked_rows(const char* kind, const DistanceTerms<S>& terms, Index width) const {
+    for (const DistanceTerm<S>& term : terms) {
+      require(term.table->cols() == width, name, ": the encoding's ", kind, " table has width ",
               term.table->cols(), ", but the ", kind, "s have ", width);
     }
     return terms.rows();

@@ -1,4 +1,5 @@
-// Where a call's keys and values are: in plain tensors, in pages, or in a cache's ring.
+// Where a call's keys and values are: in plain tensors, in the pages of paged
+// attention, or in a cache's ring.
 #pragma once
 
 #include "posenc/arguments/sequences.hpp"
@@ -83,7 +84,7 @@ class KeyStore {
   }
 
   template <class S>
-  void read(const Tensor& from, const Extent& sequence, Index head, Range keys, Rows<S> to) const {
+  void read(const AnyView& from, const Extent& sequence, Index head, Range keys, Rows<S> to) const {
     for_each_run(sequence, head, keys, [&](const KeyRun& run, Index offset) {
       from.read(run.place, run.count, to.from(offset));
     });

@@ -15,7 +15,7 @@ namespace posenc::detail {
 /// The bytes that an operand covers: a contiguous row, repeated along up to three axes.
 class Footprint {
  public:
-  Footprint(const char* name, const Tensor& tensor) : name_(name) {
+  Footprint(const char* name, const AnyView& tensor) : name_(name) {
     const Shape& shape = tensor.shape();
     if (shape.empty()) return;
     const Index size = tensor.element_size();

@@ -12,11 +12,11 @@ enum class Coverage { none, some, all };
 
 class Visibility {
  public:
-  Visibility(const Geometry& geometry, const Sequence& sequence)
-      : mask_(geometry.mask),
+  Visibility(const CallLayout& call, const Sequence& sequence)
+      : mask_(call.mask),
         sequence_(sequence),
         padding_(mask_.padding ? mask_.padding->data() + sequence.keys.first +
-                                     sequence.keys.batch * geometry.store.shape().tokens
+                                     sequence.keys.batch * call.store.shape().tokens
                                : nullptr) {}
 
   /// The keys that the band lets any of these queries see.
@@ -25,7 +25,7 @@ class Visibility {
   /// The keys that the band lets all of them see.
   Range keys_for_all(Range queries) const { return band(queries.end - 1, queries.begin); }
 
-  /// Those of the queries that the band lets see any of these keys.
+  /// The queries, among these, that the band lets see any of the keys.
   Range queries_for_any(Range queries, Range keys) const {
     const Index begin = keys.begin - sequence_.diagonal - mask_.right;
     const Index end = keys.end - sequence_.diagonal + mask_.left;
@@ -39,7 +39,7 @@ class Visibility {
            (!mask_.boolean || flags(head, query)[key]);
   }
 
-  /// Of a tile that the band does not wholly hide.
+  /// The band must not hide the whole tile.
   Coverage coverage(const Tile& tile) const {
     const Range inside = keys_for_all(tile.queries);
     bool all = inside.begin <= tile.keys.begin && tile.keys.end <= inside.end;

@@ -8,6 +8,7 @@
 #include "posenc/attention/forward.hpp"
 #include "posenc/attention/kv_cache.hpp"
 #include "posenc/attention/reference.hpp"
+#include "posenc/detail/reference/pair_bias.hpp"
 #include "posenc/policy/any_encoding.hpp"
 
 namespace posenc::detail {

@@ -1,5 +1,5 @@
-// Decoding: splits each KV head's keys into chunks, by their number alone, so that threads can
-// share a long cache, and then merges the chunks' results.
+// Split-K decoding: each KV head's keys are cut into chunks, by their number alone, so that threads
+// can share a long cache. The chunks' results are then merged by their softmax sums.
 #pragma once
 
 #include "posenc/detail/decode/task.hpp"
@@ -10,31 +10,31 @@ namespace posenc::detail {
 template <class S>
 class Decode {
  public:
-  Decode(Arena& arena, const Problem<S>& problem, Longest longest, Index few, Index workers)
-      : problem_(problem),
+  Decode(Arena& arena, const EncodedCall<S>& call, Longest longest, Index few, Index workers)
+      : call_(call),
         few_(std::min(few, longest.queries)),
         workers_(workers),
-        units_(problem.sequences * problem.kv_heads),
+        units_(call.sequences * call.kv_heads),
         chunks_(std::clamp<Index>(ceil_div(longest.keys, least_chunk), 1, most_chunks)),
-        rows_(problem.group * few_),
-        stride_(padded<S>(problem.value_dim)),
+        rows_(call.group * few_),
+        stride_(padded<S>(call.value_dim)),
         sums_(arena.take<SoftmaxSum>({units_, chunks_, rows_})),
         outputs_(arena.take<S>({units_, chunks_, rows_, stride_})),
-        tasks_(arena, workers, problem, few_) {}
+        tasks_(arena, workers, call, few_) {}
 
-  void run(const DecodeProducts<S>& products, const Tensor& out) const {
-    const Executor& executor = problem_.options.executor;
+  void run(const DecodeProducts<S>& products, const AnyView& out) const {
+    const Executor& executor = call_.options.executor;
     // The nearest chunk's sums are what prove the others negligible.
-    const Index early = chunks_ > 1 && DecodeTask<S>::skips(problem_) ? 1 : 0;
+    const Index early = chunks_ > 1 && DecodeTask<S>::skips(call_) ? 1 : 0;
     for (const Range chunks : {Range{0, early}, Range{early, chunks_}}) {
       parallel_for(executor, workers_, units_ * chunks.size(), [&](Index task, Index worker) {
         const Index index = task / chunks.size();
         const Index chunk = chunks.begin + task % chunks.size();
-        const Unit unit(problem_, index);
+        const Unit unit(call_, index);
         const Range keys = keys_of(unit, chunk);
         const SoftmaxSum* nearest = chunks.begin > 0 ? partial(index, 0).sums : nullptr;
         if (!keys.empty()) {
-          tasks_.make(worker, problem_, few_)
+          tasks_.make(worker, call_, few_)
               .run(products, unit, keys, nearest, partial(index, chunk));
         }
         if (chunks_ == 1) merge(index, out);
@@ -56,7 +56,7 @@ class Decode {
   Range keys_of(const Unit& unit, Index chunk) const {
     if (!takes(unit)) return {};
     const Range seen =
-        Visibility(problem_, unit.sequence).keys_for_any({0, unit.sequence.queries.count});
+        Visibility(call_, unit.sequence).keys_for_any({0, unit.sequence.queries.count});
     const Index size = std::max(
         least_chunk, round_up(ceil_div(seen.size(), most_chunks), DecodeTask<S>::short_tile));
     return {std::max(seen.begin, seen.end - (chunk + 1) * size), seen.end - chunk * size};
@@ -67,35 +67,34 @@ class Decode {
     return {sums_ + row, {outputs_ + row * stride_, stride_}};
   }
 
-  void merge(Index index, const Tensor& out) const {
-    const Unit unit(problem_, index);
+  void merge(Index index, const AnyView& out) const {
+    const Unit unit(call_, index);
     if (!takes(unit)) return;
     Index chunks = 0;
     while (chunks < chunks_ && !keys_of(unit, chunks).empty()) ++chunks;
     const Index count = unit.sequence.queries.count;
-    for (Index row = 0; row < problem_.group * count; ++row) {
+    for (Index row = 0; row < call_.group * count; ++row) {
       const Place query =
-          unit.sequence.query_place(unit.kv_head * problem_.group + row / count, row % count);
+          unit.sequence.query_place(unit.kv_head * call_.group + row / count, row % count);
       SoftmaxSum all{.shift = std::numeric_limits<double>::lowest()};
       for (Index chunk = 0; chunk < chunks; ++chunk) {
         all.shift = std::max(all.shift, partial(index, chunk).sums[row].shift);
       }
       const Rows<S> total = partial(index, 0).outputs.from(row);
-      if (chunks == 0) std::fill_n(total.data, problem_.value_dim, S{0});
+      if (chunks == 0) std::fill_n(total.data, call_.value_dim, S{0});
       for (Index chunk = 0; chunk < chunks; ++chunk) {
         const Partial<S> part = partial(index, chunk);
         const double keep = std::exp(part.sums[row].shift - all.shift);
         all.sum += keep * part.sums[row].sum;
-        simd::scale_row(part.outputs[row], problem_.value_dim, static_cast<S>(keep));
-        if (chunk > 0) simd::add_row(total.data, part.outputs[row], problem_.value_dim);
+        simd::scale_row(part.outputs[row], call_.value_dim, static_cast<S>(keep));
+        if (chunk > 0) simd::add_row(total.data, part.outputs[row], call_.value_dim);
       }
-      simd::scale_row(total.data, problem_.value_dim,
-                      static_cast<S>(finish_row(problem_, query, all)));
+      simd::scale_row(total.data, call_.value_dim, static_cast<S>(finish_row(call_, query, all)));
       out.write(query, 1, total);
     }
   }
 
-  const Problem<S>& problem_;
+  const EncodedCall<S>& call_;
   Index few_;
   Index workers_;
   Index units_;

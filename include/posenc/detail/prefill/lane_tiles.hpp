@@ -55,33 +55,25 @@ void to_lanes(Rows<S> rows, Index count, Index width, Rows<S> lanes) {
 /// to[row][lane] = <rows[row], lanes[.][lane]>
 template <class S>
 Product<S> projection(Rows<const S> rows, Index width, Rows<const S> lanes, Rows<S> to) {
-  return {to, rows.data, rows.stride, 1, lanes, width};
+  return {.c = to,
+          .a = rows.data,
+          .a_row_stride = rows.stride,
+          .a_step_stride = 1,
+          .b = lanes,
+          .steps = width};
 }
 
 /// sums[channel][lane] += the sum of weights[row][lane] * rows[row][channel]
 template <class S>
 Product<S> weighing(Rows<const S> rows, Index count, Rows<const S> weights, Rows<S> sums) {
-  return {sums, rows.data, 1, rows.stride, weights, count, true};
+  return {.c = sums,
+          .a = rows.data,
+          .a_row_stride = 1,
+          .a_step_stride = rows.stride,
+          .b = weights,
+          .steps = count,
+          .accumulate = true};
 }
-
-/// The keys on one side of the diagonal, counted outwards from it.
-struct KeySide {
-  Index start = 0;
-  bool forwards = true;
-  Index length = 0;
-  Index open = 0;  // How many of them the band lets every query see.
-
-  Range keys(Index done, Index count) const {
-    const Index end = std::min(done + count, length);
-    return forwards ? Range{start + done, start + end} : Range{start - end, start - done};
-  }
-
-  /// Wide within the band, and narrow at its edge.
-  Range tile(Index done) const {
-    const Index whole_edges = open < length ? (open - done) / edge_keys * edge_keys : tile_keys;
-    return keys(done, std::clamp(whole_edges, edge_keys, tile_keys));
-  }
-};
 
 /// A tile whose queries start on a cache line.
 struct LaneTile : Tile {

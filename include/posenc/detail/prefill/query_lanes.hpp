@@ -3,35 +3,35 @@
 #pragma once
 
 #include "posenc/detail/prefill/key_panels.hpp"
-#include "posenc/detail/prefill/lane_tiles.hpp"
-#include "posenc/detail/scores/bias.hpp"
-#include "posenc/detail/scores/distance_rows.hpp"
+#include "posenc/detail/prefill/key_walk.hpp"
+#include "posenc/detail/scores/hidden_rows.hpp"
 #include "posenc/detail/scores/softmax.hpp"
-#include "posenc/detail/simd/leaves.hpp"
+#include "posenc/detail/scores/steps.hpp"
 
 namespace posenc::detail {
 
 template <class S>
 class QueryLanes {
  public:
-  QueryLanes(Arena& arena, const Problem<S>& problem)
-      : problem_(problem),
-        bias_(arena, problem, tile_queries, tile_keys),
-        rows_(take_rows<S>(arena, problem.dim, problem.regions + 1)),
-        lanes_(take_lanes<S>(arena, problem.dim, problem.regions)),
+  QueryLanes(Arena& arena, const EncodedCall<S>& call)
+      : call_(call),
+        steps_(arena, call, tile_queries, tile_keys),
+        rows_(take_rows<S>(arena, call.dim, call.regions + 1)),
+        lanes_(take_lanes<S>(arena, call.dim, call.regions)),
         scores_(take_lanes<S>(arena, tile_keys)),
-        spare_(take_lanes<S>(arena, tile_keys, problem.regions > 1)),
-        by_key_row_(take_lanes<S>(arena, problem.key_vector_rows)),
-        cleaned_(arena.take<S>({tile_keys, widest(problem)})),
+        spare_(take_lanes<S>(arena, call.regions > 1 ? tile_keys : 0)),
+        by_key_row_(take_lanes<S>(arena, call.key_table_rows)),
+        cleaned_(arena.take<S>({tile_keys, widest(call)})),
         bfloat16_scratch_(
-            arena.take<S>({problem.q.template holds<Eigen::bfloat16>(),
-                           bfloat16_scratch(widest(problem), tile_keys, tile_queries)})) {}
+            arena.take<S>({call.q.template holds<Eigen::bfloat16>()
+                               ? bfloat16_scratch(widest(call), tile_keys, tile_queries)
+                               : 0})) {}
 
   /// Makes the products with keys and values round their operands to bfloat16.
   void use(Bfloat16Product<S> product) { bfloat16_product_ = product; }
 
   /// Call it once. `results` is where these queries' results will be written.
-  void load(const Unit& unit, Index head, Range queries, const Tensor& results) {
+  void load(const Unit& unit, Index head, Range queries, const AnyView& results) {
     results_ = address_of(results.address(unit.sequence.query_place(head, queries.begin)));
     unit_ = &unit;
     head_ = head;
@@ -42,14 +42,14 @@ class QueryLanes {
     inside_ = mask.keys_for_all(queries);
     if (seen_.empty()) return;
     const Tile all{head, queries, seen_};
-    regions_ = problem_.regions_of(unit.sequence, all);
-    if (problem_.uses(vector_stages)) {
-      const Interval distances = problem_.visible_distances(unit.sequence, all);
-      key_terms_ = problem_.key_vectors(head).within(distances);
-      value_terms_ = problem_.value_vectors(head).within(distances);
+    regions_ = call_.regions_of(unit.sequence, all);
+    if (call_.uses(distance_table_stages)) {
+      const Interval distances = call_.visible_distances(unit.sequence, all);
+      key_terms_ = call_.key_vectors(head).within(distances);
+      value_terms_ = call_.value_vectors(head).within(distances);
     }
-    if (problem_.key_vector_rows > 0) {
-      read(Problem<S>::raw, lanes_);
+    if (call_.key_table_rows > 0) {
+      read(EncodedCall<S>::raw, lanes_);
       project_terms(key_terms_, lanes_, by_key_row_);
     }
     for (Index region = regions_.begin; region < regions_.end; ++region)
@@ -65,15 +65,15 @@ class QueryLanes {
 
   Rows<S> scores(const LaneTile& tile) const { return scores_.from(0, tile.lane); }
   Rows<S> spare(const LaneTile& tile) const { return spare_.from(0, tile.lane); }
-  const VectorTerms<S>& key_terms() const { return key_terms_; }
-  const VectorTerms<S>& value_terms() const { return value_terms_; }
-  PairBlock pairs(const Tile& tile) const { return problem_.pairs(unit_->sequence, tile); }
+  const DistanceTerms<S>& key_terms() const { return key_terms_; }
+  const DistanceTerms<S>& value_terms() const { return value_terms_; }
+  PairBlock pairs(const Tile& tile) const { return call_.pairs(unit_->sequence, tile); }
 
   /// What has been taken out of the scores. It may change with each tile.
   double origin() const { return origin_; }
 
-  /// Calls visit(tile) for tiles that cover the visible keys, from the diagonal outwards. Before
-  /// each it asks skip(keys), about ever longer ranges while the answer is yes.
+  /// Calls visit(tile) for tiles that cover the visible keys, but for those that skip(keys) gives
+  /// up.
   template <class Skip, class Visit>
   void walk(const Skip& skip, const Visit& visit) const {
     if (seen_.empty()) return;
@@ -81,22 +81,11 @@ class QueryLanes {
         std::clamp(unit_->sequence.diagonal + queries_.begin, seen_.begin, seen_.end);
     const KeySide future{start, true, seen_.end - start, inside_.end - start};
     const KeySide past{start, false, start - seen_.begin, start - inside_.begin};
-    for (const KeySide& side : {future, past}) {
-      Index leap = tile_keys;
-      for (Index done = 0; done < side.length;) {
-        if (skip(side.keys(done, leap))) {
-          done += std::exchange(leap, 2 * leap);
-        } else if (leap > tile_keys) {
-          leap /= 2;
-        } else {
-          LaneTile tile = tile_for(side.tile(done));
-          done += tile.keys.size();
-          const Range next = side.forwards && done == side.length ? past.tile(0) : side.tile(done);
-          if (!next.empty()) tile.next_key = next.begin;
-          if (tile.coverage != Coverage::none) visit(tile);
-        }
-      }
-    }
+    walk_keys(future, past, skip, [&](Range keys, Range next) {
+      LaneTile tile = tile_for(keys);
+      if (!next.empty()) tile.next_key = next.begin;
+      if (tile.coverage != Coverage::none) visit(tile);
+    });
   }
 
   /// to[key][lane] = <rows[key], lanes[.][lane]>, for the keys or values of a tile.
@@ -106,33 +95,25 @@ class QueryLanes {
         projection<S>(rows.from(tile.keys.begin), width, lanes.from(0, tile.lane), to);
     product.ahead = tile.next_key ? address_of(rows[*tile.next_key]) : next_queries();
     // Rounding encoded queries or keys would give an error that grows with the scores.
-    const bool as_stored = !problem_.uses(Stage::queries) && !problem_.encodes_keys;
+    const bool as_stored = !call_.uses(Stage::queries) && !call_.encodes_keys;
     if (!as_stored) return simd::multiply(product, tile.keys.size(), tile.queries.size());
     run(product, tile.keys.size(), tile.queries.size(), scale);
   }
 
   /// Fills scores(tile) with the scaled products, after softcap.
-  void multiply_keys(const LaneTile& tile, const KeyPanels<S>& panels, Index slot) const {
-    const PairBlock block = pairs(tile);
-    const Range regions = problem_.regions_of(unit_->sequence, tile);
-    for (Index region = regions.begin; region < regions.end; ++region) {
-      const bool first = region == regions.begin;
-      project(tile, panels.keys(slot, *unit_, region), problem_.dim, lanes(region),
-              first ? scores(tile) : spare(tile), problem_.scale);
-      if (!first) copy_region(problem_, block, region, grid_of(spare(tile)), grid_of(scores(tile)));
-    }
-    if (const auto& cap = problem_.options.softcap) {
-      simd::apply_softcap(*cap, scores(tile), block.keys, block.queries);
-    }
+  void multiply_keys(const LaneTile& tile, const KeyPanels<S>& panels, Index panel) const {
+    steps_.multiply(unit_->sequence, tile, 1, grid_of(scores(tile)), grid_of(spare(tile)),
+                    [&](Index region, Grid<S> to) {
+                      project(tile, panels.keys(panel, *unit_, region), call_.dim, lanes(region),
+                              to.by_key(), call_.scale);
+                    });
   }
 
   /// Completes scores(tile) with the encoding's terms and the mask.
   void add_terms(const LaneTile& tile) {
-    const PairBlock block = pairs(tile);
-    const Grid<S> grid = grid_of(scores(tile));
-    bias_.add(block, grid, origin_);
-    gather_rows(key_terms_, block, grid_of(by_key_row_).from(tile.lane), grid);
-    if (tile.coverage != Coverage::all) visibility().hide(tile, grid);
+    steps_.add_terms(unit_->sequence, tile, tile.coverage,
+                     {key_terms_, grid_of(by_key_row_).from(tile.lane)}, grid_of(scores(tile)),
+                     origin_);
   }
 
   /// Multiplies the sums by `keep`, and adds a tile's keys or values, weighted. Hidden ones have no
@@ -153,30 +134,28 @@ class QueryLanes {
   }
 
   /// Multiplies each table row of the terms by each lane.
-  void project_terms(const VectorTerms<S>& terms, Rows<S> lanes, Rows<S> by_row) const {
-    for_each_term(terms, [&](const VectorTerm<S>& term, Rows<const S> table, Index first) {
+  void project_terms(const DistanceTerms<S>& terms, Rows<S> lanes, Rows<S> by_row) const {
+    for_each_term(terms, [&](const DistanceTerm<S>& term, Rows<const S> table, Index first) {
       simd::multiply(projection<S>(table, table.stride, lanes, by_row.from(first)), term.rows(),
                      queries_.size());
     });
   }
 
   /// Adds to each lane the terms' table rows, weighted.
-  void weigh_terms(const VectorTerms<S>& terms, Rows<S> by_row, Rows<S> sums) const {
-    for_each_term(terms, [&](const VectorTerm<S>& term, Rows<const S> table, Index first) {
+  void weigh_terms(const DistanceTerms<S>& terms, Rows<S> by_row, Rows<S> sums) const {
+    for_each_term(terms, [&](const DistanceTerm<S>& term, Rows<const S> table, Index first) {
       simd::multiply(weighing<S>(table, term.rows(), by_row.from(first), sums), table.stride,
                      queries_.size());
     });
   }
 
  private:
-  static Index widest(const Problem<S>& problem) {
-    return std::max(problem.dim, problem.value_dim);
-  }
+  static Index widest(const EncodedCall<S>& call) { return std::max(call.dim, call.value_dim); }
 
-  /// Tasks take the last queries first.
+  /// Where the next task's queries lie, since tasks take the last queries first.
   Address next_queries() const {
     const Index first = std::max<Index>(0, queries_.begin - tile_queries);
-    return address_of(problem_.q.address(unit_->sequence.query_place(head_, first)));
+    return address_of(call_.q.address(unit_->sequence.query_place(head_, first)));
   }
 
   /// `scale` is a factor that B carries.
@@ -185,7 +164,7 @@ class QueryLanes {
     bfloat16_product_(product, rows, lanes, static_cast<S>(scale), bfloat16_scratch_);
   }
 
-  /// These keys, with the vectors of queries that see any of them.
+  /// The tile of these keys, without the cache lines of queries that see none of them.
   LaneTile tile_for(Range keys) const {
     const Visibility mask = visibility();
     const Range seeing = mask.queries_for_any(queries_, keys);
@@ -196,16 +175,16 @@ class QueryLanes {
     return {tile, lane, {}, mask.coverage(tile)};
   }
 
-  Visibility visibility() const { return {problem_, unit_->sequence}; }
-  Rows<S> lanes(Index region) const { return lanes_.from(region * padded<S>(problem_.dim)); }
+  Visibility visibility() const { return {call_, unit_->sequence}; }
+  Rows<S> lanes(Index region) const { return lanes_.from(region * padded<S>(call_.dim)); }
 
   void read(Index region, Rows<S> to) const {
-    problem_.read_queries(unit_->sequence, head_, queries_, region, rows(region));
-    to_lanes(rows(region), queries_.size(), problem_.dim, to);
+    call_.read_queries(unit_->sequence, head_, queries_, region, rows(region));
+    to_lanes(rows(region), queries_.size(), call_.dim, to);
   }
 
-  const Problem<S>& problem_;
-  BiasAdder<S> bias_;
+  const EncodedCall<S>& call_;
+  ScoreSteps<S> steps_;
   Rows<S> rows_;
   Rows<S> lanes_;
   Rows<S> scores_;
@@ -222,8 +201,8 @@ class QueryLanes {
   Range seen_;
   Range inside_;
   Range regions_;
-  VectorTerms<S> key_terms_;
-  VectorTerms<S> value_terms_;
+  DistanceTerms<S> key_terms_;
+  DistanceTerms<S> value_terms_;
   double origin_ = 0;
 };
 

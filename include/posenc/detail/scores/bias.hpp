@@ -1,45 +1,11 @@
-// What happens to a tile between its products and its softmax, in every kernel: regions, softcap
-// and bias.
+// Adds an encoding's bias to a tile of scores.
 #pragma once
 
 #include <cmath>
 
 #include "posenc/detail/call/encoded_call.hpp"
-#include "posenc/detail/call/visibility.hpp"
-#include "posenc/detail/simd/leaves.hpp"
 
 namespace posenc::detail {
-
-/// Copies the pairs whose distance is in [low, high).
-template <class S>
-void copy_by_distance(const PairBlock& pairs, Position low, Position high, Grid<S> from,
-                      Grid<S> to) {
-  const bool even = pairs.query_positions.consecutive(pairs.queries);
-  for (Index key = 0; key < pairs.keys; ++key) {
-    if (even) {
-      const Position farthest = pairs.distance(0, key);
-      const Index end = std::min(pairs.queries, farthest - low + 1);
-      for (Index i = std::max<Index>(0, farthest - high + 1); i < end; ++i)
-        to(i, key) = from(i, key);
-    } else {
-      for (Index i = 0; i < pairs.queries; ++i) {
-        const Position distance = pairs.distance(i, key);
-        if (distance >= low && distance < high) to(i, key) = from(i, key);
-      }
-    }
-  }
-}
-
-template <class S>
-void copy_region(const Problem<S>& problem, const PairBlock& pairs, Index region, Grid<S> from,
-                 Grid<S> to) {
-  constexpr Position beyond = 4 * max_position;
-  const auto cut = [&](Index i) {
-    if (i < 0 || i == problem.regions - 1) return i < 0 ? -beyond : beyond;
-    return std::clamp(problem.cuts[static_cast<std::size_t>(i)], -beyond, beyond);
-  };
-  copy_by_distance(pairs, cut(region - 1), cut(region), from, to);
-}
 
 /// Runs the score hook and adds its bias, less an origin that the caller keeps for these queries.
 ///
@@ -51,16 +17,16 @@ class BiasAdder {
  public:
   static constexpr double no_origin = -1e300;
 
-  BiasAdder(Arena& arena, const Problem<S>& problem, Index queries, Index keys)
-      : problem_(problem),
+  BiasAdder(Arena& arena, const EncodedCall<S>& call, Index queries, Index keys)
+      : call_(call),
         by_diagonal_(arena.take<double>({queries + keys})),
-        by_pair_(arena.take<double>({problem.uses(Stage::scores) ? queries : 0, keys})),
+        by_pair_(arena.take<double>({call.uses(Stage::scores) ? queries : 0, keys})),
         rounded_(arena.take<S>({queries + keys})) {}
 
   void add(const PairBlock& pairs, Grid<S> scores, double& origin) const {
     Bias bias{by_diagonal_, by_pair_};
     ScoreTile tile(pairs, bias);
-    if (problem_.uses(Stage::scores)) problem_.hooks.add_scores(tile);
+    if (call_.uses(Stage::scores)) call_.hooks.add_scores(tile);
     if (bias.uses_pairs) {
       add_pairs(pairs, bias.uses_diagonals, scores, origin);
     } else if (bias.uses_diagonals) {
@@ -72,10 +38,10 @@ class BiasAdder {
 
  private:
   static void move_origin(const double* biases, Index count, double& origin) {
-    constexpr double small = 32;
+    constexpr double harmless = 32;
     for (Index i = 0; origin != 0 && i < count; ++i) {
       const double size = std::abs(biases[i]);
-      if (size < std::abs(origin)) origin = size < small ? 0 : biases[i];
+      if (size < std::abs(origin)) origin = size < harmless ? 0 : biases[i];
     }
   }
 
@@ -86,13 +52,13 @@ class BiasAdder {
     // Each row of scores takes a window of the diagonals, one before that of the row before it.
     if (scores.query_stride == 1) {
       for (Index i = 0; i < count; ++i) rounded_[i] = static_cast<S>(by_diagonal_[i] - base);
-      simd::add_rows<S>({scores.data, scores.key_stride}, {rounded_ + pairs.keys - 1, -1},
-                        pairs.keys, pairs.queries);
+      simd::add_rows<S>(scores.by_key(), {rounded_ + pairs.keys - 1, -1}, pairs.keys,
+                        pairs.queries);
     } else {
       const Index last = count - 1;
       for (Index i = 0; i < count; ++i) rounded_[i] = static_cast<S>(by_diagonal_[last - i] - base);
-      simd::add_rows<S>({scores.data, scores.query_stride}, {rounded_ + pairs.queries - 1, -1},
-                        pairs.queries, pairs.keys);
+      simd::add_rows<S>(scores.by_query(), {rounded_ + pairs.queries - 1, -1}, pairs.queries,
+                        pairs.keys);
     }
   }
 
@@ -112,7 +78,7 @@ class BiasAdder {
     }
   }
 
-  const Problem<S>& problem_;
+  const EncodedCall<S>& call_;
   double* by_diagonal_;
   double* by_pair_;
   S* rounded_;

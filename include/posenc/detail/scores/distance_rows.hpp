@@ -2,9 +2,9 @@
 // operations, with ordinary products, give the key and value vectors and all their gradients.
 #pragma once
 
-#include "posenc/detail/call/visibility.hpp"
 #include "posenc/detail/simd/leaves.hpp"
 #include "posenc/policy/distance_vectors.hpp"
+#include "posenc/policy/score_tile.hpp"
 
 namespace posenc::detail {
 
@@ -15,8 +15,8 @@ class RowTransfer {
   RowTransfer(const PairBlock& pairs, Grid<S> by_pair) : pairs_(pairs), by_pair_(by_pair) {}
 
   /// The terms' rows follow one another in `by_row`.
-  void run(const VectorTerms<S>& terms, Grid<S> by_row) const {
-    for (const VectorTerm<S>& term : terms) {
+  void run(const DistanceTerms<S>& terms, Grid<S> by_row) const {
+    for (const DistanceTerm<S>& term : terms) {
       const Interval distances = pairs_.distances();
       const Index row = term.row_of(distances.min);
       if (row != term.row_of(distances.max)) {
@@ -36,7 +36,7 @@ class RowTransfer {
     const Grid<S> by_pair = by_pair_;
     const Index keys = pairs_.keys;
     if (by_pair.query_stride == 1) {
-      const Rows<S> by_key{by_pair.data, by_pair.key_stride};
+      const Rows<S> by_key = by_pair.by_key();
       if constexpr (gathers) {
         simd::add_rows<S>(by_key, {by_row.data, 0}, keys, pairs_.queries);
       } else {
@@ -51,7 +51,7 @@ class RowTransfer {
     }
   }
 
-  void one_key(const VectorTerm<S>& term, Index key, Grid<S> by_row) const {
+  void one_key(const DistanceTerm<S>& term, Index key, Grid<S> by_row) const {
     const Grid<S> column = by_pair_.from(0, key);
     const Index queries = pairs_.queries;
     if (column.query_stride != 1 || pairs_.query_positions.ids) {
@@ -78,22 +78,22 @@ class RowTransfer {
 };
 
 template <class S>
-void gather_rows(const VectorTerms<S>& terms, const PairBlock& pairs, Grid<S> by_row,
+void gather_rows(const DistanceTerms<S>& terms, const PairBlock& pairs, Grid<S> by_row,
                  Grid<S> by_pair) {
   RowTransfer<true, S>(pairs, by_pair).run(terms, by_row);
 }
 
 template <class S>
-void scatter_rows(const VectorTerms<S>& terms, const PairBlock& pairs, Grid<S> by_pair,
+void scatter_rows(const DistanceTerms<S>& terms, const PairBlock& pairs, Grid<S> by_pair,
                   Grid<S> by_row) {
   RowTransfer<false, S>(pairs, by_pair).run(terms, by_row);
 }
 
 /// Calls visit(term, its table's rows, the number of its first row among all the terms' rows).
 template <class S, class Visit>
-void for_each_term(const VectorTerms<S>& terms, const Visit& visit) {
+void for_each_term(const DistanceTerms<S>& terms, const Visit& visit) {
   Index first = 0;
-  for (const VectorTerm<S>& term : terms) {
+  for (const DistanceTerm<S>& term : terms) {
     visit(term, Rows<const S>{term.data(), term.table->cols()}, first);
     first += term.rows();
   }

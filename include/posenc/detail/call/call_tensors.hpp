@@ -1,0 +1,16 @@
+// The inputs of an attention call, with their storage types erased.
+#pragma once
+
+#include "posenc/detail/call/key_store.hpp"
+
+namespace posenc::detail {
+
+struct CallTensors {
+  const char* name = "";  // Of the public function, for its errors.
+  AnyView q = {};
+  AnyView k = {};
+  AnyView v = {};
+  const CachedKeys* cached = nullptr;
+};
+
+}  // namespace posenc::detail

@@ -1,0 +1,123 @@
+// Refuses an attention call whose arguments do not fit together, before anything is written.
+#pragma once
+
+#include "posenc/detail/call/layout.hpp"
+#include "posenc/detail/call/overlap.hpp"
+#include "posenc/policy/call.hpp"
+
+namespace posenc::detail {
+
+inline void validate_shapes(const CallLayout& call) {
+  const Shape& keys = call.k.shape();
+  require(keys.dim == call.dim, call.name, ": q has width ", call.dim, ", but k has ", keys.dim);
+  require_same_shape(call.name, "v", call.v.shape(),
+                     {keys.batch, keys.heads, keys.tokens, call.value_dim});
+  require(call.group * call.kv_heads == call.heads, call.name, ": q has ", call.heads,
+          " heads, which is not a multiple of the ", call.kv_heads, " of k");
+  const SequenceLayout& key_layout = layout_of(call.options.key_sequences);
+  layout_of(call.options.query_sequences).require_fit(call.name, "query_sequences", call.q.shape());
+  require(!call.options.pages || !key_layout.offsets, call.name,
+          ": with pages, key_sequences must be padded, not packed");
+  require(
+      !call.options.pages || call.sequences == 0 || call.options.pages.size() % call.sequences == 0,
+      call.name, ": pages has ", call.options.pages.size(), " entries, which do not divide among ",
+      call.sequences, " sequences");
+  key_layout.require_fit(call.name, "key_sequences", call.store.shape());
+  require(key_layout.count(call.store.shape()) == call.sequences, call.name,
+          ": the queries have a batch of ", call.sequences, ", but the keys have ",
+          key_layout.count(call.store.shape()));
+}
+
+inline void validate_pages(const CallLayout& call, Index index) {
+  const Extent keys = call.sequence(index).keys;
+  call.store.for_each_run(keys, 0, {0, keys.count}, [&](const KeyRun& run, Index) {
+    require(run.place.batch >= 0 && run.place.batch < call.k.shape().batch, call.name,
+            ": sequence ", index, " uses page ", run.place.batch, ", but k has ",
+            call.k.shape().batch, " pages");
+  });
+}
+
+inline void validate_numbers(const CallLayout& call) {
+  require(std::isfinite(call.scale), call.name, ": the scale is ", call.scale,
+          ", but must be finite");
+  const double softcap = call.options.softcap.value_or(1);
+  require(softcap > 0 && std::isfinite(softcap), call.name, ": softcap is ", softcap,
+          ", but must be positive and finite");
+  require(call.first_head >= 0 && call.first_head <= max_dim, call.name, ": first_head is ",
+          call.first_head, ", but must be in 0 to ", max_dim);
+  const Index diagonal = call.options.diagonal.value_or(0);
+  require(diagonal >= -max_elements && diagonal <= max_elements, call.name, ": the diagonal is ",
+          diagonal, ", but must be within +-", max_elements);
+  require(!call.options.sinks || call.options.sinks.size() == call.heads, call.name, ": there are ",
+          call.options.sinks.size(), " sinks for ", call.heads, " heads");
+  for (Index head = 0; head < call.options.sinks.size(); ++head) {
+    require(call.options.sinks[head] < infinity<double>, call.name, ": the sink of head ", head,
+            " is ", call.options.sinks[head], ", but must be finite or minus infinity");
+  }
+  const Index rows = call.q.shape().batch * call.heads * call.q.shape().tokens;
+  require(!call.options.log_sum_exp || call.options.log_sum_exp.size() == rows, call.name,
+          ": log_sum_exp has ", call.options.log_sum_exp.size(),
+          " values, but needs batch x heads x queries = ", rows);
+}
+
+inline void validate_masks(const CallLayout& call) {
+  const Shape& keys = call.store.shape();
+  if (call.mask.padding) {
+    require(std::ssize(*call.mask.padding) == checked_product(call.name, {keys.batch, keys.tokens}),
+            call.name, ": the padding mask has ", call.mask.padding->size(),
+            " flags, but needs batch x keys = ", keys.batch, " x ", keys.tokens);
+  }
+  if (call.mask.boolean) {
+    const Shape& given = call.mask.boolean->shape();
+    require_same_shape(call.name, "the boolean mask", given,
+                       {given.batch == 1 ? 1 : call.q.shape().batch,
+                        given.heads == 1 ? 1 : call.heads, call.q.shape().tokens, keys.tokens});
+  }
+}
+
+inline void validate(const CallLayout& call) {
+  validate_shapes(call);
+  validate_numbers(call);
+  validate_masks(call);
+  const Shape& queries = call.q.shape();
+  const Shape& keys = call.store.shape();
+  call.query_source.require_fit(call.name, "query_positions", queries.batch, queries.tokens);
+  call.key_source.require_fit(call.name, "key_positions", keys.batch, keys.tokens);
+  for (Index index = 0; call.options.pages && index < call.sequences; ++index) {
+    validate_pages(call, index);
+  }
+}
+
+inline void validate_output(const CallLayout& call, const AnyView& out) {
+  require_same_shape(call.name, "out", out.shape(), call.output_shape());
+  require_separate(call.name, {{"out", out}, {"log_sum_exp", call.options.log_sum_exp}},
+                   {{"q", call.q}, {"k", call.k}, {"v", call.v}, {"sinks", call.options.sinks}});
+}
+
+/// Checks every position, and gathers what an encoding's own check needs.
+inline CallSummary summary_of(const CallLayout& call) {
+  const Index query_axes = call.query_source.given ? call.query_source.layout.axes : 1;
+  const Index key_axes = call.key_source.layout.axes;
+  require(query_axes == key_axes || std::min(query_axes, key_axes) == 1, call.name,
+          ": query_positions has ", query_axes, " axes, but the keys' have ", key_axes);
+  const Index axes = std::max(query_axes, key_axes);
+  PositionBounds bounds;
+  for (Index index = 0; index < call.sequences; ++index) {
+    const Sequence one = call.sequence(index);
+    bounds.add(call.name, one.key_positions, one.keys.count, axes);
+    if (one.keys.count == 0 && !call.query_source.given) continue;
+    bounds.add(call.name, one.query_positions, one.queries.count, axes);
+  }
+  HeadSlice kv_slice{call.kv_heads};
+  if (call.options.first_head) kv_slice.first = call.first_kv_head();
+  return {.name = call.name,
+          .stages = attention_stages,
+          .query_heads = HeadSlice{call.heads, call.options.first_head},
+          .kv_heads = kv_slice,
+          .dim = call.dim,
+          .value_dim = call.value_dim,
+          .axes = axes,
+          .positions = bounds.all()};
+}
+
+}  // namespace posenc::detail

@@ -1,0 +1,154 @@
+// Attention as the formulas state it, one query at a time and with sums in double.
+#pragma once
+
+#include <vector>
+
+#include "posenc/detail/call/encoded_call.hpp"
+#include "posenc/detail/call/padding.hpp"
+#include "posenc/detail/call/passes.hpp"
+#include "posenc/detail/call/visibility.hpp"
+#include "posenc/detail/reference/pair_bias.hpp"
+#include "posenc/detail/scores/softmax.hpp"
+
+namespace posenc::detail {
+
+/// One head of one sequence.
+template <class S>
+class ReferenceHead {
+ public:
+  ReferenceHead(const EncodedCall<S>& call, const Sequence& sequence, Index head)
+      : call_(call),
+        sequence_(sequence),
+        head_(head),
+        key_terms_(call.key_vectors(head)),
+        value_terms_(call.value_vectors(head)) {
+    const Index kv_head = head / call.group;
+    const Range queries{0, sequence.queries.count};
+    const Range keys{0, sequence.keys.count};
+    raw_queries_ = filled(queries, call.dim, [&](Rows<S> to) {
+      call.read_queries(sequence, head, queries, EncodedCall<S>::raw, to);
+    });
+    values_ = filled(keys, call.value_dim, [&](Rows<S> to) {
+      call.store.read(call.v, sequence.keys, kv_head, keys, to);
+    });
+    for (Index region = 0; region < call.regions && !keys.empty(); ++region) {
+      queries_.push_back(filled(queries, call.dim, [&](Rows<S> to) {
+        call.read_queries(sequence, head, queries, region, to);
+      }));
+      keys_.push_back(filled(keys, call.dim, [&](Rows<S> to) {
+        call.read_keys(sequence, kv_head, keys, region, to);
+      }));
+    }
+  }
+
+  /// Softmax over the visible keys and the sink. Also writes the log-sum-exp.
+  Eigen::VectorXd weights(Index query) const {
+    const Visibility mask(call_, sequence_);
+    Eigen::VectorXd row(sequence_.keys.count);
+    SoftmaxSum total{.shift = std::numeric_limits<double>::lowest()};
+    for (Index key = 0; key < row.size(); ++key) {
+      row[key] = mask.sees(head_, query, key) ? score(query, key) : -infinity<double>;
+      total.shift = std::max(total.shift, row[key]);
+    }
+    for (Index key = 0; key < row.size(); ++key) {
+      row[key] = std::exp(row[key] - total.shift);
+      total.sum += row[key];
+    }
+    return row * finish_row(call_, sequence_.query_place(head_, query), total);
+  }
+
+  Eigen::VectorXd output(Index query, const Eigen::VectorXd& weights) const {
+    Eigen::VectorXd sum = Eigen::VectorXd::Zero(call_.value_dim);
+    for (Index key = 0; key < weights.size(); ++key) {
+      if (weights[key] == 0) continue;
+      const auto add = [&](const S* value) {
+        for (Index c = 0; c < sum.size(); ++c) sum[c] += weights[key] * value[c];
+      };
+      add(row_of(values_, key));
+      for (const DistanceTerm<S>& term : value_terms_) add(vector_of(term, query, key));
+    }
+    return sum;
+  }
+
+ private:
+  /// The queries carry the scale already.
+  double score(Index query, Index key) const {
+    const PairBlock pair = pair_of(query, key);
+    const auto region = static_cast<std::size_t>(call_.region_of(pair.distance(0, 0)));
+    double score = product(row_of(queries_[region], query), row_of(keys_[region], key));
+    if (const auto& cap = call_.options.softcap) score = *cap * std::tanh(score / *cap);
+    for (const DistanceTerm<S>& term : key_terms_) {
+      score += product(row_of(raw_queries_, query), vector_of(term, query, key));
+    }
+    return score + bias_of(call_.hooks, pair);
+  }
+
+  PairBlock pair_of(Index query, Index key) const {
+    return call_.pairs(sequence_, {head_, {query, query + 1}, {key, key + 1}});
+  }
+
+  const S* vector_of(const DistanceTerm<S>& term, Index query, Index key) const {
+    return term.data() + term.row_of(pair_of(query, key).distance(0, 0)) * term.table->cols();
+  }
+
+  double product(const S* a, const S* b) const {
+    double sum = 0;
+    for (Index c = 0; c < call_.dim; ++c) sum += double{a[c]} * b[c];
+    return sum;
+  }
+
+  static const S* row_of(const RowMatrix<S>& matrix, Index row) {
+    return matrix.data() + row * matrix.cols();
+  }
+
+  template <class Fill>
+  static RowMatrix<S> filled(Range tokens, Index width, const Fill& fill) {
+    RowMatrix<S> matrix(tokens.size(), width);
+    if (!tokens.empty()) fill(Rows<S>{matrix.data(), width});
+    return matrix;
+  }
+
+  const EncodedCall<S>& call_;
+  const Sequence& sequence_;
+  Index head_;
+  DistanceTerms<S> key_terms_;
+  DistanceTerms<S> value_terms_;
+  RowMatrix<S> raw_queries_;
+  RowMatrix<S> values_;
+  std::vector<RowMatrix<S>> queries_;  // One for each region.
+  std::vector<RowMatrix<S>> keys_;
+};
+
+template <class S>
+void reference_pass(const CallTensors& tensors, const Hooks<S>& hooks,
+                    const AttentionOptions& options, const AnyView& out,
+                    const std::optional<AnyView>& weights) {
+  const EncodedCall<S> call(tensors, hooks, options);
+  validate_output(call, out);
+  const Shape all_weights{out.shape().batch, call.heads, out.shape().tokens,
+                          call.store.shape().tokens};
+  if (weights) {
+    require_same_shape(call.name, "weights", weights->shape(), all_weights);
+    require_separate(call.name, {{"weights", *weights}},
+                     {{"q", call.q}, {"k", call.k}, {"v", call.v}, {"out", out}});
+  }
+  clear_query_padding(call, out);
+  for (Index index = 0; index < call.sequences; ++index) {
+    const Sequence sequence = call.sequence(index);
+    if (weights) clear_padding(*weights, sequence.queries);
+    for (Index head = 0; head < call.heads; ++head) {
+      const ReferenceHead<S> reference(call, sequence, head);
+      for (Index query = 0; query < sequence.queries.count; ++query) {
+        const Place place = sequence.query_place(head, query);
+        const Eigen::VectorXd row = reference.weights(query);
+        out.write(place, 1, Rows<double>{reference.output(query, row).data()});
+        if (!weights) continue;
+        std::vector<double> placed(static_cast<std::size_t>(all_weights.dim));
+        std::copy_n(row.data(), row.size(), placed.begin() + sequence.keys.first);
+        weights->write(place, 1, Rows<double>{placed.data()});
+      }
+    }
+  }
+}
+
+}  // namespace posenc::detail

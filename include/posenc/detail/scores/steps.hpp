@@ -1,0 +1,69 @@
+// The steps from queries and keys to the scores that a softmax takes, in their order, for every
+// kernel:
+//
+//   multiply    1. the product of each region that the tile spans    2. softcap
+//   add_terms   3. the encoding's bias    4. its key tables    5. the mask
+//
+// A kernel supplies the product, and says with a Grid how it lays out its scores.
+#pragma once
+
+#include "posenc/detail/call/visibility.hpp"
+#include "posenc/detail/scores/bias.hpp"
+#include "posenc/detail/scores/distance_rows.hpp"
+#include "posenc/detail/scores/regions.hpp"
+
+namespace posenc::detail {
+
+/// The products of some queries with the rows of their head's key tables, as [query][table row].
+template <class S>
+struct KeyTableProducts {
+  const DistanceTerms<S>& terms;
+  Grid<S> by_row;
+};
+
+template <class S>
+class ScoreSteps {
+ public:
+  /// For tiles of at most this size.
+  ScoreSteps(Arena& arena, const EncodedCall<S>& call, Index queries, Index keys)
+      : call_(call), bias_(arena, call, queries, keys) {}
+
+  /// The grids hold the tile's queries for `heads` heads, one head after another.
+  /// product(region, grid) must fill the grid with that region's products.
+  template <class Multiply>
+  void multiply(const Sequence& sequence, const Tile& tile, Index heads, Grid<S> scores,
+                Grid<S> spare, const Multiply& product) const {
+    const Range regions = call_.regions_of(sequence, tile);
+    const Index queries = tile.queries.size();
+    for (Index region = regions.begin; region < regions.end; ++region) {
+      product(region, region == regions.begin ? scores : spare);
+      if (region == regions.begin) continue;
+      for (Index head = 0; head < heads; ++head) {
+        copy_region(call_, call_.pairs(sequence, tile), region, spare.from(head * queries),
+                    scores.from(head * queries));
+      }
+    }
+    const std::optional<double>& softcap = call_.options.softcap;
+    if (!softcap) return;
+    if (scores.query_stride == 1) {
+      simd::apply_softcap(*softcap, scores.by_key(), tile.keys.size(), heads * queries);
+    } else {
+      simd::apply_softcap(*softcap, scores.by_query(), heads * queries, tile.keys.size());
+    }
+  }
+
+  /// For one head. `origin` is what has been taken out of these queries' scores, and may move.
+  void add_terms(const Sequence& sequence, const Tile& tile, Coverage coverage,
+                 KeyTableProducts<S> tables, Grid<S> scores, double& origin) const {
+    const PairBlock pairs = call_.pairs(sequence, tile);
+    bias_.add(pairs, scores, origin);
+    gather_rows(tables.terms, pairs, tables.by_row, scores);
+    if (coverage != Coverage::all) Visibility(call_, sequence).hide(tile, scores);
+  }
+
+ private:
+  const EncodedCall<S>& call_;
+  BiasAdder<S> bias_;
+};
+
+}  // namespace posenc::detail
