@@ -1,6 +1,11 @@
-# The header-only library. Tests, examples and benchmarks are added only in posenc's own build.
+# The header-only library, and posenc::compiled.
+# Tests, examples and benchmarks are added only in posenc's own build.
 cmake_minimum_required(VERSION 3.21...3.31)
-project(posenc VERSION 1.0.0 LANGUAGES CXX
+
+file(STRINGS include/posenc/core/version.hpp version_lines REGEX "define POSENC_VERSION_")
+string(REGEX MATCHALL "[0-9]+" version_parts "${version_lines}")
+list(JOIN version_parts . posenc_version)
+project(posenc VERSION ${posenc_version} LANGUAGES CXX
         DESCRIPTION "Positional encodings and fused attention on Eigen")
 
 option(POSENC_INSTALL "Install the headers and the CMake package" ${PROJECT_IS_TOP_LEVEL})
@@ -8,13 +13,22 @@ option(POSENC_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(POSENC_BUILD_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
 option(POSENC_BUILD_BENCHMARKS "Build the benchmarks" ${PROJECT_IS_TOP_LEVEL})
 
-include(cmake/eigen.cmake)
-
 add_library(posenc INTERFACE)
 add_library(posenc::posenc ALIAS posenc)
 target_include_directories(posenc INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_compile_features(posenc INTERFACE cxx_std_20)
 target_link_libraries(posenc INTERFACE Eigen3::Eigen)
+
+include(cmake/compiled.cmake)
+posenc_declare_compiled(GLOBAL)
+
+if(PROJECT_IS_TOP_LEVEL OR POSENC_BUILD_TESTS OR POSENC_BUILD_EXAMPLES OR POSENC_BUILD_BENCHMARKS)
+  include(cmake/finish.cmake)
+else()
+  # The enclosing project may yet bring its own Eigen, and set flags that the kernels must share.
+  cmake_language(EVAL CODE "cmake_language(DEFER DIRECTORY [[${CMAKE_SOURCE_DIR}]]
+                            CALL include [[${PROJECT_SOURCE_DIR}/cmake/finish.cmake]])")
+endif()
 
 if(POSENC_INSTALL)
   include(cmake/install.cmake)

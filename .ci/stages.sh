@@ -1,91 +1,130 @@
 # shellcheck shell=bash disable=SC2154
-# The stages of .ci/run, one function each.
+# The stages of .ci/run, one function each. Those that run the kernel tests on another platform are
+# in platforms.sh.
 
 compile_flags=(-std=c++20 -Wall -Wextra -Werror -Iinclude -isystem /usr/include/eigen3)
-only_tests=(-DPOSENC_BUILD_EXAMPLES=OFF -DPOSENC_BUILD_BENCHMARKS=OFF)
-eigen_5=-DEigen3_DIR=$tools/share/eigen3/cmake
 
 # tracked PATHSPEC...: the project's files, committed or not.
 tracked() { git ls-files --cached --others --exclude-standard -- "$@"; }
 
 stage_tests() { scripts/test; }
 
+# run_examples BUILD_FOLDER
+run_examples() {
+  OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 \
+    ctest --test-dir "$1" --label-exclude unit --no-tests=error --output-on-failure
+}
+
 stage_programs() {
   build all
   [[ -x $build_dir/examples/sharded_attention ]] || die "CMake did not find MPI"
-  OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 \
-    ctest --test-dir "$build_dir" --label-exclude unit --no-tests=error --output-on-failure
+  run_examples "$build_dir"
   scripts/demo
   scripts/bench --smoke
 }
 
-# build_subset NAME TARGET COMPILER FLAGS [CMAKE_ARGUMENT...]: one test file, with assertions on.
-build_subset() {
-  quietly cmake -S . -B "$work/$1" "${only_tests[@]}" -DPOSENC_WERROR=ON -DPOSENC_NATIVE=OFF \
-    -DPOSENC_OPENMP=OFF -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_COMPILER="$3" \
-    -DCMAKE_CXX_FLAGS="-O1 $4" "${@:5}"
-  quietly cmake --build "$work/$1" --target "$2" --parallel 1
+# The whole suite again, on the tiers below the machine's best.
+stage_tiers() {
+  build posenc_tests
+  local cap
+  for cap in sse2 avx2; do POSENC_MAX_ISA=$cap "$build_dir/tests/posenc_tests" --gtest_brief=1; done
 }
 
-# kernels NAME COMPILER FLAGS [CMAKE_ARGUMENT...]
-kernels() {
-  build_subset "$1" kernels_test "${@:2}"
-  "$work/$1/tests/kernels_test" --gtest_brief=1
+# The released commit's tests and examples, with its own CMake files and today's headers.
+stage_released() {
+  local tree=$work/released left_out
+  rm -rf "$tree"
+  cp -r "$(released_tree)" "$tree"
+  rm -r "$tree/include"
+  ln -s "$root/include" "$tree/include"
+  quietly cmake -S "$tree" -B "$tree/build" -DPOSENC_WERROR=ON -DPOSENC_BUILD_BENCHMARKS=OFF \
+    -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_COMPILER=clang++ -DCMAKE_CXX_FLAGS=-O1
+  quietly cmake --build "$tree/build" --parallel 1
+  left_out=$(sed 's/#.*//' .ci/released_tests_left_out | xargs | tr ' ' :)
+  "$tree/build/tests/posenc_tests" --gtest_brief=1 --gtest_filter="-$left_out"
+  run_examples "$tree/build"
+  "$tree/build/examples/demo"
+  # Its user's project also checks what posenc's CMake files bring in.
+  quietly cmake -S "$tree/tests/consumer" -B "$tree/consumer" -DPOSENC_GIT_URL=unused \
+    -DFETCHCONTENT_SOURCE_DIR_POSENC="$root"
+  quietly cmake --build "$tree/consumer" --parallel 1
+  "$tree/consumer/consumer"
 }
 
-stage_avx2() { kernels avx2 clang++ "-march=x86-64-v3" "$eigen_5" -DPOSENC_OPENMP=ON; }
-stage_sse2() { kernels sse2 g++ "-march=x86-64" "$eigen_5"; }
-stage_scalar() { kernels scalar g++ "-DEIGEN_DONT_VECTORIZE -fno-exceptions -fno-rtti"; }
-
-# Clang 14's sanitizers cannot start under the widest address randomisation, hence setarch.
-stage_sanitizers() {
-  build_subset sanitizers kernels_test clang++ \
-    "-march=native -gline-tables-only -fsanitize=address,undefined -fno-sanitize-recover=all"
-  setarch -R "$work/sanitizers/tests/kernels_test" --gtest_brief=1
-}
-
-stage_threads() {
-  build_subset threads threads_test clang++ "-gline-tables-only -fsanitize=thread"
-  setarch -R "$work/threads/tests/threads_test" --gtest_brief=1
-}
-
-# GoogleTest is built for AArch64 through the fetch fallback, pointed at Debian's copy of its source.
-stage_neon() {
-  build_subset neon kernels_test aarch64-linux-gnu-g++ "" \
-    -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 \
-    -DCMAKE_DISABLE_FIND_PACKAGE_GTest=ON -DFETCHCONTENT_SOURCE_DIR_GTEST=/usr/src/googletest
-  qemu-aarch64 -L /usr/aarch64-linux-gnu "$work/neon/tests/kernels_test" --gtest_brief=1
-}
-
-# consumer NAME FLAGS CMAKE_ARGUMENT...
+# consumer NAME TARGET CMAKE_ARGUMENT...
 consumer() {
-  say "Consumer by $1, with $2"
-  quietly cmake -S tests/consumer -B "$work/consumers/$1" -DCMAKE_CXX_FLAGS="$2" "${@:3}"
+  say "Consumer by $1, of posenc::$2"
+  quietly cmake -S tests/consumer -B "$work/consumers/$1" -DPOSENC_TARGET="posenc::$2" "${@:3}"
   quietly cmake --build "$work/consumers/$1" --parallel 1
   "$work/consumers/$1/consumer"
 }
 
 stage_consumers() {
   local prefix=$work/consumers/prefix
+  local fetch=(-DPOSENC_GIT_URL="file://$root" -DPOSENC_GIT_TAG="$(git rev-parse HEAD)")
   rm -rf "$work/consumers"
   quietly cmake --preset install
   quietly cmake --install build/install --prefix "$prefix"
-  consumer find_package "-O3" -DCMAKE_PREFIX_PATH="$prefix"
-  consumer FetchContent "-O3 -march=native" \
-    -DPOSENC_GIT_URL="file://$root" -DPOSENC_GIT_TAG="$(git rev-parse HEAD)"
-  for flags in "-O2" "-O2 -march=native"; do
-    say "Consumer by include path, with $flags"
-    # shellcheck disable=SC2086
-    g++ "${compile_flags[@]}" $flags tests/consumer/*.cpp -o "$work/consumers/bare"
-    "$work/consumers/bare"
+  consumer find_package posenc -DCMAKE_PREFIX_PATH="$prefix" -DCMAKE_CXX_FLAGS=-O3
+  consumer find_package compiled -DCMAKE_CXX_FLAGS= -DCMAKE_BUILD_TYPE=Debug \
+    -DOWN_FLAGS="-march=native -fopenmp"
+  consumer FetchContent posenc "${fetch[@]}" -DCMAKE_CXX_FLAGS="-O3 -march=native"
+  consumer FetchContent_with_own_Eigen compiled "${fetch[@]}" -DOWN_EIGEN="$tools/include/eigen3"
+}
+
+# mixed_objects NAME FLAG...: tests/other_builds/mixed_flags.cpp as two objects, with these flags.
+mixed_objects() {
+  local compile=(g++ "${compile_flags[@]}" "${@:2}" -c tests/other_builds/mixed_flags.cpp)
+  "${compile[@]}" -o "$work/mixed/$1-plain.o"
+  "${compile[@]}" -march=native -DSECOND_FILE -o "$work/mixed/$1-native.o"
+}
+
+# run_mixed PLAIN_NAME NATIVE_NAME: links them in both orders.
+run_mixed() {
+  local plain=$work/mixed/$1-plain.o native=$work/mixed/$2-native.o
+  g++ "$plain" "$native" -o "$work/mixed/program" && "$work/mixed/program" &&
+    g++ "$native" "$plain" -o "$work/mixed/program" && "$work/mixed/program"
+}
+
+stage_mixed_flags() {
+  mkdir -p "$work/mixed"
+  mixed_objects fast -O2
+  mixed_objects debug -O0
+  run_mixed fast fast
+  run_mixed debug debug
+  run_mixed fast debug
+  run_mixed debug fast
+  mixed_objects aligned -DMATRICES -DEIGEN_MAX_ALIGN_BYTES=64
+  run_mixed aligned aligned
+  mixed_objects matrices -DMATRICES
+  [[ $(run_mixed matrices matrices 2>&1) == *"multiple definition"*posenc_needs_one_march* ]] ||
+    die "files that align Eigen's matrices differently were linked"
+}
+
+# What else a user's build may bring: macros, warnings, integer types, another standard library.
+stage_surroundings() {
+  local strict=(-Wpedantic -Wshadow -Wsign-conversion) compiler flag
+  for compiler in g++ clang++; do
+    "$compiler" "${compile_flags[@]}" "${strict[@]}" "$macos_types" -fsyntax-only \
+      tests/other_builds/foreign_macros.cpp
+  done
+  clang++ "${compile_flags[@]}" -stdlib=libc++ tests/other_builds/every_encoding.cpp -o "$work/libcxx"
+  "$work/libcxx"
+  for flag in -fno-honor-nans -fno-honor-infinities; do
+    [[ $(clang++ "${compile_flags[@]}" -O2 "$flag" -DPOSENC_COMPILED -c examples/first_use.cpp \
+      -o /dev/null 2>&1) == *"posenc needs IEEE arithmetic"* ]] || die "$flag was not refused"
   done
 }
 
 stage_headers() {
-  local header source compile=(clang++ "${compile_flags[@]}" -x c++)
+  local header source compile=(clang++ "${compile_flags[@]}" -DPOSENC_COMPILED -x c++) headers
+  python3 .ci/check_layers.py
+  # The others are pieces of tiers.hpp.
+  headers=$(tracked 'include/*.hpp' ':!*/simd/loops/*' ':!*/simd/vec/*' ':!*/for_each_tier.hpp' \
+    ':!*/restore_macros.hpp')
   echo '#include <Eigen/Core>' >"$work/eigen.hpp"
   "${compile[@]}" -x c++-header -fpch-instantiate-templates "$work/eigen.hpp" -o "$work/eigen.pch"
-  for header in $(tracked 'include/*.hpp'); do
+  for header in $headers; do
     source="#include <${header#include/}>"
     # The precompiled Eigen goes only to a header that includes Eigen anyway, so it hides nothing.
     local eigen=()
@@ -94,7 +133,7 @@ stage_headers() {
     fi
     "${compile[@]}" "${eigen[@]}" -fsyntax-only - <<<"$source"
   done
-  echo "$(tracked 'include/*.hpp' | wc -l) headers compile alone"
+  echo "$(wc -l <<<"$headers") headers compile alone"
 }
 
 stage_errors() {
@@ -114,6 +153,7 @@ stage_lint() {
   "$tools/bin/actionlint"
 }
 
+# The kernels are checked once, in src/compiled.cpp.
 # Eigen dominates each run, so a folder's files that have no entry point share a translation unit.
 stage_tidy() {
   local file unit status=0
@@ -121,11 +161,12 @@ stage_tidy() {
   mkdir "$work/tidy"
   for file in $(tracked '*.cpp' ':!tests/compile_errors'); do
     unit=${file%/*}.cpp
-    if grep -qE '^int main\(|LLVMFuzzerTestOneInput' "$file"; then unit=$file; fi
+    if grep -qE '^int main\(|LLVMFuzzerTestOneInput|include ".*cpp"' "$file"; then unit=$file; fi
     echo "#include \"$root/$file\"" >>"$work/tidy/${unit//\//-}"
   done
   for unit in "$work"/tidy/*.cpp; do
     quietly clang-tidy --quiet --config-file=.clang-tidy "$unit" -- -std=c++20 -w -fopenmp \
+      -DPOSENC_COMPILED \
       -I"$root" -I"$root/include" -isystem /usr/include/eigen3 \
       -isystem "$(mpicxx --showme:incdirs | cut -d' ' -f1)" -DOMPI_SKIP_MPICXX \
       -DPOSENC_FIXTURES='""' -DPOSENC_DEFAULT_TEXT='""' || status=1

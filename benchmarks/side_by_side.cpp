@@ -19,7 +19,7 @@ void layer(benchmark::State& state, const NamedEncoding& encoding, Index tokens)
 
   Samples rate, peak_share, cost, embed_time;
   for ([[maybe_unused]] auto iteration : state) {
-    const double peak = fma_burst_flops / seconds(fma_burst);
+    const double peak = fma_burst_flops() / seconds(fma_burst);
     const double time = embed_time.emplace_back(seconds(calls.embed)) + seconds(calls.attention);
     state.SetIterationTime(time);
     peak_share.push_back(rate.emplace_back(work.flops() / time) / peak);
@@ -39,7 +39,7 @@ void layer(benchmark::State& state, const NamedEncoding& encoding, Index tokens)
 int main(int argc, char** argv) {
   benchmark::Initialize(&argc, argv);
   if (benchmark::ReportUnrecognizedArguments(argc, argv)) return 1;
-  benchmark::AddCustomContext("Instructions", std::string(posenc::instruction_set()));
+  benchmark::AddCustomContext("Instructions", std::string(posenc::active_instruction_set()));
   for (posenc::Index tokens = 512; tokens <= 8192; tokens *= 2) {
     for (const bench::NamedEncoding& encoding : bench::all_encodings()) {
       const std::string name = encoding.name + "/" + std::to_string(tokens);

@@ -1,4 +1,4 @@
-# Read by find_package(posenc). Defines posenc::posenc.
+# Read by find_package(posenc). Defines posenc::posenc and posenc::compiled.
 if(NOT TARGET Eigen3::Eigen)
   include(CMakeFindDependencyMacro)
   # Asking for 3.4 would reject Eigen 5, so the version is checked afterwards.
@@ -11,3 +11,11 @@ if(NOT TARGET Eigen3::Eigen)
 endif()
 
 include(${CMAKE_CURRENT_LIST_DIR}/posenc-targets.cmake)
+
+include(${CMAKE_CURRENT_LIST_DIR}/compiled.cmake)
+if(NOT TARGET posenc::compiled)
+  posenc_declare_compiled()
+endif()
+if(CMAKE_CXX_COMPILER_LOADED AND NOT TARGET posenc_kernels)
+  posenc_add_kernels(${CMAKE_CURRENT_LIST_DIR}/compiled.cpp)
+endif()

@@ -1,5 +1,6 @@
 # How posenc's own programs are compiled. None of this reaches a consumer.
-option(POSENC_NATIVE "Compile posenc's programs for this machine's instruction set" ON)
+set(POSENC_NATIVE AUTO CACHE STRING
+    "Which of posenc's programs get -march=native: ON all, OFF none, AUTO those with Eigen products")
 option(POSENC_OPENMP "Compile posenc's programs with OpenMP" ON)
 option(POSENC_WERROR "Treat warnings in posenc's programs as errors" OFF)
 
@@ -16,9 +17,17 @@ add_library(posenc_program_options INTERFACE)
 target_include_directories(posenc_program_options INTERFACE ${PROJECT_SOURCE_DIR})
 target_compile_definitions(posenc_program_options INTERFACE
                            POSENC_FIXTURES="${PROJECT_SOURCE_DIR}/tests/fixtures")
-target_compile_options(posenc_program_options INTERFACE -Wall -Wextra
-                       $<$<BOOL:${POSENC_WERROR}>:-Werror> $<$<BOOL:${POSENC_NATIVE}>:-march=native>)
-target_link_libraries(posenc_program_options INTERFACE posenc::posenc Threads::Threads)
+set(own_options -Wall -Wextra $<$<BOOL:${POSENC_WERROR}>:-Werror>)
+if(POSENC_NATIVE AND NOT POSENC_NATIVE STREQUAL "AUTO")
+  list(APPEND own_options -march=native)
+endif()
+target_compile_options(posenc_kernels PRIVATE ${own_options})
+target_compile_options(posenc_program_options INTERFACE ${own_options})
+target_link_libraries(posenc_program_options INTERFACE posenc::compiled Threads::Threads)
+
+# For a program that spends its time in Eigen's own matrix products, whose width the flags fix.
+add_library(posenc_eigen_products INTERFACE)
+target_compile_options(posenc_eigen_products INTERFACE $<$<BOOL:${POSENC_NATIVE}>:-march=native>)
 
 # GCC's own AVX-512 header trips these warnings in any Eigen product.
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)

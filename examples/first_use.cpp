@@ -11,5 +11,5 @@ int main() {
 
   const pe::Rope<float> rope(dim, pe::Pairing::halves);  // Or pe::Alibi<float>(heads), and so on.
   const Eigen::MatrixXf y = pe::attention(q, k, v, heads, rope, {.mask = pe::Mask::causal()});
-  std::cout << y.rows() << " x " << y.cols() << ", on " << pe::instruction_set() << '\n';
+  std::cout << y.rows() << " x " << y.cols() << ", on " << pe::active_instruction_set() << '\n';
 }

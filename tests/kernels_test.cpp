@@ -1,5 +1,8 @@
 // A quick pass through every kernel in every type, for builds too slow for the whole suite.
+#include <cstdlib>
+
 #include "support/catalogue.hpp"
+#include "support/instruction_sets.hpp"
 #include "support/routes.hpp"
 #include "support/training.hpp"
 
@@ -23,6 +26,11 @@ void expect_formula_in_every_type(const Call& call) {
   expect_formula<Eigen::half>(call, {entries.begin(), entries.begin() + 8});
   expect_formula<Eigen::bfloat16>(call, {entries.begin(), entries.begin() + 8});
   expect_formula<double>(call, catalogue<double>(call));
+}
+
+TEST(Kernels, RunOnTheBestInstructionsAllowed) {
+  const char* cap = std::getenv("POSENC_MAX_ISA");
+  EXPECT_EQ(pe::active_instruction_set(), best_instructions(cap ? cap : ""));
 }
 
 TEST(Kernels, Prefill) {
@@ -69,6 +77,62 @@ TEST(Kernels, HiddenNaN) {
     const Entry<float> plain = catalogue<float>(problem.call).front();
     EXPECT_TRUE(close(problem.fused(plain.encoding), problem.expected(plain.formula)));
   }
+}
+
+// With one key, the log-sum-exp is that key's score.
+template <class S>
+void expect_softcap_to_the_last_bits() {
+  constexpr Index count = 801;
+  for (const Index queries : {Index{1}, count}) {
+    Problem<S> problem({.heads = count / queries,
+                        .key_heads = 1,
+                        .queries = queries,
+                        .keys = 1,
+                        .dim = 1,
+                        .softcap = 64});
+    problem.k.data = {1};
+    for (Index i = 0; i < count; ++i) problem.q.data[i] = S(std::pow(-1.05, double(i - 600)));
+    const Result<S> result = problem.fused(pe::NoEncoding{});
+    for (Index i = 0; i < count; ++i) {
+      const double expected = 64 * std::tanh(double(problem.q.data[i]) / 64);
+      EXPECT_NEAR(result.log_sum_exp[i] / expected, 1, 4 * std::numeric_limits<S>::epsilon())
+          << problem.q.data[i];
+    }
+  }
+}
+
+TEST(Kernels, SoftcapIsAccurateFromTinyScoresToSaturation) {
+  expect_softcap_to_the_last_bits<float>();
+  expect_softcap_to_the_last_bits<double>();
+}
+
+// Every 16-bit value is read, and halfway to the next one is added, or a little more or less.
+template <class T>
+void expect_rounding_as_eigen() {
+  constexpr Index count = 1 << 16;
+  const auto value = [](Index bits) { return Eigen::numext::bit_cast<T>(std::uint16_t(bits)); };
+  for (const float share : {0.49F, 0.5F, 0.51F}) {
+    Tensor<T> x({.tokens = 1, .dim = count + 5});
+    Eigen::RowVectorXf added(x.shape.dim);
+    std::vector<float> expected;
+    for (Index i = 0; i < x.shape.dim; ++i) {
+      const Index bits = (i + 0x3C00) % count;
+      x.data[i] = value(bits);
+      const float gap = float(value(bits + 1)) - float(value(bits));
+      added[i] = std::isfinite(gap) ? share * gap : 0;
+      expected.push_back(float(T(float(x.data[i]) + added[i])));
+    }
+    pe::embed(x.view(), pe::Absolute<float>(added));
+    const auto same = [](T a, float b) {
+      return float(a) == b || (std::isnan(float(a)) && std::isnan(b));
+    };
+    EXPECT_TRUE(std::ranges::equal(x.data, expected, same)) << share;
+  }
+}
+
+TEST(Kernels, NarrowTypesRoundToNearestEven) {
+  expect_rounding_as_eigen<Eigen::half>();
+  expect_rounding_as_eigen<Eigen::bfloat16>();
 }
 
 TEST(Kernels, Backward) {

@@ -14,8 +14,22 @@ namespace bench {
 namespace pe = posenc;
 using pe::Index;
 
+/// Starts on a cache line under any flags, as a framework's tensors do. Eigen's allocator does not.
 template <class T>
-using Buffer = std::vector<T, Eigen::aligned_allocator<T>>;
+struct LineAllocator {
+  using value_type = T;
+
+  static T* allocate(std::size_t count) {
+    return static_cast<T*>(::operator new (count * sizeof(T), std::align_val_t{64}));
+  }
+  static void deallocate(T* values, std::size_t) {
+    ::operator delete (values, std::align_val_t{64});
+  }
+  friend bool operator==(LineAllocator, LineAllocator) = default;
+};
+
+template <class T>
+using Buffer = std::vector<T, LineAllocator<T>>;
 
 /// Standard normal values, laid out as [head][token][dim].
 template <class T>
@@ -82,6 +96,62 @@ struct Prefill {
   pe::Shape shape;
   Tensor<T> q, k, v, out;
   pe::AttentionOptions options;
+};
+
+/// One decoding step with RoPE, for 32 query heads.
+template <class T>
+class Decoding {
+ public:
+  explicit Decoding(pe::Shape cached) : shape_(cached), cache_(shape_) {
+    cache_.append(Tensor<float>(shape_, 3).view(), Tensor<float>(shape_, 4).view(), rope_);
+    options_.mask = pe::Mask::causal();
+    options_.executor = pe::Executor::serial();
+    options_.workspace = &workspace_;
+  }
+
+  Call step() {
+    return [this] { pe::attention(q_.view(), cache_, out_.view(), rope_, options_); };
+  }
+
+  std::size_t elements() const {
+    return static_cast<std::size_t>(2 * shape_.heads * shape_.tokens * shape_.dim);
+  }
+
+ private:
+  pe::Shape shape_;
+  pe::KvCache<T> cache_;
+  pe::Rope<float> rope_ = rope(shape_);
+  Tensor<float> q_{{.heads = 32, .tokens = 1, .dim = shape_.dim}, 1};
+  Tensor<float> out_ = q_;
+  pe::Workspace workspace_;
+  pe::AttentionOptions options_;
+};
+
+/// A forward pass that keeps its log-sum-exp, and the backward pass that follows it.
+template <class Encoding>
+class Training {
+ public:
+  Training(pe::Shape shape, Encoding encoding) : work_(shape), encoding_(std::move(encoding)) {
+    work_.options.log_sum_exp = log_sum_exp_;
+    forward = work_.attention(encoding_, work_.options);
+  }
+
+  void backward() {
+    pe::attention_backward(
+        work_.q.view(), work_.k.view(), work_.v.view(), work_.out.view(), d_out_.view(),
+        {.q = d_q_.view(), .k = d_k_.view(), .v = d_v_.view(), .tables = &d_tables_}, encoding_,
+        work_.options);
+  }
+
+  Call forward;
+
+ private:
+  Prefill<> work_;
+  Encoding encoding_;
+  Tensor<float> d_out_{work_.shape, 5}, d_q_ = d_out_, d_k_ = d_out_, d_v_ = d_out_;
+  pe::TableGradients<float> d_tables_{encoding_};
+  std::vector<float> log_sum_exp_ =
+      std::vector<float>(static_cast<std::size_t>(work_.shape.heads * work_.shape.tokens));
 };
 
 }  // namespace bench

@@ -110,7 +110,7 @@ Call* bridge_prepare(const Request* request) noexcept { return new Call(prepare(
 void bridge_run(const Call* call) noexcept { (*call)(); }
 void bridge_release(const Call* call) noexcept { delete call; }
 const char* bridge_instruction_set() noexcept {
-  static const std::string name(pe::instruction_set());
+  static const std::string name(pe::active_instruction_set());
   return name.c_str();
 }
 }

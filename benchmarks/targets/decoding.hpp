@@ -10,36 +10,8 @@
 
 namespace bench {
 
-template <class T>
-class Decoding {
- public:
-  explicit Decoding(const Run& run) : shape_(run.shape(8, 32768)), cache_(shape_) {
-    cache_.append(Tensor<float>(shape_, 3).view(), Tensor<float>(shape_, 4).view(), rope_);
-    options_.mask = pe::Mask::causal();
-    options_.executor = pe::Executor::serial();
-    options_.workspace = &workspace_;
-  }
-
-  Call step() {
-    return [this] { pe::attention(q_.view(), cache_, out_.view(), rope_, options_); };
-  }
-
-  std::size_t elements() const {
-    return static_cast<std::size_t>(2 * shape_.heads * shape_.tokens * shape_.dim);
-  }
-
- private:
-  pe::Shape shape_;
-  pe::KvCache<T> cache_;
-  pe::Rope<float> rope_ = rope(shape_);
-  Tensor<float> q_{{.heads = 32, .tokens = 1, .dim = shape_.dim}, 1};
-  Tensor<float> out_ = q_;
-  pe::Workspace workspace_;
-  pe::AttentionOptions options_;
-};
-
 inline Measurement decoding_over_read(const Run& run) {
-  Decoding<float> decoding(run);
+  Decoding<float> decoding(run.shape(8, 32768));
   const Buffer<float> as_large_as_cache(decoding.elements(), 1);
   std::vector<Call> calls = plain_reads(as_large_as_cache);
   calls.push_back(decoding.step());
@@ -50,8 +22,8 @@ inline Measurement decoding_over_read(const Run& run) {
 
 template <class T>
 Measurement narrow_cache_gain(const Run& run) {
-  Decoding<float> wide(run);
-  Decoding<T> narrow(run);
+  Decoding<float> wide(run.shape(8, 32768));
+  Decoding<T> narrow(run.shape(8, 32768));
   return run.time_ratio(wide.step(), narrow.step());
 }
 

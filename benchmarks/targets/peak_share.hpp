@@ -12,9 +12,9 @@ inline Row peak_share(Index tokens, Index dim, Target target) {
   const auto measure = [=](const Run& run) {
     Prefill work(run.shape(8, tokens, dim));
     Measurement result = run.time_ratio(fma_burst, work.attention(pe::NoEncoding{}, work.options));
-    for (double& ratio : result.ratios) ratio *= work.flops() / fma_burst_flops;
+    for (double& ratio : result.ratios) ratio *= work.flops() / fma_burst_flops();
     return Measurement{result.ratios, work.flops() / result.denominator / 1e6,
-                       fma_burst_flops / result.numerator / 1e6, "GFLOP/s"};
+                       fma_burst_flops() / result.numerator / 1e6, "GFLOP/s"};
   };
   return {"prefill/" + std::to_string(tokens) + "x" + std::to_string(dim), "speed / FMA peak",
           target, measure};

@@ -101,7 +101,7 @@ inline int print_table(const std::vector<Row>& rows, int argc, char** argv) {
   CLI11_PARSE(app, argc, argv);
   if (smoke) run = {.effort = {.rounds = 1, .seconds = 0}, .shrink = 32};
 
-  std::printf("Instructions: %s.%s\n\n", std::string(pe::instruction_set()).c_str(),
+  std::printf("Instructions: %s.%s\n\n", std::string(pe::active_instruction_set()).c_str(),
               smoke ? " A smoke run: its figures mean nothing." : "");
   std::puts("| Row | Ratio | Target | Median | Met | Quartiles | Rounds | From |");
   std::puts("|---|---|---|---|---|---|---|---|");

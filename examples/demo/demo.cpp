@@ -51,7 +51,7 @@ int main() try {
       "sines in float16. \"formula\" is float64 PyTorch, where transformers lacks the encoding.\n"
       "Time: the best of 50 calls on 200 tokens and 1 to 6 heads, in float, one thread, %s.\n"
       "scripts/bench measures long sequences.\n",
-      std::string(posenc::instruction_set()).c_str());
+      std::string(posenc::active_instruction_set()).c_str());
   return all_right ? 0 : 1;
 } catch (const std::exception& error) {
   std::fprintf(stderr, "demo: %s\n", error.what());

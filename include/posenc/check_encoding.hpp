@@ -5,6 +5,8 @@
 //   if (!report.passed()) std::cerr << report;
 #pragma once
 
+#include "posenc/detail/platform/hide_macros.hpp"
+
 #include <algorithm>
 #include <ostream>
 #include <string>
@@ -80,3 +82,5 @@ CheckReport check_encoding(const E& encoding, const CheckOptions& options = {}) 
 }
 
 }  // namespace posenc
+
+#include "posenc/detail/platform/restore_macros.hpp"

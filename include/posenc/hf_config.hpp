@@ -6,6 +6,8 @@
 // Nothing is guessed: what is unknown, missing or ill-typed is an Error naming the file and key.
 #pragma once
 
+#include "posenc/detail/platform/hide_macros.hpp"
+
 #include <array>
 #include <filesystem>
 #include <fstream>
@@ -41,3 +43,5 @@ inline Config read_config(std::filesystem::path path) {
 }
 
 }  // namespace posenc::hf
+
+#include "posenc/detail/platform/restore_macros.hpp"

@@ -1,6 +1,8 @@
 // All of posenc that needs only Eigen. To read a model's config.json, add hf_config.hpp.
 #pragma once
 
+#include "posenc/detail/platform/hide_macros.hpp"
+
 #include "posenc/attention/backward.hpp"
 #include "posenc/attention/encode.hpp"
 #include "posenc/attention/forward.hpp"
@@ -8,6 +10,7 @@
 #include "posenc/attention/merge.hpp"
 #include "posenc/attention/reference.hpp"
 #include "posenc/core/instruction_set.hpp"
+#include "posenc/core/version.hpp"
 #include "posenc/encodings/absolute.hpp"
 #include "posenc/encodings/alibi.hpp"
 #include "posenc/encodings/axial_rope.hpp"
@@ -23,3 +26,5 @@
 #include "posenc/policy/any_encoding.hpp"
 #include "posenc/policy/compose.hpp"
 #include "posenc/policy/relative_bias.hpp"
+
+#include "posenc/detail/platform/restore_macros.hpp"

@@ -1,11 +1,20 @@
 # A user's project. It fetches posenc if POSENC_GIT_URL is set, and else finds the installed package.
+# POSENC_TARGET is what it links, OWN_FLAGS are for its own files alone, and OWN_EIGEN is the
+# include folder of an Eigen 5 that it fetches for itself.
 cmake_minimum_required(VERSION 3.25)
 project(consumer LANGUAGES CXX)
+set(POSENC_TARGET posenc::posenc CACHE STRING "The target to link")
 
 if(POSENC_GIT_URL)
   include(FetchContent)
   FetchContent_Declare(posenc GIT_REPOSITORY ${POSENC_GIT_URL} GIT_TAG ${POSENC_GIT_TAG})
-  FetchContent_MakeAvailable(posenc)
+  if(OWN_EIGEN)
+    FetchContent_Declare(Eigen3 SOURCE_DIR ${PROJECT_SOURCE_DIR}/own_eigen)
+    FetchContent_MakeAvailable(posenc Eigen3)
+    add_compile_definitions(OWN_EIGEN)
+  else()
+    FetchContent_MakeAvailable(posenc)
+  endif()
 
   get_directory_property(targets DIRECTORY ${posenc_SOURCE_DIR} BUILDSYSTEM_TARGETS)
   get_directory_property(folders DIRECTORY ${posenc_SOURCE_DIR} SUBDIRECTORIES)
@@ -33,4 +42,6 @@ if(NOT POSENC_GIT_URL)
 endif()
 add_executable(consumer main.cpp decode.cpp)
 target_compile_options(consumer PRIVATE -Wall -Wextra -Werror)
-target_link_libraries(consumer PRIVATE posenc::posenc)
+separate_arguments(OWN_FLAGS)
+target_compile_options(consumer PRIVATE ${OWN_FLAGS})
+target_link_libraries(consumer PRIVATE ${POSENC_TARGET} ${OWN_FLAGS})

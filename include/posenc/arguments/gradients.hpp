@@ -54,18 +54,21 @@ class TableGradients {
     return static_cast<std::size_t>(i);
   }
 
-  friend std::vector<RowMatrix<S>>& matrices_for(const char* call, TableGradients& self,
-                                                 const TableList<S>& tables) {
+  friend std::vector<detail::GradientSum<S>> sums_for(const char* call, TableGradients& self,
+                                                      const TableList<S>& tables) {
     const auto fits = [](const RowMatrix<S>& gradient, const Table<S>* table) {
       return gradient.rows() == table->rows() && gradient.cols() == table->cols();
     };
     require(std::equal(self.gradients_.begin(), self.gradients_.end(), tables.begin(), tables.end(),
                        fits),
             call, ": the TableGradients were made for an encoding with other tables");
-    return self.gradients_;
+    std::vector<detail::GradientSum<S>> sums;
+    for (RowMatrix<S>& gradient : self.gradients_) sums.push_back({gradient.data()});
+    return sums;
   }
 
   std::vector<RowMatrix<S>> gradients_;
+  detail::OwnsEigenMatrices owner_;
 };
 
 /// Where attention_backward puts the gradients of the loss.

@@ -24,7 +24,7 @@ class Workspace {
     if (memory_ && bytes <= size_) return;
     require(bytes <= detail::max_elements, "Workspace: ", bytes, " bytes is too many");
     memory_.reset();
-    memory_ = std::make_unique_for_overwrite<std::byte[]>(bytes + detail::cache_line);
+    memory_.reset(new std::byte[bytes + detail::cache_line]);  // Untouched until it is used.
     size_ = bytes;
   }
 

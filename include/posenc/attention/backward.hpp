@@ -42,8 +42,7 @@ void embed_backward(const View<T>& d_x, TableGradients<S>& gradients, const E& e
 template <class M, class S, class E>
 void embed_backward(const Eigen::MatrixBase<M>& d_x, TableGradients<S>& gradients,
                     const E& encoding, const Positions& positions = {}) {
-  const auto rows = detail::contiguous_rows(d_x);
-  embed_backward(view(rows), gradients, encoding, positions);
+  embed_backward(detail::MatrixRows(d_x.derived()).view(1), gradients, encoding, positions);
 }
 
 }  // namespace posenc

@@ -5,6 +5,7 @@
 //   encode_keys(k, encoding, Positions::starting_at(cached_tokens));
 #pragma once
 
+#include "posenc/detail/call/matrix_rows.hpp"
 #include "posenc/detail/call/passes.hpp"
 
 #ifndef POSENC_COMPILED
@@ -38,13 +39,9 @@ concept EigenMatrix = requires(M& matrix) {
 /// Calls change(view) on a matrix, or on a row-major copy that then replaces it.
 template <class M, class Change>
 void change_rows(M& matrix, Index heads, const Change& change) {
-  if constexpr (M::IsRowMajor && M::InnerStrideAtCompileTime == 1) {
-    change(view(matrix, heads));
-  } else {
-    RowMatrix<typename M::Scalar> rows = matrix;
-    change(view(rows, heads));
-    matrix = rows;
-  }
+  const MatrixRows rows(matrix.derived());
+  change(rows.view(heads));
+  rows.write_back(matrix.derived());
 }
 
 }  // namespace detail

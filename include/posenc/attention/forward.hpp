@@ -3,6 +3,7 @@
 //   attention(q, k, v, out, encoding, {.mask = Mask::causal()});
 #pragma once
 
+#include "posenc/detail/call/matrix_rows.hpp"
 #include "posenc/detail/call/passes.hpp"
 
 #ifndef POSENC_COMPILED
@@ -39,11 +40,12 @@ auto attention(const Eigen::MatrixBase<Q>& q, const Eigen::MatrixBase<K>& k,
           " columns of k do not divide into heads of width ", dim);
   require(v.cols() % kv_heads == 0, "attention: the ", v.cols(),
           " columns of v do not divide into ", kv_heads, " heads");
-  const auto queries = detail::contiguous_rows(q);
-  const auto keys = detail::contiguous_rows(k);
-  const auto values = detail::contiguous_rows(v);
+  const detail::MatrixRows queries(q.derived());
+  const detail::MatrixRows keys(k.derived());
+  const detail::MatrixRows values(v.derived());
+  detail::link_only_with_equal_eigen_alignment();
   RowMatrix<typename Q::Scalar> out(q.rows(), v.cols() / kv_heads * heads);
-  attention(view(queries, heads), view(keys, kv_heads), view(values, kv_heads), view(out, heads),
+  attention(queries.view(heads), keys.view(kv_heads), values.view(kv_heads), view(out, heads),
             encoding, options);
   return out;
 }

@@ -17,7 +17,6 @@
 #include "posenc/detail/cache/positions.hpp"
 #include "posenc/detail/cache/storage.hpp"
 #include "posenc/detail/call/overlap.hpp"
-#include "posenc/detail/call/token_validation.hpp"
 
 #ifndef POSENC_COMPILED
 #include "posenc/detail/cache/writer.hpp"
@@ -162,7 +161,7 @@ class KvCache {
     require_match(call, hooks);
     const detail::PositionSource added = positions_.resolve(given, count);
     positions_.require_axes(added);
-    detail::validate({call, Stage::keys, k, added, options_.first_kv_head}, hooks);
+    detail::validate_tokens({call, Stage::keys, k, added, options_.first_kv_head}, hooks);
     if (count == 0) return;
 
     positions_.append(added, count);

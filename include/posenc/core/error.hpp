@@ -21,10 +21,20 @@ class Error : public std::invalid_argument {
 
 namespace detail {
 
-template <class... Parts>
-[[noreturn]] EIGEN_DONT_INLINE void raise(Parts... parts) {
+/// Anything that can be streamed, with its type erased so that one function builds every message.
+struct MessagePart {
+  const void* value;
+  void (*print)(std::ostream&, const void*);
+
+  template <class T>
+  static void print_as(std::ostream& out, const void* value) {
+    out << *static_cast<const T*>(value);
+  }
+};
+
+[[noreturn]] EIGEN_DONT_INLINE inline void raise(std::initializer_list<MessagePart> parts) {
   std::ostringstream message;
-  (message << ... << parts);
+  for (const MessagePart& part : parts) part.print(message, part.value);
 #ifdef __cpp_exceptions
   throw Error(message.str());
 #else
@@ -33,10 +43,15 @@ template <class... Parts>
 #endif
 }
 
-/// Passing the parts on by value lets literals of every length share one instance of `raise`.
+template <class... Parts>
+[[noreturn]] EIGEN_DONT_INLINE void raise_parts(Parts... parts) {
+  detail::raise({{&parts, &MessagePart::print_as<Parts>}...});
+}
+
+/// Passing the parts on by value lets literals of every length share one instance of `raise_parts`.
 template <class... Parts>
 [[noreturn]] EIGEN_ALWAYS_INLINE void fail(const Parts&... parts) {
-  detail::raise(parts...);
+  detail::raise_parts(parts...);
 }
 
 }  // namespace detail
@@ -61,7 +76,8 @@ using posenc::require;
 inline constexpr Index max_elements = std::numeric_limits<Index>::max() / 256;
 
 /// The product of sizes that are not negative.
-inline Index checked_product(const char* name, std::initializer_list<Index> sizes) {
+EIGEN_DONT_INLINE inline Index checked_product(const char* name,
+                                               std::initializer_list<Index> sizes) {
   Index product = 1;
   for (const Index size : sizes) {
     require(size <= max_elements / std::max<Index>(product, 1), name,

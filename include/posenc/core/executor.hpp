@@ -4,8 +4,6 @@
 //   Executor on_pool(pool.size(), [&](Index count, const Job& job) { pool.for_each(count, job); });
 #pragma once
 
-#include <atomic>
-#include <exception>
 #include <functional>
 
 #ifdef _OPENMP
@@ -19,13 +17,37 @@ namespace posenc {
 /// Call it once with each number in [0, count), on any threads and in any order. It never throws.
 using Job = std::function<void(Index)>;
 
+namespace detail {
+
+/// An Executor points at these, so that the flags of the file that makes it decide whether it uses
+/// OpenMP, and not those that the kernels were compiled with.
+struct OpenMp {
+  Index (*threads)() = nullptr;
+  void (*run)(Index count, const Job& job) = nullptr;
+};
+
+#ifdef _OPENMP
+inline Index openmp_threads() { return omp_in_parallel() ? 1 : omp_get_max_threads(); }
+
+inline void run_on_openmp(Index count, const Job& job) {
+#pragma omp parallel for schedule(static, 1)
+  for (Index i = 0; i < count; ++i) job(i);
+}
+
+constexpr OpenMp openmp_of_this_file{&openmp_threads, &run_on_openmp};
+#else
+constexpr OpenMp openmp_of_this_file;
+#endif
+
+}  // namespace detail
+
 class Executor {
  public:
   Executor() = default;
 
   /// `run(count, job)` is given at most `threads` jobs, and returns when all have finished.
   Executor(Index threads, std::function<void(Index count, const Job& job)> run)
-      : threads_(threads), run_(std::move(run)) {
+      : threads_(threads), run_(std::move(run)), openmp_{} {
     require(threads > 0, "Executor: the thread count is ", threads, ", but must be positive");
     require(run_ != nullptr, "Executor: the function that runs jobs is empty");
   }
@@ -33,62 +55,22 @@ class Executor {
   /// The calling thread alone, even under OpenMP.
   static Executor serial() {
     Executor executor;
-    executor.threads_ = 1;
+    executor.openmp_ = {};
     return executor;
   }
 
-  Index threads() const {
-#ifdef _OPENMP
-    if (threads_ == 0 && !omp_in_parallel()) return omp_get_max_threads();
-#endif
-    return std::max<Index>(threads_, 1);
-  }
+  Index threads() const { return openmp_.threads ? openmp_.threads() : threads_; }
 
   void run(Index count, const Job& job) const {
     if (run_) return run_(count, job);
-#ifdef _OPENMP
-#pragma omp parallel for schedule(static, 1) if (threads_ == 0)
-#endif
+    if (openmp_.run) return openmp_.run(count, job);
     for (Index i = 0; i < count; ++i) job(i);
   }
 
  private:
-  Index threads_ = 0;
+  Index threads_ = 1;
   std::function<void(Index, const Job&)> run_;
+  detail::OpenMp openmp_ = detail::openmp_of_this_file;
 };
 
-namespace detail {
-
-/// Calls task(index, worker) for each index in [0, count), starting them in order. No two tasks
-/// run at once under the same worker number, which is below `workers`.
-template <class Task>
-void parallel_for(const Executor& executor, Index workers, Index count, const Task& task) {
-  if (workers <= 1 || count <= 1) {
-    for (Index i = 0; i < count; ++i) task(i, 0);
-    return;
-  }
-  std::atomic<Index> next = 0;
-  const auto drain = [&](Index worker) {
-    for (Index i = next++; i < count; i = next++) task(i, worker);
-  };
-#ifdef __cpp_exceptions
-  // An exception from a user's hook must reach the caller, not the executor's threads.
-  std::exception_ptr failure;
-  std::atomic_flag failed;
-  const auto job = [&](Index worker) {
-    try {
-      drain(worker);
-    } catch (...) {
-      next = count;
-      if (!failed.test_and_set()) failure = std::current_exception();
-    }
-  };
-  executor.run(std::min(workers, count), std::cref(job));
-  if (failure) std::rethrow_exception(failure);
-#else
-  executor.run(std::min(workers, count), std::cref(drain));
-#endif
-}
-
-}  // namespace detail
 }  // namespace posenc

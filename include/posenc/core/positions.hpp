@@ -96,7 +96,7 @@ struct PositionSource {
 /// The smallest interval that holds all the positions added to it, each checked for range.
 class PositionBounds {
  public:
-  void add(const char* call, const PositionRun& run, Index count, Index axes) {
+  EIGEN_DONT_INLINE void add(const char* call, const PositionRun& run, Index count, Index axes) {
     for (Index axis = 0; count > 0 && axis < axes; ++axis) {
       const Interval part = run.bounds({0, count}, axis);
       for (const Position position : {part.min, part.max}) require_in_range(call, position);

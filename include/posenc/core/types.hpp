@@ -3,18 +3,19 @@
 
 #include <Eigen/Core>
 #include <concepts>
+#include <cstddef>
 #include <cstdint>
 #include <type_traits>
 
-// Masks are minus infinity, and angles are reduced by sums whose order matters.
-#if defined(__FAST_MATH__) || defined(__ASSOCIATIVE_MATH__) || __FINITE_MATH_ONLY__
-#error "posenc needs IEEE arithmetic: compile without -ffast-math and -ffinite-math-only"
-#endif
+#include "posenc/detail/platform/arithmetic.hpp"
 
 namespace posenc {
 
 /// A size, or a token's place in its sequence. Masks go by index.
 using Index = Eigen::Index;
+
+static_assert(sizeof(Index) >= sizeof(std::ptrdiff_t) && std::is_signed_v<Index>,
+              "posenc needs EIGEN_DEFAULT_DENSE_INDEX_TYPE to be signed and as wide as a pointer");
 
 /// Where a token stands for an encoding, or a distance (key minus query) between two such places.
 using Position = std::int64_t;

@@ -33,7 +33,7 @@ struct Strides {
 
 namespace detail {
 
-inline void require_shape(const char* name, const Shape& shape) {
+EIGEN_DONT_INLINE inline void require_shape(const char* name, const Shape& shape) {
   require(shape.batch >= 0 && shape.heads >= 0 && shape.tokens >= 0 && shape.dim >= 0, name,
           ": the shape ", shape, " has a negative extent");
   checked_product(name, {shape.dim, shape.tokens, shape.heads, shape.batch});
@@ -126,6 +126,18 @@ View<T> token_major(T* data, Shape shape) {
   return {data, shape, {.batch = shape.tokens * token, .head = shape.dim, .token = token}};
 }
 
+namespace detail {
+
+template <class T>
+View<T> view_of_rows(T* data, Index rows, Index columns, Index stride, Index heads) {
+  require(heads > 0 && columns % heads == 0, "view: ", columns, " columns do not divide into ",
+          heads, " heads");
+  const Index dim = columns / heads;
+  return {data, {.heads = heads, .tokens = rows, .dim = dim}, {.head = dim, .token = stride}};
+}
+
+}  // namespace detail
+
 /// A row-major Eigen matrix, map or block of tokens x (heads * dim).
 template <class Matrix>
 auto view(Matrix&& matrix, Index heads = 1) {
@@ -134,28 +146,10 @@ auto view(Matrix&& matrix, Index heads = 1) {
   static_assert(std::is_lvalue_reference_v<Matrix> ||
                     !std::is_base_of_v<Eigen::PlainObjectBase<Plain>, Plain>,
                 "posenc::view of a temporary matrix would dangle");
-  require(heads > 0 && matrix.cols() % heads == 0, "view: ", matrix.cols(),
-          " columns do not divide into ", heads, " heads");
   require(matrix.innerStride() == 1, "view: the inner stride is ", matrix.innerStride(),
           ", but must be 1");
-  const Index dim = matrix.cols() / heads;
-  return View(matrix.data(), Shape{.heads = heads, .tokens = matrix.rows(), .dim = dim},
-              Strides{.head = dim, .token = matrix.outerStride()});
+  return detail::view_of_rows(matrix.data(), matrix.rows(), matrix.cols(), matrix.outerStride(),
+                              heads);
 }
-
-namespace detail {
-
-/// The matrix itself if its rows are contiguous, and else a row-major copy.
-template <class M>
-Eigen::Ref<const RowMatrix<typename M::Scalar>> contiguous_rows(
-    const Eigen::MatrixBase<M>& matrix) {
-  if constexpr (M::IsRowMajor && (M::Flags & Eigen::DirectAccessBit) != 0) {
-    // Eigen::Ref would take a stride of 0 to mean dense.
-    if (matrix.size() > 0) require_stride("token", matrix.rows(), matrix.derived().outerStride());
-  }
-  return matrix;
-}
-
-}  // namespace detail
 
 }  // namespace posenc

@@ -12,6 +12,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <vector>
 
 #include "posenc/encodings/rope.hpp"
 
@@ -30,13 +31,13 @@ class XPos {
   static constexpr Stage stages = Stage::queries | Stage::keys | Stage::check | Stage::backward;
 
   explicit XPos(Index dim, XPosOptions options = {})
-      : rope_(dim, Pairing::adjacent, {.base = options.base}), options_(options), rates_(dim / 2) {
+      : rope_(dim, Pairing::adjacent, {.base = options.base}), options_(options) {
     require_positive("XPos: scale_base", options.scale_base);
     require(options.centre >= -max_position && options.centre <= max_position,
             "XPos: the centre is ", options.centre, ", but must be within +-2^32");
-    for (Index m = 0; m < rates_.size(); ++m) {
+    for (Index m = 0; m < dim / 2; ++m) {
       const double zeta = (static_cast<double>(2 * m) / static_cast<double>(dim) + 0.4) / 1.4;
-      rates_[m] = std::log(zeta) / options.scale_base;
+      rates_.push_back(std::log(zeta) / options.scale_base);
     }
   }
 
@@ -70,8 +71,8 @@ class XPos {
   TokenTile<S>& decay(TokenTile<S>& tile, Position sign) const {
     for (Index token = 0; token < tile.tokens(); ++token) {
       const auto steps = static_cast<double>(sign * (tile.position(token) - options_.centre));
-      for (Index m = 0; m < rates_.size(); ++m) {
-        const auto factor = static_cast<S>(std::exp(rates_[m] * steps));
+      for (Index m = 0; m < std::ssize(rates_); ++m) {
+        const auto factor = static_cast<S>(std::exp(rates_.data()[m] * steps));
         for (Index head = 0; head < tile.heads(); ++head) {
           tile.row(head, token).template segment<2>(2 * m) *= factor;
         }
@@ -82,7 +83,7 @@ class XPos {
 
   Rope<S> rope_;
   XPosOptions options_;
-  Eigen::VectorXd rates_;  // ln(zeta) for each step of position
+  std::vector<double> rates_;  // ln(zeta) for each step of position
 };
 
 }  // namespace posenc

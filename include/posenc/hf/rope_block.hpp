@@ -32,7 +32,7 @@ class RopeBlock {
   std::string type_name() const {
     // A factor that no type explains is an error, not plain RoPE.
     if (!type() && !(*this)["factor"] && !(*this)["long_factor"]) return "default";
-    const std::string& name = type().text();
+    const std::string name = type().text();
     if (name == "su" || (name == "yarn" && settings_.family().yarn_is_longrope)) return "longrope";
     return name == "mrope" && settings_.reads("mrope_section") ? "default" : name;
   }

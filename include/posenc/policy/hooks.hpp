@@ -151,6 +151,7 @@ class HooksOf final : public Hooks<S> {
 /// Every call gets its hooks here, so a faulty encoding gives one error and no more.
 template <class S, class E>
 decltype(auto) hooks_of(const E& encoding) {
+  compile_only_with_nan_and_infinity();
   if constexpr (!Encoding<E, S>) {
     explain<first_fault<E, S>()>();
     static constexpr NoEncoding stand_in;

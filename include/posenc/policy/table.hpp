@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "posenc/core/error.hpp"
+#include "posenc/detail/platform/eigen_alignment.hpp"
 
 namespace posenc {
 
@@ -32,6 +33,7 @@ class Table {
 
  private:
   RowMatrix<S> values_;
+  detail::OwnsEigenMatrices owner_;
 };
 
 template <class S>
@@ -39,20 +41,31 @@ using TableList = std::vector<Table<S>*>;
 
 namespace detail {
 
-/// Finds the gradient of a table during a backward pass. Each starts as zeros on first use.
+/// Where a table's gradient is added up.
+template <class S>
+struct GradientSum {
+  S* data = nullptr;  // Left null, it becomes zeros in `own` on first use.
+  std::vector<S> own = {};
+};
+
+/// Finds the gradient of a table during a backward pass.
 template <class S>
 class GradientFinder {
  public:
-  GradientFinder(const TableList<S>& tables, std::vector<RowMatrix<S>>& gradients)
-      : tables_(tables), gradients_(gradients) {}
+  /// There is one sum for each table.
+  GradientFinder(const TableList<S>& tables, std::vector<GradientSum<S>>& sums)
+      : tables_(tables), sums_(sums) {}
 
   bool learns(const Table<S>& table) const { return index_of(table) < tables_.size(); }
 
   Eigen::Map<RowMatrix<S>> operator()(const Table<S>& table) const {
     require(learns(table), "gradient: this table is not among those that tables() returns");
-    RowMatrix<S>& gradient = gradients_[index_of(table)];
-    if (gradient.size() == 0) gradient.setZero(table.rows(), table.cols());
-    return {gradient.data(), table.rows(), table.cols()};
+    GradientSum<S>& sum = sums_[index_of(table)];
+    if (!sum.data) {
+      sum.own.resize(static_cast<std::size_t>(table.rows() * table.cols()));
+      sum.data = sum.own.data();
+    }
+    return {sum.data, table.rows(), table.cols()};
   }
 
  private:
@@ -62,7 +75,7 @@ class GradientFinder {
   }
 
   const TableList<S>& tables_;
-  std::vector<RowMatrix<S>>& gradients_;
+  std::vector<GradientSum<S>>& sums_;
 };
 
 }  // namespace detail

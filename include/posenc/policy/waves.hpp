@@ -80,7 +80,7 @@ class Waves {
     const detail::TokenBlock<S>& block = block_of(tile);
     for (Index first = 0; first < block.tokens; first += max_tokens) {
       const Index count = std::min(max_tokens, block.tokens - first);
-      double positions[max_tokens * max_axes];
+      double positions[std::size_t{max_tokens * max_axes}];
       for (Index i = 0; i < count; ++i) {
         for (Index axis = 0; axis < axes_; ++axis) {
           positions[i * axes_ + axis] = static_cast<double>(remap(tile.position(first + i, axis)));

@@ -14,6 +14,8 @@ namespace posenc::detail {
 template <class S>
 class Backward {
  public:
+  using TableSums = std::vector<GradientSum<S>>;
+
   Backward(Arena& arena, const EncodedCall<S>& call, Longest longest)
       : call_(call),
         capacity_(longest.keys),
@@ -29,15 +31,14 @@ class Backward {
         d_sinks_(arena.take<double>({panel_count_, splits_, call.group})),
         tasks_(arena, workers_, call) {}
 
-  /// `d_tables` is null where the tables are frozen.
-  void run(const BackwardTensors& tensors, const TableList<S>& tables,
-           std::vector<RowMatrix<S>>* d_tables, Reals d_sinks) const {
+  /// `d_tables` is empty where the tables are frozen.
+  void run(const BackwardTensors& tensors, const TableList<S>& tables, const TableSums& d_tables,
+           Reals d_sinks) const {
     const Executor& executor = call_.options.executor;
     const Index blocks = ceil_div(capacity_, keys_per_task);
     for (Index first = 0; first < units_; first += panel_count_) {
       const Index panel_count = std::min(panel_count_, units_ - first);
-      std::vector<std::vector<RowMatrix<S>>> own_tables(
-          static_cast<std::size_t>(panel_count * splits_));
+      std::vector<TableSums> own_tables(static_cast<std::size_t>(panel_count * splits_));
       parallel_for(executor, workers_, panel_count * panels_.tasks(), [&](Index task, Index) {
         const Index panel = task / panels_.tasks();
         panels_.prepare(panel, Unit(call_, first + panel), task % panels_.tasks());
@@ -46,13 +47,13 @@ class Backward {
         own_tables.data()[task].resize(tables.size());
         const GradientFinder<S> finder(tables, own_tables.data()[task]);
         run_task(tensors, Unit(call_, first + task / splits_), task, worker,
-                 d_tables ? &finder : nullptr);
+                 d_tables.empty() ? nullptr : &finder);
       });
       parallel_for(executor, workers_, panel_count * blocks, [&](Index task, Index) {
         finish_keys(tensors, Unit(call_, first + task / blocks), task / blocks, task % blocks);
       });
       for (Index task = 0; task < panel_count * splits_; ++task) {
-        if (d_tables) add_tables(own_tables.data()[task], *d_tables);
+        add_tables(own_tables.data()[task], d_tables);
         if (d_sinks) add_sinks(task, (first + task / splits_) % call_.kv_heads, d_sinks);
       }
     }
@@ -122,9 +123,10 @@ class Backward {
     tensors.d_v.write(place, keys.size(), d_values(0));
   }
 
-  static void add_tables(const std::vector<RowMatrix<S>>& own, std::vector<RowMatrix<S>>& totals) {
-    for (std::size_t i = 0; i < own.size(); ++i)
-      simd::add_row(totals[i].data(), own[i].data(), own[i].size());
+  static void add_tables(const TableSums& task, const TableSums& totals) {
+    for (std::size_t i = 0; i < totals.size(); ++i) {
+      simd::add_row<S>(totals[i].data, task[i].data, std::ssize(task[i].own));
+    }
   }
 
   void add_sinks(Index task, Index kv_head, Reals totals) const {
@@ -183,7 +185,8 @@ EIGEN_DONT_INLINE void backward_pass(const CallTensors& inputs, const Hooks<S>& 
   const BackwardTensors tensors{out, d_out, gradients.q, gradients.k, gradients.v};
   validate_backward(call, tensors, gradients.sinks);
   const TableList<S> tables = call.hooks.tables();
-  auto* d_tables = gradients.tables ? &matrices_for(call.name, *gradients.tables, tables) : nullptr;
+  std::vector<GradientSum<S>> d_tables;
+  if (gradients.tables) d_tables = sums_for(call.name, *gradients.tables, tables);
   if (call.sequences * call.kv_heads == 0) return;
   const Longest longest(call);
   Arena measure;

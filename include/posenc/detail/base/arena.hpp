@@ -15,15 +15,19 @@ class Arena {
 
   template <class T>
   T* take(std::initializer_list<Index> extents) {
-    const Index start = used_;
-    const Index bytes = checked_product("workspace", extents) * Index{sizeof(T)};
-    used_ += round_up(bytes, cache_line);
-    return memory_ ? reinterpret_cast<T*>(memory_ + start) : nullptr;
+    return reinterpret_cast<T*>(take_bytes(extents, sizeof(T)));
   }
 
   Index used() const { return used_; }
 
  private:
+  EIGEN_DONT_INLINE std::byte* take_bytes(std::initializer_list<Index> extents,
+                                          Index element_size) {
+    const Index start = used_;
+    used_ += round_up(checked_product("workspace", extents) * element_size, cache_line);
+    return memory_ ? memory_ + start : nullptr;
+  }
+
   std::byte* memory_;
   Index used_ = 0;
 };

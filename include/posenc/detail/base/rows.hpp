@@ -18,7 +18,11 @@ struct Rows {
 
   T* operator[](Index row) const { return data + row * stride; }
   Rows from(Index row, Index column = 0) const { return {data + row * stride + column, stride}; }
-  operator Rows<const T>() const requires(!std::is_const_v<T>) { return {data, stride}; }
+
+  template <std::same_as<const T> ReadOnly>
+  operator Rows<ReadOnly>() const {
+    return {data, stride};
+  }
 };
 
 /// Numbers for some queries and some keys (or table rows, or channels), in either kernel's layout.

@@ -73,7 +73,8 @@ class EncodedCall : public CallLayout {
   }
 
   /// Copies out queries, encoded for a region unless that is `raw`, and multiplied by the scale.
-  void read_queries(const Sequence& of, Index head, Range queries, Index region, Rows<S> to) const {
+  EIGEN_DONT_INLINE void read_queries(const Sequence& of, Index head, Range queries, Index region,
+                                      Rows<S> to) const {
     q.read(of.query_place(head, queries.begin), queries.size(), to);
     TokenTile<S> tile = query_tile(of, head, queries, region, to);
     if (region != raw) hooks.encode_queries(tile);
@@ -81,7 +82,8 @@ class EncodedCall : public CallLayout {
   }
 
   /// Copies out keys, encoded for a region.
-  void read_keys(const Sequence& of, Index kv_head, Range keys, Index region, Rows<S> to) const {
+  EIGEN_DONT_INLINE void read_keys(const Sequence& of, Index kv_head, Range keys, Index region,
+                                   Rows<S> to) const {
     store.read(k, of.keys, kv_head, keys, to);
     TokenTile<S> tile = key_tile(of, kv_head, keys, region, to);
     if (encodes_keys) hooks.encode_keys(tile);

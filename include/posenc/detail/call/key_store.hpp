@@ -59,7 +59,7 @@ class KeyStore {
   bool is_contiguous() const { return !pages_ && !(cached_ && cached_->rolls); }
 
   /// The run that starts at the first of these keys.
-  KeyRun run(const Extent& sequence, Index head, Range keys) const {
+  EIGEN_DONT_INLINE KeyRun run(const Extent& sequence, Index head, Range keys) const {
     if (pages_) {
       const Index within = keys.begin % page_size_;
       return {

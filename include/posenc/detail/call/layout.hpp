@@ -47,7 +47,7 @@ class CallLayout : public CallTensors {
         query_source(source_of(options.query_positions)),
         key_source(cached ? cached->positions : source_of(options.key_positions)) {}
 
-  Sequence sequence(Index index) const {
+  EIGEN_DONT_INLINE Sequence sequence(Index index) const {
     Sequence found;
     found.queries = layout_of(options.query_sequences).extent(q.shape(), index);
     found.keys = layout_of(options.key_sequences).extent(store.shape(), index);
@@ -83,12 +83,12 @@ class CallLayout : public CallTensors {
 
   /// An interval that holds the distances of a tile's visible pairs. The band must not hide them
   /// all.
-  Interval visible_distances(const Sequence& of, const Tile& tile) const {
+  EIGEN_DONT_INLINE Interval visible_distances(const Sequence& of, const Tile& tile) const {
     const Interval all = pairs(of, tile).distances();
     if (of.query_positions.ids || of.key_positions.ids) return all;
     const Position on_diagonal = of.key_positions.at(of.diagonal) - of.query_positions.at(0);
-    return {std::max(all.min, on_diagonal - mask.left),
-            std::min(all.max, on_diagonal + mask.right)};
+    return {std::max<Position>(all.min, on_diagonal - mask.left),
+            std::min<Position>(all.max, on_diagonal + mask.right)};
   }
 
   const AttentionOptions& options;

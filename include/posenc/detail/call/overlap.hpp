@@ -15,7 +15,7 @@ namespace posenc::detail {
 /// The bytes that an operand covers: a contiguous row, repeated along up to three axes.
 class Footprint {
  public:
-  Footprint(const char* name, const AnyView& tensor) : name_(name) {
+  EIGEN_DONT_INLINE Footprint(const char* name, const AnyView& tensor) : name_(name) {
     const Shape& shape = tensor.shape();
     if (shape.empty()) return;
     const Index size = tensor.element_size();
@@ -87,8 +87,9 @@ class Footprint {
   std::array<Axis, 3> axes_{};
 };
 
-inline void require_separate(const char* call, std::initializer_list<Footprint> outputs,
-                             std::initializer_list<Footprint> inputs = {}) {
+EIGEN_DONT_INLINE inline void require_separate(const char* call,
+                                               std::initializer_list<Footprint> outputs,
+                                               std::initializer_list<Footprint> inputs = {}) {
   for (const Footprint& output : outputs) {
     require(!output.overlaps_itself(), call, ": the strides of ", output.name(),
             " make its rows overlap one another");
@@ -101,8 +102,8 @@ inline void require_separate(const char* call, std::initializer_list<Footprint> 
   }
 }
 
-inline void require_same_shape(const char* call, const char* name, const Shape& given,
-                               const Shape& needed) {
+EIGEN_DONT_INLINE inline void require_same_shape(const char* call, const char* name,
+                                                 const Shape& given, const Shape& needed) {
   require(given == needed, call, ": ", name, " has the shape ", given, ", but needs ", needed);
 }
 

@@ -44,6 +44,10 @@ struct TokenCall {
   std::optional<Index> first_head = {};
 };
 
+/// detail/call/token_validation.hpp
+template <class S>
+void validate_tokens(const TokenCall& call, const Hooks<S>& hooks);
+
 /// detail/encode. Changes the tensor in place.
 template <class S>
 void encode_pass(const TokenCall& call, const Hooks<S>& hooks, const Executor& executor);

@@ -1,6 +1,7 @@
 // What every driver needs to cut a call into tasks and to find them threads and memory.
 #pragma once
 
+#include "posenc/detail/base/parallel_for.hpp"
 #include "posenc/detail/call/layout.hpp"
 
 namespace posenc::detail {

@@ -1,12 +1,14 @@
 // Refuses a call that runs one stage on one tensor, before anything is written.
 #pragma once
 
+#include "posenc/core/instruction_set.hpp"
 #include "posenc/detail/call/passes.hpp"
 
 namespace posenc::detail {
 
 template <class S>
-void validate(const TokenCall& call, const Hooks<S>& hooks) {
+void validate_tokens(const TokenCall& call, const Hooks<S>& hooks) {
+  require_known_cap();
   const Shape& shape = call.x.shape();
   const Index axes = call.positions.layout.axes;
   call.positions.require_fit(call.name, "positions", shape.batch, shape.tokens);

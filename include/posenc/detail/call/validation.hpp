@@ -1,6 +1,7 @@
 // Refuses an attention call whose arguments do not fit together, before anything is written.
 #pragma once
 
+#include "posenc/core/instruction_set.hpp"
 #include "posenc/detail/call/layout.hpp"
 #include "posenc/detail/call/overlap.hpp"
 #include "posenc/policy/call.hpp"
@@ -76,6 +77,7 @@ inline void validate_masks(const CallLayout& call) {
 }
 
 inline void validate(const CallLayout& call) {
+  require_known_cap();
   validate_shapes(call);
   validate_numbers(call);
   validate_masks(call);

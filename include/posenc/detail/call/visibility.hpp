@@ -40,7 +40,7 @@ class Visibility {
   }
 
   /// The band must not hide the whole tile.
-  Coverage coverage(const Tile& tile) const {
+  EIGEN_DONT_INLINE Coverage coverage(const Tile& tile) const {
     const Range inside = keys_for_all(tile.queries);
     bool all = inside.begin <= tile.keys.begin && tile.keys.end <= inside.end;
     if (padding_) {
@@ -61,7 +61,7 @@ class Visibility {
 
   /// Overwrites hidden scores, since adding minus infinity would leave a NaN as it is.
   template <class S>
-  void hide(const Tile& tile, Grid<S> scores) const {
+  EIGEN_DONT_INLINE void hide(const Tile& tile, Grid<S> scores) const {
     const Index first = tile.queries.begin;
     for (Index key = tile.keys.begin; key < tile.keys.end; ++key) {
       const Range seeing = padding_ && !padding_[key]

@@ -4,6 +4,7 @@
 
 #include <vector>
 
+#include "posenc/detail/base/parallel_for.hpp"
 #include "posenc/detail/call/overlap.hpp"
 #include "posenc/detail/call/token_validation.hpp"
 
@@ -69,7 +70,7 @@ void encode_pass(const TokenCall& call, const Hooks<S>& hooks, const Executor& e
   require(stage != Stage::key_shift || !hooks.uses(Stage::keys) || hooks.uses(stage), call.name,
           ": this encoding cannot move its keys; encode the raw keys again instead");
   require_separate(call.name, {{"the tensor", call.x}});
-  validate(call, hooks);
+  validate_tokens(call, hooks);
   const Shape& shape = call.x.shape();
   if (!hooks.uses(stage) || shape.empty()) return;
 
@@ -94,8 +95,9 @@ template <class S>
 void embed_backward_pass(const TokenCall& call, const Hooks<S>& hooks,
                          TableGradients<S>& gradients) {
   const TableList<S> tables = hooks.tables();
-  const GradientFinder<S> finder(tables, matrices_for(call.name, gradients, tables));
-  validate(call, hooks);
+  std::vector<GradientSum<S>> sums = sums_for(call.name, gradients, tables);
+  const GradientFinder<S> finder(tables, sums);
+  validate_tokens(call, hooks);
   if (tables.empty() || !hooks.uses(Stage::embedding)) return;
   const TokenBlocks<S> blocks(call);
   std::vector<S> copy;

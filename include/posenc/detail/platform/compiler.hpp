@@ -12,14 +12,31 @@
 #define POSENC_FLATTEN
 #endif
 
+// Functions that are defined between these two may use more instructions than the flags give.
+// clang-format off
+#define POSENC_PRAGMA(text) _Pragma(#text)
+#ifdef __clang__
+#define POSENC_BEGIN_TARGET(features) \
+  POSENC_PRAGMA(clang attribute push(__attribute__((target(features))), apply_to = function))
+#define POSENC_END_TARGET _Pragma("clang attribute pop")
+#else
+#define POSENC_BEGIN_TARGET(features) _Pragma("GCC push_options") POSENC_PRAGMA(GCC target(features))
+#define POSENC_END_TARGET _Pragma("GCC pop_options")
+#endif
+
 // GCC 12 takes the deliberately undefined lanes of its own AVX-512 intrinsics for a mistake. The
 // pragmas reach only what is inlined here, so Eigen's larger functions are flattened into ours.
-// clang-format off
-#if defined(__GNUC__) && !defined(__clang__)
+// GCC also takes an array's signed size in a template for a conversion that may change the sign.
+// nvcc passes the pragma for unrolling on to GCC, but warns that it does not know it.
+#ifdef __NVCC__
+#define POSENC_BEGIN_INTRINSICS _Pragma("nv_diagnostic push") _Pragma("nv_diag_suppress 1675")
+#define POSENC_END_INTRINSICS _Pragma("nv_diagnostic pop")
+#elif defined(__GNUC__) && !defined(__clang__)
 #define POSENC_BEGIN_INTRINSICS                                \
   _Pragma("GCC diagnostic push")                               \
   _Pragma("GCC diagnostic ignored \"-Wignored-attributes\"")   \
   _Pragma("GCC diagnostic ignored \"-Wmaybe-uninitialized\"")  \
+  _Pragma("GCC diagnostic ignored \"-Wsign-conversion\"")      \
   _Pragma("GCC diagnostic ignored \"-Wuninitialized\"")
 #define POSENC_END_INTRINSICS _Pragma("GCC diagnostic pop")
 #else

@@ -12,6 +12,24 @@
 
 namespace posenc::detail {
 
+/// A vector or row-major matrix of zeros. eigen_alignment.hpp says why it is not Eigen's.
+template <class T>
+class Values {
+ public:
+  explicit Values(Index rows = 0, Index width = 1)
+      : values_(static_cast<std::size_t>(rows * width)), width_(width) {}
+
+  Index size() const { return std::ssize(values_); }
+  T* data() { return values_.data(); }
+  const T* row(Index index) const { return values_.data() + index * width_; }
+  T& operator[](Index index) { return data()[index]; }
+  T operator[](Index index) const { return *row(index); }
+
+ private:
+  std::vector<T> values_;
+  Index width_;
+};
+
 /// One head of one sequence.
 template <class S>
 class ReferenceHead {
@@ -42,9 +60,9 @@ class ReferenceHead {
   }
 
   /// Softmax over the visible keys and the sink. Also writes the log-sum-exp.
-  Eigen::VectorXd weights(Index query) const {
+  Values<double> weights(Index query) const {
     const Visibility mask(call_, sequence_);
-    Eigen::VectorXd row(sequence_.keys.count);
+    Values<double> row(sequence_.keys.count);
     SoftmaxSum total{.shift = std::numeric_limits<double>::lowest()};
     for (Index key = 0; key < row.size(); ++key) {
       row[key] = mask.sees(head_, query, key) ? score(query, key) : -infinity<double>;
@@ -54,17 +72,19 @@ class ReferenceHead {
       row[key] = std::exp(row[key] - total.shift);
       total.sum += row[key];
     }
-    return row * finish_row(call_, sequence_.query_place(head_, query), total);
+    const double factor = finish_row(call_, sequence_.query_place(head_, query), total);
+    for (Index key = 0; key < row.size(); ++key) row[key] *= factor;
+    return row;
   }
 
-  Eigen::VectorXd output(Index query, const Eigen::VectorXd& weights) const {
-    Eigen::VectorXd sum = Eigen::VectorXd::Zero(call_.value_dim);
+  Values<double> output(Index query, const Values<double>& weights) const {
+    Values<double> sum(call_.value_dim);
     for (Index key = 0; key < weights.size(); ++key) {
       if (weights[key] == 0) continue;
       const auto add = [&](const S* value) {
         for (Index c = 0; c < sum.size(); ++c) sum[c] += weights[key] * value[c];
       };
-      add(row_of(values_, key));
+      add(values_.row(key));
       for (const DistanceTerm<S>& term : value_terms_) add(vector_of(term, query, key));
     }
     return sum;
@@ -75,10 +95,10 @@ class ReferenceHead {
   double score(Index query, Index key) const {
     const PairBlock pair = pair_of(query, key);
     const auto region = static_cast<std::size_t>(call_.region_of(pair.distance(0, 0)));
-    double score = product(row_of(queries_[region], query), row_of(keys_[region], key));
+    double score = product(queries_[region].row(query), keys_[region].row(key));
     if (const auto& cap = call_.options.softcap) score = *cap * std::tanh(score / *cap);
     for (const DistanceTerm<S>& term : key_terms_) {
-      score += product(row_of(raw_queries_, query), vector_of(term, query, key));
+      score += product(raw_queries_.row(query), vector_of(term, query, key));
     }
     return score + bias_of(call_.hooks, pair);
   }
@@ -97,13 +117,9 @@ class ReferenceHead {
     return sum;
   }
 
-  static const S* row_of(const RowMatrix<S>& matrix, Index row) {
-    return matrix.data() + row * matrix.cols();
-  }
-
   template <class Fill>
-  static RowMatrix<S> filled(Range tokens, Index width, const Fill& fill) {
-    RowMatrix<S> matrix(tokens.size(), width);
+  static Values<S> filled(Range tokens, Index width, const Fill& fill) {
+    Values<S> matrix(tokens.size(), width);
     if (!tokens.empty()) fill(Rows<S>{matrix.data(), width});
     return matrix;
   }
@@ -113,10 +129,10 @@ class ReferenceHead {
   Index head_;
   DistanceTerms<S> key_terms_;
   DistanceTerms<S> value_terms_;
-  RowMatrix<S> raw_queries_;
-  RowMatrix<S> values_;
-  std::vector<RowMatrix<S>> queries_;  // One for each region.
-  std::vector<RowMatrix<S>> keys_;
+  Values<S> raw_queries_;
+  Values<S> values_;
+  std::vector<Values<S>> queries_;  // One for each region.
+  std::vector<Values<S>> keys_;
 };
 
 template <class S>
@@ -140,11 +156,11 @@ void reference_pass(const CallTensors& tensors, const Hooks<S>& hooks,
       const ReferenceHead<S> reference(call, sequence, head);
       for (Index query = 0; query < sequence.queries.count; ++query) {
         const Place place = sequence.query_place(head, query);
-        const Eigen::VectorXd row = reference.weights(query);
+        const Values<double> row = reference.weights(query);
         out.write(place, 1, Rows<double>{reference.output(query, row).data()});
         if (!weights) continue;
         std::vector<double> placed(static_cast<std::size_t>(all_weights.dim));
-        std::copy_n(row.data(), row.size(), placed.begin() + sequence.keys.first);
+        std::copy_n(row.row(0), row.size(), placed.begin() + sequence.keys.first);
         weights->write(place, 1, Rows<double>{placed.data()});
       }
     }

@@ -13,7 +13,7 @@ void copy_by_distance(const PairBlock& pairs, Position low, Position high, Grid<
   for (Index key = 0; key < pairs.keys; ++key) {
     if (even) {
       const Position farthest = pairs.distance(0, key);
-      const Index end = std::min(pairs.queries, farthest - low + 1);
+      const Index end = std::min<Index>(pairs.queries, farthest - low + 1);
       for (Index i = std::max<Index>(0, farthest - high + 1); i < end; ++i)
         to(i, key) = from(i, key);
     } else {
@@ -26,8 +26,8 @@ void copy_by_distance(const PairBlock& pairs, Position low, Position high, Grid<
 }
 
 template <class S>
-void copy_region(const EncodedCall<S>& call, const PairBlock& pairs, Index region, Grid<S> from,
-                 Grid<S> to) {
+EIGEN_DONT_INLINE void copy_region(const EncodedCall<S>& call, const PairBlock& pairs, Index region,
+                                   Grid<S> from, Grid<S> to) {
   constexpr Position beyond = 4 * max_position;
   const auto cut = [&](Index i) {
     if (i < 0 || i == call.regions - 1) return i < 0 ? -beyond : beyond;

@@ -3,8 +3,6 @@
 
 #include "posenc/detail/simd/tiers.hpp"
 
-#define POSENC_ON_ACTIVE_TIER(...) return baseline::__VA_ARGS__
-
 namespace posenc::detail::simd {
 
 template <class From, class To>
@@ -107,13 +105,10 @@ void rotate(const WaveTable& table, const Rotation<S>& rotation) {
 
 template <std::same_as<float> S>
 Bfloat16Product<S> bfloat16_product() {
-#if defined(EIGEN_VECTORIZE_AVX512) && defined(__AVX512BF16__)
-  return &baseline::Bfloat16Step<S>::run;
-#else
-  return nullptr;
+#if POSENC_HIGHEST_TIER >= 3
+  if (active_tier() == Tier::avx512_bfloat16) return &avx512_bfloat16::Bfloat16Step<S>::run;
 #endif
+  return nullptr;
 }
 
 }  // namespace posenc::detail::simd
-
-#undef POSENC_ON_ACTIVE_TIER

@@ -4,8 +4,11 @@
 
 #include <cmath>
 
-#include "posenc/detail/simd/dispatch.hpp"
 #include "posenc/detail/simd/operands.hpp"
+
+#ifndef POSENC_COMPILED
+#include "posenc/detail/simd/dispatch.hpp"
+#endif
 
 namespace posenc::detail::simd {
 

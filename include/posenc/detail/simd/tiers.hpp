@@ -1,23 +1,70 @@
-// The leaf loops, compiled for the instructions that the build's flags give.
+// Compiles the leaf loops once for each instruction set, each time in a namespace of its own.
+//
+// Rules for the code inside a target region:
+// - Whatever takes or returns a Vec is POSENC_INLINE, so a Vec never passes through a lambda or a
+//   standard algorithm. GCC 12 silently drops the upper lanes of a Vec that a real call returns.
+// - A leaf is not POSENC_INLINE, since its caller lacks the instructions.
+// - No Vec is a constant at namespace scope, whose initialiser would run on every processor.
+// - Other headers are included before the regions. Macros such as __AVX2__ do not follow them.
 #pragma once
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
 #include <complex>
 #include <numbers>
 
+#include "posenc/detail/platform/tier.hpp"
 #include "posenc/detail/simd/operands.hpp"
 
-POSENC_BEGIN_INTRINSICS
-
-namespace posenc::detail::baseline {
-#include "posenc/detail/simd/vec/eigen.hpp"
-
-#include "posenc/detail/simd/loops/all.hpp"
-#if defined(EIGEN_VECTORIZE_AVX512) && defined(__AVX512BF16__)
-#include "posenc/detail/simd/loops/bfloat16.hpp"
+#if POSENC_HIGHEST_TIER > 0
+#include <immintrin.h>
 #endif
-}  // namespace posenc::detail::baseline
 
+// Files with other flags have other packets, so their baselines must not share a name.
+#if defined(EIGEN_VECTORIZE_AVX512)
+#define POSENC_BASELINE eigen_512
+#elif defined(EIGEN_VECTORIZE_AVX)
+#define POSENC_BASELINE eigen_256
+#elif defined(EIGEN_VECTORIZE)
+#define POSENC_BASELINE eigen_128
+#else
+#define POSENC_BASELINE eigen_scalar
+#endif
+
+#define POSENC_TIER_LOOPS "posenc/detail/simd/loops/all.hpp"
+#include "posenc/detail/simd/for_each_tier.hpp"
+
+#if POSENC_HIGHEST_TIER >= 3
+POSENC_BEGIN_INTRINSICS
+POSENC_BEGIN_TARGET("avx2,fma,f16c,avx512f,avx512vl,avx512bw,avx512dq,avx512bf16")
+namespace posenc::detail::avx512_bfloat16 {
+using avx512::scale_rows, avx512::Vec, avx512::vector_registers;
+#include "posenc/detail/simd/loops/product.hpp"
+
+#include "posenc/detail/simd/loops/bfloat16.hpp"
+}  // namespace posenc::detail::avx512_bfloat16
+POSENC_END_TARGET
 POSENC_END_INTRINSICS
+#endif
+
+// Returns a name, or calls it, in the namespace of the active tier.
+// Only the tiers that were compiled are named, and the lowest needs no test.
+#if POSENC_LOWEST_TIER == 0
+#define POSENC_ON_LOWEST_TIER(...) return POSENC_BASELINE::__VA_ARGS__
+#elif POSENC_LOWEST_TIER == 1
+#define POSENC_ON_LOWEST_TIER(...) return avx2::__VA_ARGS__
+#else
+#define POSENC_ON_LOWEST_TIER(...) return avx512::__VA_ARGS__
+#endif
+
+#if POSENC_LOWEST_TIER >= 2 || POSENC_HIGHEST_TIER == POSENC_LOWEST_TIER
+#define POSENC_ON_ACTIVE_TIER(...) POSENC_ON_LOWEST_TIER(__VA_ARGS__)
+#else
+#define POSENC_ON_ACTIVE_TIER(...)                      \
+  const Tier tier = active_tier();                      \
+  if (tier >= Tier::avx512) return avx512::__VA_ARGS__; \
+  if (tier == Tier::avx2) return avx2::__VA_ARGS__;     \
+  POSENC_ON_LOWEST_TIER(__VA_ARGS__)
+#endif

@@ -1,4 +1,4 @@
-// The leaf loops, written against Vec. tiers.hpp includes them inside the namespace of each
+// The leaf loops, written against Vec. for_each_tier.hpp includes them inside the namespace of each
 // instruction set, so the files in this folder have no include guards and include nothing else.
 // leaves.hpp says what each loop does.
 

@@ -11,13 +11,13 @@ class Bfloat16Step {
   static constexpr Index bytes = 2 * sizeof(float);
 
   POSENC_INLINE static V apply(V a, V b, V sum) {
-    return {_mm512_dpbf16_ps(sum.lanes, reinterpret_cast<__m512bh>(a.lanes),
-                             reinterpret_cast<__m512bh>(b.lanes))};
+    return {_mm512_dpbf16_ps(sum.lanes, __builtin_bit_cast(__m512bh, a.lanes),
+                             __builtin_bit_cast(__m512bh, b.lanes))};
   }
 
   static void run(const Product<float>& product, Index rows, Index lanes, float scale,
                   float* scratch) {
-    if (!std::isnormal(scale)) return multiply(product, rows, lanes);
+    if (!std::isnormal(scale)) return avx512::multiply(product, rows, lanes);
     Product<float> packed = product;
     packed.steps = ceil_div(product.steps, 2);
     const Rows<float> b{scratch, round_up(lanes, V::size)};
@@ -45,7 +45,7 @@ class Bfloat16Step {
   }
 
   POSENC_INLINE static __m512i rounded(__m512 low_half, __m512 high_half) {
-    return reinterpret_cast<__m512i>(_mm512_cvtne2ps_pbh(high_half, low_half));
+    return __builtin_bit_cast(__m512i, _mm512_cvtne2ps_pbh(high_half, low_half));
   }
 
   static void pack_columns(Rows<const float> from, Index rows, Index width, Rows<float> to) {

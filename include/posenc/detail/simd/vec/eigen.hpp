@@ -1,5 +1,6 @@
-// Vec<S>: one register of float or double, over Eigen's packets. Eigen does not promise its
-// internal names, so they stand in this header alone.
+// Vec<S>: one register of float or double, over Eigen's packets. This is the baseline, for any
+// processor. Eigen does not promise its internal names, so they stand in this header alone.
+#pragma once
 
 namespace packets = Eigen::internal;
 
@@ -29,13 +30,6 @@ struct Vec {
   POSENC_INLINE void store(T* to) const {
     if constexpr (std::same_as<T, S>) {
       packets::pstoreu(to, lanes);
-#ifdef EIGEN_VECTORIZE_AVX512
-    } else if constexpr (std::same_as<S, float> && std::same_as<T, Eigen::half>) {
-      _mm256_storeu_si256(reinterpret_cast<__m256i*>(to),
-                          _mm512_cvtps_ph(lanes, _MM_FROUND_TO_NEAREST_INT));
-    } else if constexpr (std::same_as<S, float> && std::same_as<T, Eigen::bfloat16>) {
-      packets::pstoreu(to, packets::F32ToBf16(lanes));
-#endif
     } else {
       S values[size];
       store(values);
@@ -48,21 +42,10 @@ struct Vec {
   POSENC_INLINE static Vec load(const T* from) {
     if constexpr (std::same_as<T, S>) {
       return {packets::ploadu<Packet>(from)};
-#ifdef EIGEN_VECTORIZE_AVX512
-    } else if constexpr (std::same_as<S, float> && sizeof(T) == 2) {
-      const __m256i bits = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(from));
-      if constexpr (std::same_as<T, Eigen::half>) return {_mm512_cvtph_ps(bits)};
-      return {_mm512_castsi512_ps(_mm512_slli_epi32(_mm512_cvtepu16_epi32(bits), 16))};
-#elif defined(EIGEN_VECTORIZE_AVX2) && defined(__F16C__)
-    } else if constexpr (std::same_as<S, float> && sizeof(T) == 2) {
-      const __m128i bits = _mm_loadu_si128(reinterpret_cast<const __m128i*>(from));
-      if constexpr (std::same_as<T, Eigen::half>) return {_mm256_cvtph_ps(bits)};
-      return {_mm256_castsi256_ps(_mm256_slli_epi32(_mm256_cvtepu16_epi32(bits), 16))};
-#endif
     } else {
-      S converted[size];
-      for (Index i = 0; i < size; ++i) converted[i] = static_cast<S>(from[i]);
-      return load(converted);
+      S values[size];
+      for (Index i = 0; i < size; ++i) values[i] = static_cast<S>(from[i]);
+      return load(values);
     }
   }
 
@@ -70,7 +53,21 @@ struct Vec {
   POSENC_INLINE Vec in_register() const {
     Packet held = lanes;
 #if defined(__GNUC__) && defined(EIGEN_VECTORIZE_AVX)
-    asm("" : "+v"(held));
+    __asm__("" : "+v"(held));
+#endif
+    return {held};
+  }
+
+  /// The same value, but the compiler may not merge the arithmetic before it with that after it.
+  /// Clang does so under flags such as -funsafe-math-optimizations, and sets no macro to say so.
+  POSENC_INLINE Vec as_rounded() const {
+    Packet held = lanes;
+#if defined(__GNUC__) && defined(__SSE2__)
+    __asm__("" : "+x"(held));
+#elif defined(__GNUC__) && defined(__aarch64__)
+    __asm__("" : "+w"(held));
+#elif defined(__GNUC__)
+    __asm__("" : "+m"(held));
 #endif
     return {held};
   }
@@ -78,6 +75,7 @@ struct Vec {
   POSENC_INLINE friend Vec operator+(Vec a, Vec b) { return {packets::padd(a.lanes, b.lanes)}; }
   POSENC_INLINE friend Vec operator-(Vec a, Vec b) { return {packets::psub(a.lanes, b.lanes)}; }
   POSENC_INLINE friend Vec operator*(Vec a, Vec b) { return {packets::pmul(a.lanes, b.lanes)}; }
+  POSENC_INLINE friend Vec operator/(Vec a, Vec b) { return {packets::pdiv(a.lanes, b.lanes)}; }
   POSENC_INLINE friend Vec abs(Vec a) { return {packets::pabs(a.lanes)}; }
   POSENC_INLINE friend S sum(Vec a) { return packets::predux(a.lanes); }
   POSENC_INLINE friend S largest(Vec a) { return packets::predux_max(a.lanes); }
@@ -96,16 +94,21 @@ struct Vec {
     return {packets::pselect(packets::pcmp_lt(a.lanes, b.lanes), yes.lanes, no.lanes)};
   }
 
-  POSENC_FLATTEN Vec exp() const { return {packets::pexp(lanes)}; }
-  POSENC_FLATTEN Vec tanh() const requires std::same_as<S, float> {
-    return {packets::ptanh(lanes)};
-  }
-
   /// Moves the low bits of each lane into its exponent field.
-  POSENC_INLINE Vec low_bits_as_exponent() const requires(std::same_as<S, float>&& size > 1) {
-    using Bits = typename packets::unpacket_traits<Packet>::integer_packet;
-    return {packets::preinterpret<Packet>(
-        packets::plogical_shift_left<23>(packets::preinterpret<Bits>(lanes)))};
+  POSENC_INLINE Vec low_bits_as_exponent() const {
+    constexpr int fraction_bits = std::numeric_limits<S>::digits - 1;
+    if constexpr (std::same_as<S, float> && size > 1) {
+      using Bits = typename packets::unpacket_traits<Packet>::integer_packet;
+      return {packets::preinterpret<Packet>(
+          packets::plogical_shift_left<fraction_bits>(packets::preinterpret<Bits>(lanes)))};
+    } else {
+      // Eigen 3.4 has no packets of 64-bit integers on x86.
+      using Bits = std::conditional_t<std::same_as<S, float>, std::uint32_t, std::uint64_t>;
+      S values[size];
+      store(values);
+      for (S& value : values) value = std::bit_cast<S>(std::bit_cast<Bits>(value) << fraction_bits);
+      return load(values);
+    }
   }
 
   /// Multiplies neighbouring lanes as complex numbers.
@@ -126,31 +129,8 @@ struct Vec {
     for (Index i = 0; i < size; ++i) Vec{block.packet[i]}.store(to + i * to_stride);
   }
 
-  /// Writes the sum of each vector's lanes. Folding four together takes a third of the steps.
+  /// Writes the sum of each vector's lanes.
   POSENC_INLINE static void store_sums(const Vec (&four)[4], S* to) {
-#ifdef EIGEN_VECTORIZE_AVX
-    if constexpr (std::same_as<S, float>) {
-      const auto half = [&](int i) { return four[i].folded_to_8(); };
-      const __m256 ab =
-          _mm256_add_ps(_mm256_unpacklo_ps(half(0), half(1)), _mm256_unpackhi_ps(half(0), half(1)));
-      const __m256 cd =
-          _mm256_add_ps(_mm256_unpacklo_ps(half(2), half(3)), _mm256_unpackhi_ps(half(2), half(3)));
-      const __m256 abcd =
-          _mm256_add_ps(_mm256_shuffle_ps(ab, cd, 0x44), _mm256_shuffle_ps(ab, cd, 0xEE));
-      _mm_storeu_ps(to, _mm_add_ps(_mm256_castps256_ps128(abcd), _mm256_extractf128_ps(abcd, 1)));
-      return;
-    }
-#endif
     for (int i = 0; i < 4; ++i) to[i] = sum(four[i]);
-  }
-
- private:
-  POSENC_INLINE auto folded_to_8() const {
-#ifdef EIGEN_VECTORIZE_AVX512
-    return _mm256_add_ps(_mm512_castps512_ps256(lanes),
-                         _mm256_castpd_ps(_mm512_extractf64x4_pd(_mm512_castps_pd(lanes), 1)));
-#else
-    return lanes;
-#endif
   }
 };

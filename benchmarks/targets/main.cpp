@@ -1,5 +1,7 @@
 // The speed targets that need no other library. Unless a row says otherwise: float, causal, 8 heads
 // of width 128, 2048 tokens, one thread.
+#include <benchmark/benchmark.h>
+
 #include <algorithm>
 #include <cstring>
 #include <string>
@@ -84,12 +86,15 @@ Measurement peak_on_two_threads(const Run& run) {
 
 std::vector<Row> rows() {
   const Target like_rope = at_most(1.05);
+  const auto long_prefill = [](double share) {
+    return at_least(pe::active_instruction_set() == "AVX2" ? 0.75 : share);
+  };
   return {
       peak_share(512, 128, at_least(0.70)),
-      peak_share(2048, 128, at_least(0.85)),
-      peak_share(8192, 128, at_least(0.85)),
-      peak_share(2048, 64, at_least(0.80)),
-      peak_share(8192, 64, at_least(0.80)),
+      peak_share(2048, 128, long_prefill(0.85)),
+      peak_share(8192, 128, long_prefill(0.85)),
+      peak_share(2048, 64, long_prefill(0.80)),
+      peak_share(8192, 64, long_prefill(0.80)),
       {"prefill/bfloat16", "speed / float's", {}, float_over_bfloat16},
       cost("none", {}),  // The same call twice, which shows the noise.
       cost("rope", like_rope),

@@ -1,0 +1,160 @@
+# shellcheck shell=bash disable=SC2154
+# The stages that run the kernel tests, header-only, with another compiler, flags or processor.
+
+eigen_5=(-isystem "$tools/include/eigen3")
+macos_types="-DEIGEN_DEFAULT_DENSE_INDEX_TYPE=long long"
+gtest=/usr/src/googletest/googletest
+
+# build_test NAME TEST COMPILER FLAG...: makes the program $work/NAME.exe, with assertions on.
+# GoogleTest is built along with it, since the platform may have another ABI.
+build_test() {
+  local compile=("${@:3}" -isystem "$gtest/include" -pthread)
+  "${compile[@]}" -std=c++20 -O0 -w -I"$gtest" -include "$gtest/src/gtest-all.cc" \
+    -c "$gtest/src/gtest_main.cc" -o "$work/$1.gtest.o"
+  "${compile[@]}" "${compile_flags[@]}" -I. "tests/$2.cpp" "$work/$1.gtest.o" -o "$work/$1.exe"
+}
+
+# on_every_tier COMMAND...
+on_every_tier() {
+  local cap
+  for cap in sse2 avx2 avx512; do POSENC_MAX_ISA=$cap "$@" --gtest_brief=1; done
+}
+
+# kernels NAME COMPILER FLAG...
+kernels() {
+  build_test "$1" kernels_test "${@:2}"
+  on_every_tier "$work/$1.exe"
+}
+
+# on_older_processors NAME: a program that was built with no -march.
+on_older_processors() {
+  local strays
+  strays=$(objdump -dC --no-show-raw-insn "$work/$1.exe" |
+    awk '/^[0-9a-f]+ </ { name = $0 } $2 ~ /^v/ && name !~ /posenc::detail::avx/ { print name }' | uniq)
+  [[ -z $strays ]] || die "AVX instructions lie outside the tiers, in: $strays"
+  qemu-x86_64 -cpu Nehalem "$work/$1.exe" --gtest_brief=1
+  # Emulated AVX2 is slow, and the machine itself runs that tier's other tests.
+  qemu-x86_64 -cpu Haswell "$work/$1.exe" --gtest_brief=1 --gtest_filter='-*Backward:*Decoding' 2>/dev/null
+}
+
+stage_gcc() {
+  kernels gcc g++ -O2
+  on_older_processors gcc
+}
+
+stage_clang() {
+  kernels clang clang++ -O2 -fopenmp "${eigen_5[@]}"
+  on_older_processors clang
+}
+
+stage_gcc_debug() { kernels gcc_debug g++ -O0 "${eigen_5[@]}"; }
+stage_clang_debug() { kernels clang_debug clang++ -O0; }
+stage_relaxed() { kernels relaxed clang++ -O2 -ffast-math -fno-finite-math-only; }
+
+stage_scalar() {
+  build_test scalar kernels_test g++ -O1 -DEIGEN_DONT_VECTORIZE -fno-exceptions -fno-rtti
+  "$work/scalar.exe" --gtest_brief=1
+}
+
+# Clang 14's sanitizers cannot start under the widest address randomisation, hence setarch.
+stage_sanitizers() {
+  build_test sanitizers "${POSENC_SANITIZED_TEST:-kernels_test}" clang++ -O1 -gline-tables-only \
+    -fsanitize=address,undefined -fno-sanitize-recover=all
+  on_every_tier setarch -R "$work/sanitizers.exe"
+}
+
+stage_threads() {
+  build_test threads threads_test clang++ -O1 -gline-tables-only -fsanitize=thread
+  setarch -R "$work/threads.exe" --gtest_brief=1
+}
+
+stage_neon() {
+  build_test neon kernels_test aarch64-linux-gnu-g++ -O1
+  qemu-aarch64 -L /usr/aarch64-linux-gnu "$work/neon.exe" --gtest_brief=1
+}
+
+# Every plain build compiles the bfloat16 kernel, and runs it where the processor can. Here it runs
+# wherever there is AVX-512.
+stage_bfloat16() {
+  build_test bfloat16 narrow_types_test clang++ -O1 -march=skylake-avx512 -mavx512bf16 \
+    -include tests/other_builds/emulated_bfloat16.hpp
+  if grep -qw avx512bw /proc/cpuinfo; then
+    "$work/bfloat16.exe" --gtest_brief=1
+  else
+    echo "compiled only: this processor lacks AVX-512"
+  fi
+}
+
+# The weekly stages.
+
+# toolchain NAME PACKAGE...: installs from conda-forge into $work/NAME.
+toolchain() {
+  [[ -d $work/$1/bin ]] || quietly micromamba create -y -p "$work/$1" -c conda-forge "${@:2}"
+}
+
+# compiles_configs COMPILER FLAG...: the headers that the kernel tests leave out.
+compiles_configs() {
+  mkdir -p "$work/json"
+  ln -sfn /usr/include/nlohmann "$work/json/nlohmann"
+  "$@" "${compile_flags[@]}" -isystem "$work/json" -O2 -DPOSENC_COMPILED -S \
+    tests/other_builds/foreign_macros.cpp -o /dev/null
+}
+
+stage_current_gcc() {
+  toolchain gcc gxx_linux-64=16
+  local compiler=$work/gcc/bin/x86_64-conda-linux-gnu-g++
+  kernels current_gcc "$compiler" -O2 -static-libstdc++ -static-libgcc
+  kernels current_gcc_debug "$compiler" -O0 -static-libstdc++ -static-libgcc "${eigen_5[@]}"
+  compiles_configs "$compiler"
+}
+
+stage_current_clang() {
+  toolchain clang clangxx=22 libcxx-devel=22
+  local compiler=("$work/clang/bin/clang++" -stdlib=libc++)
+  local link=(-Wno-unused-command-line-argument "-Wl,-rpath,$work/clang/lib")
+  kernels current_clang "${compiler[@]}" "${link[@]}" -O2
+  kernels current_clang_debug "${compiler[@]}" "${link[@]}" -O0 "${eigen_5[@]}"
+  kernels current_clang_relaxed "${compiler[@]}" "${link[@]}" -O2 -ffp-model=fast
+  compiles_configs "${compiler[@]}"
+}
+
+stage_oldest_gcc() {
+  install_packages g++-11
+  kernels oldest_gcc g++-11 -O2
+  kernels oldest_gcc_debug g++-11 -O0
+}
+
+stage_macos_types() { kernels macos_types clang++ -O1 -stdlib=libc++ "$macos_types"; }
+
+# Flags that raise the lowest tier, or widen Eigen's packets without reaching one.
+stage_march() {
+  kernels march_avx g++ -O2 -mavx
+  kernels march_haswell g++ -O3 -march=haswell
+  kernels march_native g++ -O2 -march=native
+}
+
+stage_windows() {
+  install_packages g++-mingw-w64-x86-64-posix wine wine64
+  export WINEPREFIX=$work/wine WINEDEBUG=-all
+  local level
+  for level in -O0 -O2; do
+    build_test windows kernels_test x86_64-w64-mingw32-g++-posix "$level" -static -Wa,-mbig-obj
+    on_every_tier wine "$work/windows.exe"
+  done
+  compiles_configs x86_64-w64-mingw32-g++-posix -include windows.h -UNOMINMAX
+  wineserver --wait
+}
+
+# A .cu file's host code. It needs no GPU.
+stage_cuda() {
+  local nvcc=nvcc
+  if ! command -v nvcc >/dev/null; then
+    toolchain cuda cuda-nvcc=13
+    nvcc=$work/cuda/bin/nvcc
+  fi
+  "$nvcc" -std=c++20 -O2 --expt-relaxed-constexpr -Werror all-warnings -Iinclude -isystem /usr/include/eigen3 \
+    -x cu tests/other_builds/every_encoding.cpp -o "$work/cuda.exe"
+  POSENC_MAX_ISA=sse2 "$work/cuda.exe"
+  POSENC_MAX_ISA=avx2 "$work/cuda.exe" | grep -F "on AVX2"
+  "$work/cuda.exe"
+}

@@ -1,0 +1,3 @@
+// Undoes hide_macros.hpp.
+#pragma pop_macro("min")
+#pragma pop_macro("max")

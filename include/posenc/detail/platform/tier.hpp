@@ -1,0 +1,118 @@
+// Which instruction sets the kernels are compiled for, and which of them this processor runs.
+#pragma once
+
+#include <Eigen/Core>
+#include <algorithm>
+#include <cstdint>
+#include <cstdlib>
+#include <string_view>
+
+#if defined(__x86_64__) && defined(__GNUC__) && !defined(EIGEN_DONT_VECTORIZE)
+#define POSENC_HAS_TIERS 1
+#else
+#define POSENC_HAS_TIERS 0
+#endif
+
+// The tier that the build's flags give, as a number of Tier. No lower one is compiled.
+#if !POSENC_HAS_TIERS || !defined(__AVX2__) || !defined(__FMA__) || !defined(__F16C__)
+#define POSENC_LOWEST_TIER 0
+#elif !defined(__AVX512VL__) || !defined(__AVX512BW__) || !defined(__AVX512DQ__)
+#define POSENC_LOWEST_TIER 1
+#elif !defined(__AVX512BF16__)
+#define POSENC_LOWEST_TIER 2
+#else
+#define POSENC_LOWEST_TIER 3
+#endif
+
+// Higher tiers rest on target pragmas, which fail silently where they fail. So only the compilers
+// that are tested get them. Many others pose as GCC or Clang.
+#if !POSENC_HAS_TIERS || defined(__INTEL_COMPILER) || defined(__INTEL_LLVM_COMPILER) || \
+    defined(__NVCOMPILER)
+#define POSENC_HIGHEST_TIER POSENC_LOWEST_TIER
+#elif defined(__clang__) && __clang_major__ >= 14 && defined(__ELF__) && !defined(__CUDACC__) && \
+    !defined(__HIP__)
+#define POSENC_HIGHEST_TIER 3
+#elif !defined(__clang__) && __GNUC__ >= 11 && (defined(__ELF__) || defined(__MINGW64__))
+#define POSENC_HIGHEST_TIER 3
+#else
+#define POSENC_HIGHEST_TIER POSENC_LOWEST_TIER
+#endif
+
+namespace posenc::detail {
+
+enum class Tier {
+  baseline,         // Eigen's packets, at the width that the build's flags give.
+  avx2,             // With FMA and F16C.
+  avx512,           // F, VL, BW and DQ.
+  avx512_bfloat16,  // The same loops, and a product on the bfloat16 dot-product instruction.
+};
+
+#if POSENC_HAS_TIERS
+
+/// Reads CPUID itself, since __builtin_cpu_supports lacks F16C in Clang 14.
+inline Tier processor_tier() {
+  struct Registers {
+    std::uint32_t a, b, c, d;
+  };
+  const auto cpuid = [](std::uint32_t leaf, std::uint32_t subleaf) {
+    Registers r{};
+    __asm__("cpuid" : "=a"(r.a), "=b"(r.b), "=c"(r.c), "=d"(r.d) : "a"(leaf), "c"(subleaf));
+    return r;
+  };
+  const auto has = [](std::uint32_t bits, std::uint32_t wanted) {
+    return (bits & wanted) == wanted;
+  };
+  constexpr std::uint32_t fma = 1U << 12, osxsave = 1U << 27, avx = 1U << 28, f16c = 1U << 29;
+  if (cpuid(0, 0).a < 7 || !has(cpuid(1, 0).c, fma | osxsave | avx | f16c)) return Tier::baseline;
+
+  // The operating system must also save the wide registers.
+  constexpr std::uint32_t ymm_state = 0x06, zmm_state = 0xE0;
+  std::uint32_t saved = 0;
+  __asm__ volatile("xgetbv" : "=a"(saved) : "c"(0) : "edx");
+  const Registers features = cpuid(7, 0);
+  constexpr std::uint32_t avx2 = 1U << 5;
+  if (!has(saved, ymm_state) || !has(features.b, avx2)) return Tier::baseline;
+  constexpr std::uint32_t f = 1U << 16, dq = 1U << 17, bw = 1U << 30, vl = 1U << 31;
+  if (!has(saved, zmm_state) || !has(features.b, f | dq | bw | vl)) return Tier::avx2;
+  constexpr std::uint32_t bf16 = 1U << 5;
+  return features.a >= 1 && has(cpuid(7, 1).a, bf16) ? Tier::avx512_bfloat16 : Tier::avx512;
+}
+
+#else
+
+inline Tier processor_tier() { return Tier::baseline; }
+
+#endif
+
+struct TierLimit {
+  Tier tier = Tier::baseline;
+  char unknown_cap[32] = {};  // The start of POSENC_MAX_ISA, if that names no tier.
+};
+
+inline TierLimit capped(Tier tier, const char* cap) {
+  const std::string_view name = cap ? cap : "";
+  if (name == "sse2" || name == "SSE2") return {Tier::baseline};
+  if (name == "avx2" || name == "AVX2") return {std::min(tier, Tier::avx2)};
+  TierLimit limit{tier};
+  if (name.empty() || name == "avx512" || name == "AVX-512") return limit;
+  name.copy(limit.unknown_cap, sizeof limit.unknown_cap - 1);
+  return limit;
+}
+
+/// What the processor and POSENC_MAX_ISA allow. The variable is read once, and only on x86-64.
+EIGEN_DONT_INLINE inline const TierLimit& tier_limit() {
+#if defined(__x86_64__) || defined(_M_X64)
+  static const TierLimit limit = capped(processor_tier(), std::getenv("POSENC_MAX_ISA"));
+#else
+  static constexpr TierLimit limit;
+#endif
+  return limit;
+}
+
+inline Tier active_tier() {
+  constexpr Tier lowest{POSENC_LOWEST_TIER};
+  constexpr Tier highest{POSENC_HIGHEST_TIER};
+  return std::clamp(tier_limit().tier, lowest, highest);
+}
+
+}  // namespace posenc::detail

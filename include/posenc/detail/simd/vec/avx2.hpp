@@ -1,0 +1,81 @@
+// The AVX2 instructions that x86.hpp builds its Vec from.
+#pragma once
+
+inline constexpr int vector_registers = 16;
+
+using Floats = __m256;
+using Doubles = __m256d;
+using Words = __m256i;
+using Shorts = __m128i;  // 16 bits for each lane of Floats.
+
+POSENC_INLINE Floats load_lanes(const float* from) { return _mm256_loadu_ps(from); }
+POSENC_INLINE Doubles load_lanes(const double* from) { return _mm256_loadu_pd(from); }
+
+POSENC_INLINE void store_lanes(float* to, Floats a) { _mm256_storeu_ps(to, a); }
+POSENC_INLINE void store_lanes(double* to, Doubles a) { _mm256_storeu_pd(to, a); }
+
+POSENC_INLINE Shorts load_shorts(const void* from) {
+  return _mm_loadu_si128(static_cast<const Shorts*>(from));
+}
+POSENC_INLINE void store_shorts(void* to, Shorts bits) {
+  _mm_storeu_si128(static_cast<Shorts*>(to), bits);
+}
+
+POSENC_INLINE Floats broadcast(float value) { return _mm256_set1_ps(value); }
+POSENC_INLINE Doubles broadcast(double value) { return _mm256_set1_pd(value); }
+
+POSENC_INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }
+POSENC_INLINE Doubles multiply_add(Doubles a, Doubles b, Doubles c) {
+  return _mm256_fmadd_pd(a, b, c);
+}
+
+/// A NaN in `a` comes through.
+POSENC_INLINE Floats greater(Floats a, Floats b) { return _mm256_max_ps(b, a); }
+POSENC_INLINE Doubles greater(Doubles a, Doubles b) { return _mm256_max_pd(b, a); }
+
+POSENC_INLINE Floats lesser(Floats a, Floats b) { return _mm256_min_ps(b, a); }
+POSENC_INLINE Doubles lesser(Doubles a, Doubles b) { return _mm256_min_pd(b, a); }
+
+/// Subtracts c in even lanes, and adds it in odd ones.
+POSENC_INLINE Floats multiply_alternating(Floats a, Floats b, Floats c) {
+  return _mm256_fmaddsub_ps(a, b, c);
+}
+POSENC_INLINE Doubles multiply_alternating(Doubles a, Doubles b, Doubles c) {
+  return _mm256_fmaddsub_pd(a, b, c);
+}
+
+/// These interleave within each piece of 128 bits.
+POSENC_INLINE Floats zip_low(Floats a, Floats b) { return _mm256_unpacklo_ps(a, b); }
+POSENC_INLINE Doubles zip_low(Doubles a, Doubles b) { return _mm256_unpacklo_pd(a, b); }
+
+POSENC_INLINE Floats zip_high(Floats a, Floats b) { return _mm256_unpackhi_ps(a, b); }
+POSENC_INLINE Doubles zip_high(Doubles a, Doubles b) { return _mm256_unpackhi_pd(a, b); }
+
+/// These move values between lanes 2m and 2m + 1.
+POSENC_INLINE Floats repeat_even(Floats a) { return _mm256_moveldup_ps(a); }
+POSENC_INLINE Doubles repeat_even(Doubles a) { return _mm256_movedup_pd(a); }
+POSENC_INLINE Floats repeat_odd(Floats a) { return _mm256_movehdup_ps(a); }
+POSENC_INLINE Doubles repeat_odd(Doubles a) { return _mm256_permute_pd(a, 0xF); }
+POSENC_INLINE Floats swap_neighbours(Floats a) { return _mm256_permute_ps(a, 0xB1); }
+POSENC_INLINE Doubles swap_neighbours(Doubles a) { return _mm256_permute_pd(a, 0x5); }
+
+POSENC_INLINE Floats from_halves(Shorts bits) { return _mm256_cvtph_ps(bits); }
+POSENC_INLINE Shorts to_halves(Floats a) { return _mm256_cvtps_ph(a, _MM_FROUND_TO_NEAREST_INT); }
+POSENC_INLINE Words widened(Shorts bits) { return _mm256_cvtepu16_epi32(bits); }
+POSENC_INLINE Shorts narrowed(Words bits) {
+  return _mm_packus_epi32(_mm256_castsi256_si128(bits), _mm256_extracti128_si256(bits, 1));
+}
+
+/// These fold a wider register, so here they have nothing to do.
+POSENC_INLINE __m256 sum_in_256_bits(Floats a) { return a; }
+POSENC_INLINE __m256d sum_in_256_bits(Doubles a) { return a; }
+POSENC_INLINE __m256 largest_in_256_bits(Floats a) { return a; }
+POSENC_INLINE __m256d largest_in_256_bits(Doubles a) { return a; }
+
+/// 128 bits from each of several places, `stride` floats apart.
+POSENC_INLINE Floats load_pieces(const float* from, Index stride) {
+  return _mm256_insertf128_ps(_mm256_castps128_ps256(_mm_loadu_ps(from)),
+                              _mm_loadu_ps(from + stride), 1);
+}
+
+#include "posenc/detail/simd/vec/x86.hpp"

@@ -1,0 +1,180 @@
+// Vec<S> for AVX2 and AVX-512, on the instructions of the header that includes this one.
+// eigen.hpp describes its members.
+
+template <class To, class From>
+POSENC_INLINE To converted(From value) {
+  if constexpr (std::same_as<From, Eigen::half>) {
+    const int bits = Eigen::numext::bit_cast<std::uint16_t>(value);
+    return _mm_cvtss_f32(_mm_cvtph_ps(_mm_cvtsi32_si128(bits)));
+  } else if constexpr (std::same_as<To, Eigen::half>) {
+    const __m128i bits =
+        _mm_cvtps_ph(_mm_set_ss(static_cast<float>(value)), _MM_FROUND_TO_NEAREST_INT);
+    return Eigen::numext::bit_cast<Eigen::half>(
+        static_cast<std::uint16_t>(_mm_cvtsi128_si32(bits)));
+  } else {
+    return static_cast<To>(value);
+  }
+}
+
+template <class S>
+struct RegisterOf;
+
+template <>
+struct RegisterOf<float> {
+  using Lanes = Floats;
+  using Bits [[gnu::vector_size(sizeof(Floats))]] = std::uint32_t;
+  using InOtherType [[gnu::vector_size(2 * sizeof(Floats))]] = double;
+};
+
+template <>
+struct RegisterOf<double> {
+  using Lanes = Doubles;
+  using Bits [[gnu::vector_size(sizeof(Doubles))]] = std::uint64_t;
+  using InOtherType [[gnu::vector_size(sizeof(Doubles) / 2)]] = float;
+};
+
+template <ComputeScalar S>
+struct Vec {
+  using Lanes = typename RegisterOf<S>::Lanes;
+  using Bits = typename RegisterOf<S>::Bits;
+  using InOtherType = typename RegisterOf<S>::InOtherType;
+
+  static constexpr Index size = sizeof(Lanes) / sizeof(S);
+
+  Lanes lanes;
+
+  POSENC_INLINE static Vec all(S value) { return {broadcast(value)}; }
+
+  template <class T>
+  POSENC_INLINE static Vec load(const T* from) {
+    if constexpr (std::same_as<T, S>) {
+      return {load_lanes(from)};
+    } else if constexpr (ComputeScalar<T>) {
+      InOtherType stored;
+      __builtin_memcpy(&stored, from, sizeof stored);
+      return {__builtin_convertvector(stored, Lanes)};
+    } else if constexpr (std::same_as<S, double>) {
+      S values[size];
+      for (Index i = 0; i < size; ++i) values[i] = converted<S>(from[i]);
+      return load(values);
+    } else if constexpr (std::same_as<T, Eigen::half>) {
+      return {from_halves(load_shorts(from))};
+    } else {
+      return {
+          __builtin_bit_cast(Lanes, __builtin_bit_cast(Bits, widened(load_shorts(from))) << 16)};
+    }
+  }
+
+  template <class T>
+  POSENC_INLINE void store(T* to) const {
+    if constexpr (std::same_as<T, S>) {
+      store_lanes(to, lanes);
+    } else if constexpr (std::same_as<S, double>) {
+      for (Index i = 0; i < size; ++i) to[i] = converted<T>(lanes[i]);
+    } else if constexpr (std::same_as<T, Eigen::half>) {
+      store_shorts(to, to_halves(lanes));
+    } else {
+      // To bfloat16, with ties to even. Rounding a NaN could carry it into infinity or zero.
+      const auto bits = __builtin_bit_cast(Bits, lanes);
+      const Bits rounded = bits + 0x7FFF + ((bits >> 16) & 1);
+      const Bits kept = (bits & 0x7FFFFFFF) > 0x7F800000 ? bits | 0x400000 : rounded;
+      store_shorts(to, narrowed(__builtin_bit_cast(Words, kept >> 16)));
+    }
+  }
+
+  POSENC_INLINE Vec in_register() const {
+    Lanes held = lanes;
+    __asm__("" : "+v"(held));
+    return {held};
+  }
+
+  POSENC_INLINE Vec as_rounded() const { return in_register(); }
+
+  POSENC_INLINE friend Vec operator+(Vec a, Vec b) { return {a.lanes + b.lanes}; }
+  POSENC_INLINE friend Vec operator-(Vec a, Vec b) { return {a.lanes - b.lanes}; }
+  POSENC_INLINE friend Vec operator*(Vec a, Vec b) { return {a.lanes * b.lanes}; }
+  POSENC_INLINE friend Vec operator/(Vec a, Vec b) { return {a.lanes / b.lanes}; }
+  POSENC_INLINE friend Vec max(Vec a, Vec b) { return {greater(a.lanes, b.lanes)}; }
+  POSENC_INLINE friend Vec min(Vec a, Vec b) { return {lesser(a.lanes, b.lanes)}; }
+  POSENC_INLINE friend Vec fma(Vec a, Vec b, Vec c) {
+    return {multiply_add(a.lanes, b.lanes, c.lanes)};
+  }
+  POSENC_INLINE friend Vec if_less(Vec a, Vec b, Vec yes, Vec no) {
+    return {a.lanes < b.lanes ? yes.lanes : no.lanes};
+  }
+
+  POSENC_INLINE friend Vec abs(Vec a) {
+    return {__builtin_bit_cast(Lanes, __builtin_bit_cast(Bits, a.lanes) << 1 >> 1)};
+  }
+
+  POSENC_INLINE friend S sum(Vec a) {
+    const auto x = sum_in_256_bits(a.lanes);
+    if constexpr (std::same_as<S, double>) {
+      return (x[0] + x[2]) + (x[1] + x[3]);
+    } else {
+      const __m128 four = _mm256_castps256_ps128(x) + _mm256_extractf128_ps(x, 1);
+      const __m128 two = four + _mm_movehl_ps(four, four);
+      return two[0] + two[1];
+    }
+  }
+
+  POSENC_INLINE friend S largest(Vec a) {
+    const auto x = largest_in_256_bits(a.lanes);
+    if constexpr (std::same_as<S, double>) {
+      return std::max({x[0], x[1], x[2], x[3]});
+    } else {
+      const __m128 four = _mm_max_ps(_mm256_castps256_ps128(x), _mm256_extractf128_ps(x, 1));
+      const __m128 two = _mm_max_ps(four, _mm_movehl_ps(four, four));
+      return two[0] < two[1] ? two[1] : two[0];
+    }
+  }
+
+  POSENC_INLINE Vec low_bits_as_exponent() const {
+    constexpr int fraction_bits = std::numeric_limits<S>::digits - 1;
+    return {__builtin_bit_cast(Lanes, __builtin_bit_cast(Bits, lanes) << fraction_bits)};
+  }
+
+  POSENC_INLINE Vec complex_product(Vec other) const {
+    return {multiply_alternating(repeat_even(lanes), other.lanes,
+                                 repeat_odd(lanes) * swap_neighbours(other.lanes))};
+  }
+
+  /// The loads put each piece of 128 bits in its final place, so the shuffles stay within pieces.
+  POSENC_INLINE static void transpose(const S* from, Index from_stride, S* to, Index to_stride) {
+    constexpr int piece = 16 / sizeof(S);
+    for (Index column = 0; column < size; column += piece) {
+      Lanes rows[piece];
+      POSENC_UNROLL
+      for (int i = 0; i < piece; ++i) {
+        const auto* first = reinterpret_cast<const float*>(from + i * from_stride + column);
+        rows[i] = __builtin_bit_cast(Lanes, load_pieces(first, 4 * from_stride));
+      }
+      if constexpr (piece == 4) {
+        const Lanes zipped[4] = {zip_low(rows[0], rows[2]), zip_high(rows[0], rows[2]),
+                                 zip_low(rows[1], rows[3]), zip_high(rows[1], rows[3])};
+        POSENC_UNROLL
+        for (int i = 0; i < 4; ++i) rows[i] = zipped[i];
+      }
+      POSENC_UNROLL
+      for (int i = 0; i < piece / 2; ++i) {
+        store_lanes(to + (column + 2 * i) * to_stride, zip_low(rows[i], rows[i + piece / 2]));
+        store_lanes(to + (column + 2 * i + 1) * to_stride, zip_high(rows[i], rows[i + piece / 2]));
+      }
+    }
+  }
+
+  /// Folding four vectors together takes a third of the steps.
+  POSENC_INLINE static void store_sums(const Vec (&four)[4], S* to) {
+    if constexpr (std::same_as<S, double>) {
+      POSENC_UNROLL
+      for (int i = 0; i < 4; ++i) to[i] = sum(four[i]);
+    } else {
+      const __m256 a = sum_in_256_bits(four[0].lanes), b = sum_in_256_bits(four[1].lanes);
+      const __m256 c = sum_in_256_bits(four[2].lanes), d = sum_in_256_bits(four[3].lanes);
+      const __m256 ab = _mm256_unpacklo_ps(a, b) + _mm256_unpackhi_ps(a, b);
+      const __m256 cd = _mm256_unpacklo_ps(c, d) + _mm256_unpackhi_ps(c, d);
+      const __m256 abcd = _mm256_shuffle_ps(ab, cd, 0x44) + _mm256_shuffle_ps(ab, cd, 0xEE);
+      _mm_storeu_ps(to, _mm256_castps256_ps128(abcd) + _mm256_extractf128_ps(abcd, 1));
+    }
+  }
+};
