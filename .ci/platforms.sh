@@ -9,7 +9,7 @@ gtest=/usr/src/googletest/googletest
 # GoogleTest is built along with it, since the platform may have another ABI.
 build_test() {
   local compile=("${@:3}" -isystem "$gtest/include" -pthread)
-  "${compile[@]}" -std=c++20 -O0 -w -I"$gtest" -include "$gtest/src/gtest-all.cc" \
+  "${compile[@]}" "${compile_flags[@]}" -O0 -w -I"$gtest" -include "$gtest/src/gtest-all.cc" \
     -c "$gtest/src/gtest_main.cc" -o "$work/$1.gtest.o"
   "${compile[@]}" "${compile_flags[@]}" -I. "tests/$2.cpp" "$work/$1.gtest.o" -o "$work/$1.exe"
 }
@@ -139,9 +139,11 @@ stage_windows() {
   local level
   for level in -O0 -O2; do
     build_test windows kernels_test x86_64-w64-mingw32-g++-posix "$level" -static -Wa,-mbig-obj
+    [[ $(objdump -d "$work/windows.exe" | grep -cE 'vmov(ap[sd]|dqa).*%[yz]mm') == 0 ]] ||
+      die "an aligned move is left, which Windows' stack may not suit"
     on_every_tier wine "$work/windows.exe"
   done
-  compiles_configs x86_64-w64-mingw32-g++-posix -include windows.h -UNOMINMAX
+  compiles_configs x86_64-w64-mingw32-g++-posix
   wineserver --wait
 }
 
@@ -152,7 +154,8 @@ stage_cuda() {
     toolchain cuda cuda-nvcc=13
     nvcc=$work/cuda/bin/nvcc
   fi
-  "$nvcc" -std=c++20 -O2 --expt-relaxed-constexpr -Werror all-warnings -Iinclude -isystem /usr/include/eigen3 \
+  # Warning 20012 is Eigen's own.
+  "$nvcc" -std=c++20 -O2 -diag-suppress 20012 -Werror all-warnings -Iinclude -isystem /usr/include/eigen3 \
     -x cu tests/other_builds/every_encoding.cpp -o "$work/cuda.exe"
   POSENC_MAX_ISA=sse2 "$work/cuda.exe"
   POSENC_MAX_ISA=avx2 "$work/cuda.exe" | grep -F "on AVX2"

@@ -30,9 +30,9 @@ bool averages(const pe::Rope<float>& rope) {
 }
 
 bool rotates_by_one_radian() {
-  Eigen::MatrixXf x{{1, 0}};
+  Eigen::MatrixXf x = Eigen::RowVector2f(1, 0);
   pe::encode_keys(x, 1, pe::Rope<float>(2, pe::Pairing::halves), pe::Positions::starting_at(1));
-  return x.isApprox(Eigen::MatrixXf{{0.540302F, 0.841471F}}, 1e-6F);
+  return x.isApprox(Eigen::RowVector2f(0.540302F, 0.841471F), 1e-6F);
 }
 
 }  // namespace

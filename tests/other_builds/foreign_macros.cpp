@@ -10,6 +10,10 @@
 #define emit
 #define foreach for
 #define forever for (;;)
+#ifdef _WIN32
+#undef NOMINMAX
+#include <windows.h>
+#else
 #define small char
 #define hyper long long
 #define interface struct
@@ -20,6 +24,7 @@
 #define OUT
 #define min(a, b) (((a) < (b)) ? (a) : (b))
 #define max(a, b) (((a) > (b)) ? (a) : (b))
+#endif
 
 #include <posenc/hf_config.hpp>
 

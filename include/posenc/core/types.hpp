@@ -3,7 +3,6 @@
 
 #include <Eigen/Core>
 #include <concepts>
-#include <cstddef>
 #include <cstdint>
 #include <type_traits>
 
@@ -11,11 +10,13 @@
 
 namespace posenc {
 
-/// A size, or a token's place in its sequence. Masks go by index.
-using Index = Eigen::Index;
+static_assert(
+    sizeof(Eigen::Index) == 8,
+    "posenc needs EIGEN_DEFAULT_DENSE_INDEX_TYPE to have 64 bits, and so a 64-bit target");
 
-static_assert(sizeof(Index) >= sizeof(std::ptrdiff_t) && std::is_signed_v<Index>,
-              "posenc needs EIGEN_DEFAULT_DENSE_INDEX_TYPE to be signed and as wide as a pointer");
+/// A size, or a token's place in its sequence. Masks go by index. It is Eigen's own index; the
+/// other type only keeps the error above from being followed by many more.
+using Index = std::conditional_t<sizeof(Eigen::Index) == 8, Eigen::Index, std::int64_t>;
 
 /// Where a token stands for an encoding, or a distance (key minus query) between two such places.
 using Position = std::int64_t;

@@ -22,6 +22,24 @@
 #include <immintrin.h>
 #endif
 
+// GCC for Windows may put a wide register on a stack that is not aligned for it (GCC bug 54412).
+// Not every distribution patches that, so the assembler is told to make aligned moves unaligned.
+#if defined(__MINGW64__) && !defined(__clang__) && POSENC_HIGHEST_TIER > 0
+#define POSENC_REPLACE(aligned, unaligned) \
+  ".macro " #aligned " operands:vararg\n" #unaligned " \\operands\n.endm\n"
+// clang-format off
+__asm__(".ifndef posenc_moves_are_unaligned\n"
+        ".set posenc_moves_are_unaligned, 1\n"
+        POSENC_REPLACE(vmovaps, vmovups)
+        POSENC_REPLACE(vmovapd, vmovupd)
+        POSENC_REPLACE(vmovdqa, vmovdqu)
+        POSENC_REPLACE(vmovdqa32, vmovdqu32)
+        POSENC_REPLACE(vmovdqa64, vmovdqu64)
+        ".endif");
+// clang-format on
+#undef POSENC_REPLACE
+#endif
+
 // Files with other flags have other packets, so their baselines must not share a name.
 #if defined(EIGEN_VECTORIZE_AVX512)
 #define POSENC_BASELINE eigen_512
