@@ -32,8 +32,10 @@ class T5Bias {
   void check(const Call& call) const { call.require_heads("T5Bias", table_.cols()); }
 
   void add_scores(ScoreTile& tile) const {
-    const auto biases = table().col(tile.head());
-    tile.add_by_distance([&](Position distance) { return biases[bucket_of_(distance)]; });
+    // A plain pointer stays quick in a debug build.
+    const S* biases = table().data() + tile.head();
+    const Index heads = table_.cols();
+    tile.add_by_distance([&](Position distance) { return biases[bucket_of_(distance) * heads]; });
   }
 
   void add_scores_backward(ScoreGradientTile<S>& tile) const {

@@ -36,6 +36,7 @@ class T5Buckets {
     require(max_distance > exact_ && max_distance <= max_position, "T5: max_distance is ",
             max_distance, ", but must be above ", exact_, " and at most 2^32");
     for (Index t = 1; t < per_side_ - exact_; ++t) starts_.push_back(start_of(t, max_distance));
+    last_start_ = starts_.empty() ? exact_ : starts_.back();
   }
 
   /// The bucket of a distance, which is key minus query.
@@ -52,7 +53,7 @@ class T5Buckets {
 
   Index on_one_side(Position n) const {
     if (n < exact_) return n;
-    if (starts_.empty() || n >= starts_.back()) return per_side_ - 1;
+    if (n >= last_start_) return per_side_ - 1;
     return exact_ + (std::upper_bound(starts_.begin(), starts_.end(), n) - starts_.begin());
   }
 
@@ -91,6 +92,7 @@ class T5Buckets {
   Index per_side_;
   Index exact_;
   std::vector<Position> starts_;
+  Position last_start_ = 0;  // Most distances lie beyond it, and need no search.
 };
 
 }  // namespace posenc

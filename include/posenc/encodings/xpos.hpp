@@ -68,13 +68,23 @@ class XPos {
   std::optional<Fingerprint> key_fingerprint() const { return std::nullopt; }
 
  private:
+  /// On plain pointers, which stay quick in a debug build.
   TokenTile<S>& decay(TokenTile<S>& tile, Position sign) const {
+    constexpr Index pairs_per_block = 64;  // Their factors then serve every head.
+    const Index pairs = std::ssize(rates_);
     for (Index token = 0; token < tile.tokens(); ++token) {
       const auto steps = static_cast<double>(sign * (tile.position(token) - options_.centre));
-      for (Index m = 0; m < std::ssize(rates_); ++m) {
-        const auto factor = static_cast<S>(std::exp(rates_.data()[m] * steps));
+      for (Index first = 0; first < pairs; first += pairs_per_block) {
+        const Index count = std::min(pairs_per_block, pairs - first);
+        const double* rates = rates_.data() + first;
+        S factors[pairs_per_block];
+        for (Index m = 0; m < count; ++m) factors[m] = static_cast<S>(std::exp(rates[m] * steps));
         for (Index head = 0; head < tile.heads(); ++head) {
-          tile.row(head, token).template segment<2>(2 * m) *= factor;
+          S* channels = tile.row(head, token).data() + 2 * first;
+          for (Index m = 0; m < count; ++m) {
+            channels[2 * m] *= factors[m];
+            channels[2 * m + 1] *= factors[m];
+          }
         }
       }
     }

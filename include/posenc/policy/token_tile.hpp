@@ -3,7 +3,7 @@
 #pragma once
 
 #include "posenc/core/positions.hpp"
-#include "posenc/detail/base/rows.hpp"
+#include "posenc/detail/simd/leaves.hpp"
 #include "posenc/policy/table.hpp"
 
 namespace posenc {
@@ -58,7 +58,9 @@ class TokenTile {
   void scale(Factor&& factor) const {
     for (Index token = 0; token < tokens(); ++token) {
       const auto value = static_cast<S>(factor(position(token)));
-      for (Index head = 0; value != 1 && head < heads(); ++head) row(head, token) *= value;
+      if (value == 1) continue;
+      detail::simd::scale_rows<S>({block_.rows(0)[token], block_.head_stride}, heads(), dim(),
+                                  value);
     }
   }
 
