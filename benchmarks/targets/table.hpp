@@ -95,7 +95,7 @@ inline int print_table(const std::vector<Row>& rows, int argc, char** argv) {
       ->check(CLI::Range(1, 100000))
       ->capture_default_str();
   app.add_option("--seconds", run.effort.seconds, "The least time for a row")
-      ->check(CLI::Range(0, 3600))
+      ->check(CLI::Range(0.0, 3600.0))
       ->capture_default_str();
   app.add_flag("--smoke", smoke, "One round at 1/32 of each length, to see that all runs");
   CLI11_PARSE(app, argc, argv);

@@ -14,6 +14,32 @@ struct MultiplyAdd {
 inline constexpr int product_rows = 6;
 inline constexpr int product_vectors = vector_registers / 8;
 
+/// Where a block has got to in A and B. It is a copy, so that it stays in registers.
+template <int R, int N, class Step, class S>
+struct ProductCursor {
+  Rows<const S> a;
+  Index a_step_stride;
+  Rows<const S> b;
+  Address ahead;
+
+  POSENC_INLINE void step(Vec<S> (&sums)[R][N]) {
+    using V = Vec<S>;
+    V lanes[N];
+    POSENC_UNROLL
+    for (int n = 0; n < N; ++n) lanes[n] = V::load(b.data + n * V::size).in_register();
+    prefetch(ahead);
+    ahead += R * Step::bytes;
+    POSENC_UNROLL
+    for (int r = 0; r < R; ++r) {
+      const V value = V::all(a.data[r * a.stride]);
+      POSENC_UNROLL
+      for (int n = 0; n < N; ++n) sums[r][n] = Step::apply(value, lanes[n], sums[r][n]);
+    }
+    a.data += a_step_stride;
+    b.data += b.stride;
+  }
+};
+
 template <int R, int N, class Step, class S>
 EIGEN_DONT_INLINE void multiply_block(const Product<S>& product, Index row, Index lane) {
   using V = Vec<S>;
@@ -21,26 +47,20 @@ EIGEN_DONT_INLINE void multiply_block(const Product<S>& product, Index row, Inde
   POSENC_UNROLL
   for (int i = 0; i < R * N; ++i) sums[i / N][i % N] = V::all(0);
 
-  const Index a_row_stride = product.a_row_stride;
-  const Index a_step_stride = product.a_step_stride;
-  const Index b_stride = product.b.stride;
-  const S* a = product.a + row * a_row_stride;
-  const S* b = product.b.data + lane;
-  constexpr Index ahead_step = R * Step::bytes;
-  Address ahead = product.ahead + row * product.steps * Step::bytes;
-  for (Index step = product.steps; step > 0; --step, a += a_step_stride, b += b_stride) {
-    V lanes[N];
-    POSENC_UNROLL
-    for (int n = 0; n < N; ++n) lanes[n] = V::load(b + n * V::size).in_register();
-    prefetch(ahead);
-    ahead += ahead_step;
-    POSENC_UNROLL
-    for (int r = 0; r < R; ++r) {
-      const V value = V::all(a[r * a_row_stride]);
+  ProductCursor<R, N, Step, S> cursor{
+      .a = {product.a + row * product.a_row_stride, product.a_row_stride},
+      .a_step_stride = product.a_step_stride,
+      .b = product.b.from(0, lane),
+      .ahead = product.ahead + row * product.steps * Step::bytes};
+  Index steps = product.steps;
+  // A step of AVX2's largest block is so short that counting it takes time from the multiply-adds.
+  if constexpr (sizeof(V) == 32 && R == product_rows && N == product_vectors) {
+    for (; steps >= 4; steps -= 4) {
       POSENC_UNROLL
-      for (int n = 0; n < N; ++n) sums[r][n] = Step::apply(value, lanes[n], sums[r][n]);
+      for (int i = 0; i < 4; ++i) cursor.step(sums);
     }
   }
+  for (; steps > 0; --steps) cursor.step(sums);
 
   // Joining the old C last keeps the rounding error from growing with the number of keys.
   const Rows<S> c = product.c.from(row, lane);

@@ -33,11 +33,9 @@ struct alignas(cache_line) Phasors {
 
 template <class S>
 POSENC_INLINE void interleave(const WaveBlock<S>& block, Index count, Phasors<S>& phasors) {
-  for (Index first = 0; first < count; first += Vec<S>::size) {
-    for (Index m = first; m < first + Vec<S>::size; ++m) {
-      phasors.values[2 * m] = block.cosine[m];
-      phasors.values[2 * m + 1] = block.sine[m];
-    }
+  using V = Vec<S>;
+  for (Index m = 0; m < count; m += V::size) {
+    V::store_in_turn(V::load(block.cosine + m), V::load(block.sine + m), phasors.values + 2 * m);
   }
 }
 

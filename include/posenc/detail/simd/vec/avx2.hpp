@@ -78,4 +78,10 @@ POSENC_INLINE Floats load_pieces(const float* from, Index stride) {
                               _mm_loadu_ps(from + stride), 1);
 }
 
+/// Writes the pieces of a and of b in turn.
+POSENC_INLINE void store_pieces(float* to, Floats a, Floats b) {
+  store_lanes(to, _mm256_permute2f128_ps(a, b, 0x20));
+  store_lanes(to + 8, _mm256_permute2f128_ps(a, b, 0x31));
+}
+
 #include "posenc/detail/simd/vec/x86.hpp"

@@ -82,4 +82,11 @@ POSENC_INLINE Floats load_pieces(const float* from, Index stride) {
   return _mm512_insertf32x4(pieces, _mm_loadu_ps(from + 3 * stride), 3);
 }
 
+POSENC_INLINE void store_pieces(float* to, Floats a, Floats b) {
+  const Floats first = _mm512_shuffle_f32x4(a, b, 0x44);
+  const Floats second = _mm512_shuffle_f32x4(a, b, 0xEE);
+  store_lanes(to, _mm512_shuffle_f32x4(first, first, 0xD8));
+  store_lanes(to + 16, _mm512_shuffle_f32x4(second, second, 0xD8));
+}
+
 #include "posenc/detail/simd/vec/x86.hpp"

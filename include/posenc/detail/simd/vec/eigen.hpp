@@ -117,6 +117,15 @@ struct Vec {
     return {packets::pmul(Complex(lanes), Complex(other.lanes)).v};
   }
 
+  /// Writes a lane of a, then that of b, and so on.
+  POSENC_INLINE static void store_in_turn(Vec a, Vec b, S* to) {
+    S values[2][size];
+    a.store(values[0]);
+    b.store(values[1]);
+    POSENC_UNROLL
+    for (Index i = 0; i < 2 * size; ++i) to[i] = values[i % 2][i / 2];
+  }
+
   /// Transposes `size` rows of `size` values.
   POSENC_FLATTEN static void transpose(const S* from, Index from_stride, S* to, Index to_stride) {
     packets::PacketBlock<Packet, size> block;

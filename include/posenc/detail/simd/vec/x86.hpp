@@ -139,6 +139,12 @@ struct Vec {
                                  repeat_odd(lanes) * swap_neighbours(other.lanes))};
   }
 
+  POSENC_INLINE static void store_in_turn(Vec a, Vec b, S* to) {
+    store_pieces(reinterpret_cast<float*>(to),
+                 __builtin_bit_cast(Floats, zip_low(a.lanes, b.lanes)),
+                 __builtin_bit_cast(Floats, zip_high(a.lanes, b.lanes)));
+  }
+
   /// The loads put each piece of 128 bits in its final place, so the shuffles stay within pieces.
   POSENC_INLINE static void transpose(const S* from, Index from_stride, S* to, Index to_stride) {
     constexpr int piece = 16 / sizeof(S);
