@@ -4,10 +4,12 @@
 // Loops over registers must unroll at -O2 as well, or their accumulators live in memory.
 #ifdef __GNUC__
 #define POSENC_UNROLL _Pragma("GCC unroll 32")
+#define POSENC_UNROLL_BY_4 _Pragma("GCC unroll 4")
 #define POSENC_INLINE [[gnu::always_inline]] inline
 #define POSENC_FLATTEN [[gnu::flatten]]
 #else
 #define POSENC_UNROLL
+#define POSENC_UNROLL_BY_4
 #define POSENC_INLINE inline
 #define POSENC_FLATTEN
 #endif

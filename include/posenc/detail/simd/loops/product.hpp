@@ -52,15 +52,14 @@ EIGEN_DONT_INLINE void multiply_block(const Product<S>& product, Index row, Inde
       .a_step_stride = product.a_step_stride,
       .b = product.b.from(0, lane),
       .ahead = product.ahead + row * product.steps * Step::bytes};
-  Index steps = product.steps;
   // A step of AVX2's largest block is so short that counting it takes time from the multiply-adds.
+  // Unrolled by hand, GCC would give each copy its own addresses and run out of registers.
   if constexpr (sizeof(V) == 32 && R == product_rows && N == product_vectors) {
-    for (; steps >= 4; steps -= 4) {
-      POSENC_UNROLL
-      for (int i = 0; i < 4; ++i) cursor.step(sums);
-    }
+    POSENC_UNROLL_BY_4
+    for (Index step = product.steps; step > 0; --step) cursor.step(sums);
+  } else {
+    for (Index step = product.steps; step > 0; --step) cursor.step(sums);
   }
-  for (; steps > 0; --steps) cursor.step(sums);
 
   // Joining the old C last keeps the rounding error from growing with the number of keys.
   const Rows<S> c = product.c.from(row, lane);
