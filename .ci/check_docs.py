@@ -1,14 +1,16 @@
-"""Compiles the C++ blocks of Markdown pages, and reports errors at the pages' own lines.
+"""Compiles and runs the C++ blocks of Markdown pages, and reports errors at the pages' own lines.
 
 A block with `int main(` is a whole program. A block opened with "```cpp file-scope" holds
 declarations. Any other holds statements, and sees the names of its page's earlier blocks.
 A comment `<!-- cpp extern int n; -->` is a block of statements that the reader does not see.
+Whole programs are run. So is a page whose hidden blocks call `expect` from doc_support.hpp.
 """
 
 import argparse
 import re
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -22,8 +24,8 @@ INCLUDE = re.compile(r"^ *#include .*$", re.MULTILINE)
 def translation_units(pages: list[Path]) -> list[str]:
     """Each whole program, then one unit with every page's other blocks."""
     programs = []
-    head = ["#include <posenc/posenc.hpp>", "namespace pe = posenc;"]
-    body = []
+    head = ['#include ".ci/doc_support.hpp"']
+    body, calls = [], []
     for number, page in enumerate(pages):
         text = page.read_text(encoding="utf-8")
         declarations, statements = [], []
@@ -40,22 +42,32 @@ def translation_units(pages: list[Path]) -> list[str]:
                 declarations.append(code)
             else:
                 statements.append("{" + code)
-        body += [f"namespace page_{number} {{", *declarations, "void statements() {"]
+        body += [f"namespace page_{number} {{", *declarations, "inline void statements() {"]
         body += [*statements, "}" * len(statements), "}}"]
-    return [*programs, "\n".join(head + body)]
+        if any("expect(" in code for code in statements):
+            calls.append(f"page_{number}::statements();")
+    return [*programs, "\n".join([*head, *body, "int main() {", *calls, "}"])]
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pages", nargs="+", type=Path)
     parser.add_argument("--eigen", default="/usr/include/eigen3", help="Eigen's include folder")
+    parser.add_argument("--kernels", required=True, help="the library of posenc::compiled")
     arguments = parser.parse_args()
 
-    command = ["c++", "-std=c++20", "-fsyntax-only", f"-I{ROOT}/include", f"-I{ROOT}"]
-    command += ["-isystem", arguments.eigen, "-x", "c++", "-"]
     units = translation_units(arguments.pages)
-    failed = sum(subprocess.run(command, input=unit.encode()).returncode != 0 for unit in units)
-    print(f"{len(units) - failed} of {len(units)} translation units compile")
+    with tempfile.TemporaryDirectory() as folder:
+        program = f"{folder}/example"
+        command = ["c++", "-std=c++20", "-DPOSENC_COMPILED", f"-I{ROOT}/include", f"-I{ROOT}"]
+        command += ["-isystem", arguments.eigen, "-x", "c++", "-", "-x", "none"]
+        command += [arguments.kernels, "-o", program]
+        failed = sum(
+            subprocess.run(command, input=unit.encode()).returncode != 0
+            or subprocess.run([program]).returncode != 0
+            for unit in units
+        )
+    print(f"{len(units) - failed} of {len(units)} programs compile and run")
     return 1 if failed else 0
 
 

@@ -141,7 +141,10 @@ stage_errors() {
   tests/compile_errors/check clang++ "${compile_flags[@]}"
 }
 
-stage_docs() { tracked '*.md' | xargs python3 .ci/check_docs.py; }
+stage_docs() {
+  build posenc_kernels
+  tracked '*.md' | xargs python3 .ci/check_docs.py --kernels "$build_dir/libposenc_kernels.a"
+}
 
 stage_lint() {
   tracked '*.hpp' '*.cpp' | xargs clang-format --dry-run --Werror

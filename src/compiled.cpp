@@ -36,8 +36,7 @@ POSENC_HOLD_STORAGE(Eigen::bfloat16);
   POSENC_HOLD(validate_tokens<S>);      \
   POSENC_HOLD(encode_pass<S>);          \
   POSENC_HOLD(embed_backward_pass<S>);  \
-  POSENC_HOLD(write_keys<S>);           \
-  POSENC_HOLD(copy_tokens<S>);          \
+  POSENC_HOLD(write_tokens<S>);         \
   POSENC_HOLD(simd::add_rows<S>);       \
   POSENC_HOLD(simd::scale_rows<S>);     \
   POSENC_HOLD(simd::evaluate_waves<S>); \

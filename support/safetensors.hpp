@@ -73,13 +73,13 @@ class Safetensors {
     if constexpr (std::is_integral_v<T>) {
       static_assert(std::is_same_v<T, std::int64_t>, "integers are read as std::int64_t");
       if (type == "I64") return read<std::int64_t, T>(name);
-      fail("tensor '", name, "' holds ", type, ", not integers");
+      fail("tensor '", name, "' holds ", type, ", not integers of 64 bits");
     } else {
       if (type == "F64") return read<double, T>(name);
       if (type == "F32") return read<float, T>(name);
       if (type == "F16") return read<Eigen::half, T>(name);
       if (type == "BF16") return read<Eigen::bfloat16, T>(name);
-      fail("tensor '", name, "' holds ", type, ", not floating-point numbers");
+      fail("tensor '", name, "' holds ", type, ", not floating-point numbers of 16 bits or more");
     }
   }
 
@@ -201,9 +201,6 @@ class Safetensors {
       fail("tensor '", name, "' needs 'dtype', a string");
     }
     const auto type = entry["dtype"].get<std::string>();
-    if (!element_bytes.contains(type)) {
-      fail("tensor '", name, "' has type ", type, "; only F64, F32, F16, BF16 and I64 are read");
-    }
 
     const Shape shape = parse_sizes(name, entry, "shape");
     std::int64_t elements = 1;
@@ -211,11 +208,16 @@ class Safetensors {
       if (extent > 0 && elements > max_elements / extent) fail("tensor '", name, "' is too large");
       elements *= extent;
     }
-    const std::int64_t bytes = elements * element_bytes.at(type);
     const Shape range = parse_sizes(name, entry, "data_offsets");
-    if (range.size() != 2 || range[1] - range[0] != bytes) {
-      fail("tensor '", name, "' of type ", type, " and shape ", Json(shape), " takes ", bytes,
-           " bytes, but its data_offsets are ", Json(range));
+    // A tensor of any other type is refused only when it is asked for.
+    if (element_bytes.contains(type)) {
+      const std::int64_t bytes = elements * element_bytes.at(type);
+      if (range.size() != 2 || range[1] - range[0] != bytes) {
+        fail("tensor '", name, "' of type ", type, " and shape ", Json(shape), " takes ", bytes,
+             " bytes, but its data_offsets are ", Json(range));
+      }
+    } else if (range.size() != 2 || range[0] > range[1]) {
+      fail("tensor '", name, "' has data_offsets ", Json(range), ", which are not a range");
     }
     return {type, shape, static_cast<std::uint64_t>(range[0]),
             static_cast<std::uint64_t>(range[1])};

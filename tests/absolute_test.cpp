@@ -53,9 +53,9 @@ TEST(Absolute, TheOffsetCountsAgainstTheTable) {
 
 TEST(Absolute, RefusesBadInput) {
   const pe::Absolute<float> encoding(numbered_rows(6, 4));
-  EXPECT_REFUSED("-1", embedding(encoding, 4, -1));
-  EXPECT_REFUSED("5", embedding(encoding, 5, 0));
-  EXPECT_REFUSED("3", embedding(encoding, 3, 0));
+  EXPECT_REFUSED("position -1 is outside", embedding(encoding, 4, -1));
+  EXPECT_REFUSED("tokens have width 5", embedding(encoding, 5, 0));
+  EXPECT_REFUSED("tokens have width 3", embedding(encoding, 3, 0));
 }
 
 TEST(Absolute, OwnsACopyOfItsTable) {

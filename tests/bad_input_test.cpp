@@ -95,7 +95,7 @@ TEST_F(BadInput, ArraysOfTheWrongSize) {
   expect_refused("key_positions", {.key_positions = pe::Positions::ids(ids)});
   expect_refused("key_positions", {.key_positions = pe::Positions::ids(ids, {.batch = 3})});
   expect_refused("query_positions", {.query_positions = pe::Positions::ids(ids)});
-  EXPECT_REFUSED("15", pe::Positions::ids(ids, {.batch = 2}));
+  EXPECT_REFUSED("15 ids do not divide", pe::Positions::ids(ids, {.batch = 2}));
 }
 
 TEST_F(BadInput, PositionsBeyondTwoToThe32) {
@@ -132,8 +132,8 @@ TEST_F(BadInput, Views) {
 }
 
 TEST_F(BadInput, Masks) {
-  EXPECT_REFUSED("0", pe::Mask::sliding(0));
-  EXPECT_REFUSED("-1", pe::Mask::band(-1, 0));
+  EXPECT_REFUSED("the window is 0", pe::Mask::sliding(0));
+  EXPECT_REFUSED("the reach is -1", pe::Mask::band(-1, 0));
 }
 
 TEST(EmptyInput, Works) {

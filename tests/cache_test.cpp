@@ -86,8 +86,8 @@ TEST_F(Cache, TruncationForgetsTokensAndTheirPositions) {
   EXPECT_EQ(cache.size(), 6);
   append(rope, 6, 4);
   EXPECT_TRUE(close(attend(rope), problem.expected(rope_formula).out));
-  EXPECT_REFUSED("11", cache.truncate(11));
-  EXPECT_REFUSED("-1", cache.truncate(-1));
+  EXPECT_REFUSED("the length is 11", cache.truncate(11));
+  EXPECT_REFUSED("the length is -1", cache.truncate(-1));
 
   cache.truncate(0);
   append(pe::NoEncoding{}, 0, 10);
@@ -98,7 +98,7 @@ TEST_F(Cache, AnErrorLeavesItAsItWas) {
   append(rope, 0, 8);
   const Tensor<float> before = attend(rope), narrow({1, 2, 1, 8}), one({1, 2, 1, 16});
   const std::vector<Position> ids{3, pe::max_position + 1};
-  EXPECT_REFUSED("12", append(rope, 0, 5));
+  EXPECT_REFUSED("it holds 8 of 12", append(rope, 0, 5));
   EXPECT_REFUSED("position", append(rope, 0, 2, pe::Positions::ids(ids)));
   EXPECT_REFUSED("ids", append(rope, 0, 1, pe::Positions::ids(ids)));
   EXPECT_REFUSED("encoding", append(Rope(16, halves, {.base = 500}), 0, 1));

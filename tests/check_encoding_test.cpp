@@ -133,6 +133,93 @@ TEST(CheckEncoding, PassesEverySoundEncoding) {
   EXPECT_TRUE(pe::check_encoding(pe::Alibi<float>(4)).passed());
 }
 
+// A bias along the second axis. With the fault, it reads the first token of its tile.
+struct SecondAxis {
+  static constexpr pe::Stage stages = pe::Stage::scores | pe::Stage::axes | pe::Stage::check;
+  bool faulty = false;
+
+  static void check(const pe::Call& call) { call.require(call.axes() <= 2, "at most two axes"); }
+  void add_scores(pe::ScoreTile& tile) const {
+    tile.add_by_pair([&](Index, Index key) {
+      return std::sin(double(tile.key_position(faulty && tile.axes() == 2 ? 0 : key, 1)));
+    });
+  }
+};
+
+TEST(CheckEncoding, TriesTheAxesThatAnEncodingAsksFor) {
+  const pe::Rope<float> video(16, pe::Pairing::halves,
+                              {.axes = pe::RopeAxes::sectioned({2, 3, 3})});
+  for (const pe::CheckReport& report :
+       {pe::check_encoding(pe::axial_rope<double>(16, pe::Pairing::halves)),
+        pe::check_encoding(video), pe::check_encoding(SecondAxis{}, small)})
+    EXPECT_TRUE(report.passed()) << report;
+  EXPECT_FALSE(pe::check_encoding(SecondAxis{.faulty = true}, small).passed());
+  EXPECT_REFUSED("at most two axes", pe::check_encoding(SecondAxis{}, {.axes = 3}));
+}
+
+// Notes the heads of each token that is appended alone.
+struct NotesHeads {
+  static constexpr pe::Stage stages = pe::Stage::keys;
+  std::vector<Index>* calls;
+
+  std::optional<pe::Fingerprint> key_fingerprint() const { return pe::Fingerprint("by head"); }
+  void encode_keys(pe::TokenTile<double>& tile) const {
+    if (tile.tokens() == 1) calls->push_back(tile.heads());
+  }
+};
+
+TEST(CheckEncoding, TriesABatchAndGroupedHeads) {
+  std::vector<Index> appended;
+  EXPECT_TRUE(
+      pe::check_encoding(NotesHeads{&appended}, {.heads = 6, .dim = 2, .tokens = 4}).passed());
+  EXPECT_EQ(std::ranges::count(appended, 6), 4);
+  EXPECT_EQ(std::ranges::count(appended, 3), 2 * 4);
+}
+
+// Learned biases by distance. The second table's pass through a ReLU, and some start at its kink.
+template <class S>
+struct Rectified {
+  using Scalar = S;
+  static constexpr pe::Stage stages = pe::Stage::scores | pe::Stage::tables | pe::Stage::backward;
+
+  S slope_above = 1, slope_below = 0;
+  pe::Table<S> plain{Eigen::MatrixXd{{0.5, -1}}};
+  pe::Table<S> rectified{Eigen::MatrixXd{{0, 0.7, 1e-6, -0.4, 0, -2e-3, 0.3}}};
+
+  pe::TableList<S> tables() { return {&plain, &rectified}; }
+  void add_scores(pe::ScoreTile& tile) const {
+    tile.add_by_distance([&](Position distance) {
+      return plain.values()(0, distance > 0) +
+             std::max<S>(rectified.values()(0, std::abs(distance) % 7), 0);
+    });
+  }
+  void add_scores_backward(pe::ScoreGradientTile<S>& tile) const {
+    tile.for_each_distance([&](Position distance, S value) {
+      const Index column = std::abs(distance) % 7;
+      tile.gradient(plain)(0, distance > 0) += value;
+      tile.gradient(rectified, 0, column, 1, 1)(0, 0) +=
+          value * (rectified.values()(0, column) > 0 ? slope_above : slope_below);
+    });
+  }
+};
+
+template <class S>
+void expect_kinks_to_pass_and_faults_beside_them_to_fail() {
+  const pe::CheckReport sound = pe::check_encoding(Rectified<S>{}, small);
+  EXPECT_TRUE(sound.passed()) << sound;
+  for (const Rectified<S>& faulty :
+       {Rectified<S>{.slope_above = 1.25}, Rectified<S>{.slope_below = 1}}) {
+    const pe::CheckResult result = pe::check_encoding(faulty, small).results.back();
+    EXPECT_FALSE(result.passed());
+    EXPECT_EQ(result.where, "table 1");
+  }
+}
+
+TEST(CheckEncoding, AKinkIsNoFault) {
+  expect_kinks_to_pass_and_faults_beside_them_to_fail<float>();
+  expect_kinks_to_pass_and_faults_beside_them_to_fail<double>();
+}
+
 TEST(CheckEncoding, RefusesSizesThatDoNotFit) {
   EXPECT_REFUSED("tokens", pe::check_encoding(pe::NoEncoding{}, {.tokens = 0}));
   EXPECT_REFUSED("heads", pe::check_encoding(pe::Alibi<float>(3)));

@@ -114,7 +114,7 @@ TEST(Pages, RefuseATableThatLeavesThePool) {
   paged.table[7] = 8;
   EXPECT_REFUSED("page 8", paged.attend(problem.q, {}));
   paged.lengths[1] = 17;
-  EXPECT_REFUSED("17", paged.attend(problem.q, {}));
+  EXPECT_REFUSED("has a length of 17", paged.attend(problem.q, {}));
   paged.table.pop_back();
   EXPECT_REFUSED("pages", paged.attend(problem.q, {}));
 }

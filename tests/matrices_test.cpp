@@ -87,8 +87,9 @@ TEST_F(Matrices, RefusesHeadsThatDoNotDivideTheColumns) {
   EXPECT_REFUSED("heads", pe::attention(q, k, v, 3, alibi, options));
   EXPECT_REFUSED("heads", pe::attention(q, k, v, 0, alibi, options));
   const Eigen::MatrixXf ragged = k.leftCols(31), empty(9, 0);
-  EXPECT_REFUSED("31", pe::attention(q, ragged, v, 4, alibi, options));
-  EXPECT_REFUSED("", pe::attention(empty, k, v, 4, alibi, options));
+  EXPECT_REFUSED("the 31 columns of k", pe::attention(q, ragged, v, 4, alibi, options));
+  EXPECT_REFUSED("columns of k do not divide into heads of width 0",
+                 pe::attention(empty, k, v, 4, alibi, options));
 }
 
 }  // namespace test::matrices_test

@@ -122,16 +122,44 @@ TEST(PackedInput, QueryIdsAndABooleanMaskCoverTheWholeRow) {
   EXPECT_TRUE(close(packed, problem.expected(formula::alibi(4))));
 }
 
+TEST(PackedInput, ASpareTailIsPadding) {
+  Problem<float> problem(
+      {.heads = 1, .key_heads = 1, .queries = 4, .keys = 4, .dim = 1, .value_dim = 1});
+  problem.q.data = problem.k.data = {0, 0, 0, float(not_a_number)};
+  problem.v.data = {1, 2, 3, 9};
+  std::vector<std::int32_t> offsets{0, 2, 3};
+  const auto options = [&] {
+    const pe::Sequences packed = pe::Sequences::packed(offsets);
+    return pe::AttentionOptions{
+        .mask = pe::Mask::causal(), .query_sequences = packed, .key_sequences = packed};
+  };
+  const Tensor<float> ones(problem.q.shape, 1);
+  const Result<float> result = problem.fused(pe::NoEncoding{}, options());
+  EXPECT_TRUE(close(result.out, {1, 1.5, 3, 0}));
+  EXPECT_TRUE(close(result.sums(), {0, std::log(2), 0, -infinity}, 1e-6));
+  EXPECT_TRUE(close(backward(problem, pe::NoEncoding{}, ones, options()).all(),
+                    {0, 0, 0, 0, 0, 0, 0, 0, 1.5, 0.5, 1, 0}, 1e-6));
+
+  offsets = {0};
+  EXPECT_TRUE(close(problem.fused(pe::NoEncoding{}, options()).out, Vector(4)));
+  EXPECT_TRUE(close(backward(problem, pe::NoEncoding{}, ones, options()).all(), Vector(12), 0));
+}
+
 TEST(RaggedInput, RefusesSequencesThatDoNotFit) {
   const Problem<float> problem({.queries = 5, .keys = 5});
   const auto with_keys = [&](const pe::Sequences& keys) {
     return problem.fused(pe::NoEncoding{}, {.key_sequences = keys});
   };
   using List = std::vector<std::int32_t>;
-  for (const List& lengths : {List{6}, List{-1}, List{2, 3}, List{}})
-    EXPECT_REFUSED("", with_keys(pe::Sequences::padded(lengths))) << lengths.size();
-  for (const List& offsets : {List{0, 4}, List{1, 5}, List{0, 6, 5}, List{0, 2, 5}, List{}})
-    EXPECT_REFUSED("", with_keys(pe::Sequences::packed(offsets))) << offsets.size();
+  using Case = std::pair<List, const char*>;
+  for (const Case& bad : {Case{{6}, "a length of 6"}, Case{{-1}, "a length of -1"},
+                          Case{{2, 3}, "2 lengths for a batch of 1"}, Case{{}, "0 lengths"}})
+    EXPECT_REFUSED(bad.second, with_keys(pe::Sequences::padded(bad.first)));
+  const char* must_rise = "must rise from 0 to at most the token count";
+  for (const Case& bad :
+       {Case{{0, 6}, must_rise}, Case{{1, 5}, must_rise}, Case{{0, 6, 5}, must_rise},
+        Case{{}, must_rise}, Case{{0, 2, 5}, "but the keys have 2"}})
+    EXPECT_REFUSED(bad.second, with_keys(pe::Sequences::packed(bad.first)));
 }
 
 }  // namespace test::ragged_test

@@ -79,7 +79,8 @@ TEST(RollingCache, ManyQueriesReadAcrossTheSeam) {
     EXPECT_TRUE(close(out, problem.expected(entry.formula).out)) << entry.name;
 
     Tensor<float> too_many(stream.call.out_shape());
-    EXPECT_REFUSED("197", pe::attention(stream.q.view(), cache, too_many.view(), entry.encoding));
+    EXPECT_REFUSED("only its last 197",
+                   pe::attention(stream.q.view(), cache, too_many.view(), entry.encoding));
   }
 }
 

@@ -62,8 +62,9 @@ TEST(MRope, AttentionFollowsTheFormula) {
 }
 
 TEST(MRope, RefusesAxesThatDoNotFit) {
-  EXPECT_REFUSED("8", with_axes(16, pe::RopeAxes::sectioned({4, 2, 1})));
-  EXPECT_REFUSED("", with_axes(16, pe::RopeAxes::sectioned({10, -2, 0})));
+  EXPECT_REFUSED("cover 7 pairs, but there are 8",
+                 with_axes(16, pe::RopeAxes::sectioned({4, 2, 1})));
+  EXPECT_REFUSED("a section has -2 pairs", with_axes(16, pe::RopeAxes::sectioned({10, -2, 0})));
   EXPECT_REFUSED("axes", angles(with_axes(16, pe::RopeAxes::sectioned({4, 2, 2})), {1, 2}));
   EXPECT_REFUSED("axes", angles(Rope(16, halves), {1, 2, 3}));
 }
@@ -72,7 +73,7 @@ TEST(AxialRope, FrequenciesRestartOnEachAxis) {
   EXPECT_TRUE(close(angles(pe::axial_rope<double>(8, halves, {.base = 1e4}), {2, 3}),
                     {2, 0.02, 3, 0.03}, six_decimals));
   EXPECT_REFUSED("axes", angles(pe::axial_rope<double>(8, halves), {2}));
-  EXPECT_REFUSED("6", pe::axial_rope<double>(6, halves, {.base = 1e4}));
+  EXPECT_REFUSED("rotary width is 6", pe::axial_rope<double>(6, halves, {.base = 1e4}));
 }
 
 TEST(AxialRope, AttentionFollowsTheFormula) {

@@ -101,7 +101,7 @@ TEST(Safetensors, RefusesAnInconsistentHeader) {
       {tensor(f32, "2", "[0, 8]"), "needs 'shape'"},
       {tensor(f32, "[4294967296, 4294967296]", "[0, 0]"), "too large"},
       {tensor(f32, "[2]", "[18446744073709551608, 0]"), "needs 'data_offsets'"},
-      {tensor(R"("F8_E4M3")", "[8]", "[0, 8]"), "has type F8_E4M3"},
+      {tensor(R"("F8_E4M3")", "[8]", "[8, 0]"), "not a range"},
       {tensor("32", "[2]", "[0, 8]"), "needs 'dtype'"},
       {std::string(10000, '[') + std::string(10000, ']'), "needs 'dtype'"},
       {tensor(f32, "[2]", "[0, 8]") + R"(, "__metadata__": {"seed": 1})", "names to strings"},
@@ -110,6 +110,18 @@ TEST(Safetensors, RefusesAnInconsistentHeader) {
   for (const auto& entry : cases) {
     const std::string bytes = file_of(R"({"a": )" + entry.first + "}", std::string(8, '\0'));
     EXPECT_TRUE(refuses([&] { return open(bytes); }, entry.second));
+  }
+}
+
+TEST(Safetensors, ATypeThatIsNotReadMattersOnlyWhenAskedFor) {
+  for (const std::string type : {"BOOL", "U8", "I32", "F8_E4M3", "F4"}) {
+    const std::string header =
+        R"({"odd": {"dtype": ")" + type + R"(", "shape": [4], "data_offsets": [0, 4]},
+        "one": {"dtype": "F32", "shape": [1], "data_offsets": [4, 8]}})";
+    const Safetensors file = open(file_of(header, std::string("abcd\0\0\x80\x3f", 8)));
+    EXPECT_EQ(file.values<float>("one"), std::vector<float>{1});
+    EXPECT_TRUE(refuses([&] { return file.values<float>("odd"); }, "'odd' holds " + type));
+    EXPECT_TRUE(refuses([&] { return file.values<std::int64_t>("odd"); }, "'odd' holds " + type));
   }
 }
 

@@ -38,10 +38,11 @@ TEST(Shaw, ClipsNarrowerAndWiderThanATile) {
 TEST(Shaw, RefusesTablesThatDoNotFit) {
   EXPECT_REFUSED("rows", Shaw(2, 1, numbered_rows(5, 16)));
   EXPECT_REFUSED("rows", Shaw(2, 1, numbered_rows(4, 16), numbered_rows(3, 16)));
-  EXPECT_REFUSED("-1", Shaw(-1, 4, numbered_rows(4, 16)));
+  EXPECT_REFUSED("the clips are -1", Shaw(-1, 4, numbered_rows(4, 16)));
   const Problem<float> problem({.queries = 3, .keys = 3});
-  EXPECT_REFUSED("15", problem.fused(Shaw(2, 1, numbered_rows(4, 15))));
-  EXPECT_REFUSED("17", problem.fused(Shaw(2, 1, numbered_rows(4, 16), numbered_rows(4, 17))));
+  EXPECT_REFUSED("key table has width 15", problem.fused(Shaw(2, 1, numbered_rows(4, 15))));
+  EXPECT_REFUSED("value table has width 17",
+                 problem.fused(Shaw(2, 1, numbered_rows(4, 16), numbered_rows(4, 17))));
   EXPECT_REFUSED("heads", problem.fused(Shaw(2, 1, numbered_rows(3 * 4, 16), {.heads = 3})));
 }
 

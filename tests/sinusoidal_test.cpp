@@ -60,11 +60,11 @@ TEST(Sinusoidal, WideModels) {
 }
 
 TEST(Sinusoidal, RefusesBadInput) {
-  EXPECT_REFUSED("-4", pe::Sinusoidal<float>(-4));
-  EXPECT_REFUSED("3", pe::Sinusoidal<float>(3, {.layout = endpoint}));
+  EXPECT_REFUSED("the width is -4", pe::Sinusoidal<float>(-4));
+  EXPECT_REFUSED("the width is 3", pe::Sinusoidal<float>(3, {.layout = endpoint}));
   for (const double base : {0.0, -1.0, infinity, not_a_number})
     EXPECT_REFUSED("base", pe::Sinusoidal<float>(8, {.base = base}));
-  EXPECT_REFUSED("6", embedding(pe::Sinusoidal<float>(8), 6, 0));
+  EXPECT_REFUSED("tokens have width 6", embedding(pe::Sinusoidal<float>(8), 6, 0));
 }
 
 }  // namespace test::sinusoidal_test

@@ -11,6 +11,11 @@ Indices buckets(const pe::T5Buckets& bucket_of, Indices distances) {
   return distances;
 }
 
+// 24 + 24 ln(54 / 24) / ln(81 / 24) is exactly 40, as (54 / 24)^3 = (81 / 24)^2.
+TEST(T5Buckets, AreExactWhereAFloatLogarithmFallsJustShort) {
+  EXPECT_EQ(pe::T5Buckets(48, pe::T5Direction::causal, {.max_distance = 81})(-54), 40);
+}
+
 TEST(T5Buckets, MatchTransformers) {
   const pe::T5Buckets encoder(32, bidirectional, {.max_distance = 128}),
       decoder(32, causal, {.max_distance = 128});

@@ -116,6 +116,18 @@ TEST(Threads, OneEncodingServesManyCallsAtOnce) {
   }
 }
 
+TEST(Threads, CallsAtOnceMayShareAWorkspace) {
+  const Problem<float> problem(prefill);
+  pe::Workspace workspace;
+  const pe::AttentionOptions shared{.executor = pe::Executor::serial(), .workspace = &workspace};
+  const pe::Rope<float> rope(8, pe::Pairing::halves);
+  const Result<float> alone = problem.fused(rope, shared);
+  on_threads(4).run(4, [&](Index) {
+    for (int repeat = 0; repeat < 10; ++repeat)
+      EXPECT_TRUE(same_bits(problem.fused(rope, shared).out, alone.out));
+  });
+}
+
 TEST(Threads, OneHeadIsStillSharedOut) {
   for (const auto& [queries, keys] : {std::pair{512, 512}, {1, 16384}}) {
     Index most_jobs = 0;

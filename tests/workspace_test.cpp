@@ -7,7 +7,13 @@
 
 namespace test::workspace_test {
 std::atomic<std::size_t> bytes_allocated = 0;
+thread_local int allocations_until_failure = -1;
+
+inline bool may_allocate(std::size_t bytes) {
+  bytes_allocated += bytes;
+  return allocations_until_failure < 0 || allocations_until_failure-- > 0;
 }
+}  // namespace test::workspace_test
 
 // Eigen calls malloc itself, so replacing operator new would not be enough. Sanitizers have their
 // own malloc, which must stay.
@@ -26,16 +32,13 @@ void* __libc_calloc(std::size_t count, std::size_t bytes);
 void* __libc_memalign(std::size_t alignment, std::size_t bytes);
 
 void* malloc(std::size_t bytes) noexcept {
-  test::workspace_test::bytes_allocated += bytes;
-  return __libc_malloc(bytes);
+  return test::workspace_test::may_allocate(bytes) ? __libc_malloc(bytes) : nullptr;
 }
 void* calloc(std::size_t count, std::size_t bytes) noexcept {
-  test::workspace_test::bytes_allocated += count * bytes;
-  return __libc_calloc(count, bytes);
+  return test::workspace_test::may_allocate(count * bytes) ? __libc_calloc(count, bytes) : nullptr;
 }
 void* aligned_alloc(std::size_t alignment, std::size_t bytes) noexcept {
-  test::workspace_test::bytes_allocated += bytes;
-  return __libc_memalign(alignment, bytes);
+  return test::workspace_test::may_allocate(bytes) ? __libc_memalign(alignment, bytes) : nullptr;
 }
 }
 #endif
@@ -100,6 +103,84 @@ TEST_F(Allocation, NoneInADecodingLoopThatFillsAndRollsItsCache) {
     };
     EXPECT_EQ(allocated_by(decode), 0U) << entry.name;
   }
+}
+
+template <class Encoding>
+std::size_t backward_bytes(const Call& call, const Encoding& encoding) {
+  const Problem<float> p(call);
+  Result<float> forward = p.fused(encoding);
+  Tensor<float> d_q = p.q, d_k = p.k, d_v = p.v;
+  pe::TableGradients<float> d_tables(encoding);
+  pe::Workspace workspace(1 << 24);
+  return allocated_by([&] {
+    pe::attention_backward(p.q.view(), p.k.view(), p.v.view(), forward.out.view(), p.q.view(),
+                           {d_q.view(), d_k.view(), d_v.view(), &d_tables}, encoding,
+                           {.log_sum_exp = forward.log_sum_exp,
+                            .executor = pe::Executor::serial(),
+                            .workspace = &workspace});
+  });
+}
+
+TEST_F(Allocation, TableGradientsGrowWithTheHeadsAndNotTheirSquare) {
+  const auto with_shaw = [](Index heads) {
+    const Eigen::MatrixXf table = Eigen::MatrixXf::Ones(heads * 33, 16);
+    return backward_bytes({.heads = heads, .key_heads = heads, .queries = 40, .keys = 40},
+                          pe::Shaw<float>(16, 16, table, table, {.heads = heads}));
+  };
+  const auto with_t5 = [](Index heads) {
+    return backward_bytes(
+        {.heads = heads, .key_heads = heads, .queries = 40, .keys = 40},
+        pe::T5Bias<float>(Eigen::MatrixXf::Ones(32, heads), pe::T5Direction::causal));
+  };
+  EXPECT_LE(with_shaw(80), 11 * with_shaw(8));
+  EXPECT_LE(with_t5(80), 11 * with_t5(8));
+}
+
+TEST_F(Allocation, AShortSequencePaysOnlyForTheTableRowsThatItReaches) {
+  const auto with_clip = [](Index clip) {
+    return backward_bytes({.batch = 9, .queries = 16, .keys = 16},
+                          pe::Shaw<float>(clip, clip, Eigen::MatrixXf::Ones(2 * clip + 1, 16)));
+  };
+  EXPECT_EQ(with_clip(200), with_clip(20));
+}
+
+// Fails each allocation in turn, until the action needs no more.
+template <class Action, class Check>
+void with_each_allocation_failing(const Action& action, const Check& check_after_failure) {
+  for (int spared = 0;; ++spared) {
+    allocations_until_failure = spared;
+    try {
+      action();
+      allocations_until_failure = -1;
+      EXPECT_GT(spared, 0);
+      return;
+    } catch (const std::bad_alloc&) {
+      check_after_failure();
+    }
+  }
+}
+
+TEST_F(Allocation, ACacheIsAsItWasAfterACopyOrAnAppendRunsOutOfMemory) {
+  const Problem<float> p({.queries = 1, .keys = 400});
+  const pe::Rope<float> rope(16, pe::Pairing::halves, {.axes = pe::RopeAxes::sectioned({4, 4})});
+  const std::vector<Position> ids(800, 5);
+  pe::KvCache<float> cache({1, 2, 300, 16}, {.rolling = pe::Rolling{2}}), other({1, 2, 500, 16});
+  cache.append(p.k.view().tokens(0, 9), p.v.view().tokens(0, 9), rope);
+  other.append(p.k.view(), p.v.view(), rope, pe::Positions::ids(ids, {.axes = 2}));
+  const auto attend = [&](const pe::KvCache<float>& over) {
+    Tensor<float> out(p.call.out_shape());
+    pe::attention(p.q.view(), over, out.view(), rope);
+    return out;
+  };
+  Tensor<float> before = attend(cache);
+  const auto unchanged = [&] { EXPECT_TRUE(same_bits(attend(cache), before)); };
+  with_each_allocation_failing(
+      [&] { cache.append(p.k.view(), p.v.view(), rope, pe::Positions::ids(ids, {.axes = 2})); },
+      unchanged);
+  EXPECT_EQ(cache.evicted(), 109);
+  before = attend(cache);
+  with_each_allocation_failing([&] { cache = other; }, unchanged);
+  EXPECT_TRUE(same_bits(attend(cache), attend(other)));
 }
 
 TEST(Workspace, StaysUnderTwiceTheSizeOfK) {

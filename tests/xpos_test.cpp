@@ -51,7 +51,7 @@ TEST(XPos, AHiddenKeysFactorMayOverflow) {
 }
 
 TEST(XPos, RefusesBadParameters) {
-  EXPECT_REFUSED("5", XPos(5));
+  EXPECT_REFUSED("rotary width is 5", XPos(5));
   EXPECT_REFUSED("scale", XPos(4, {.scale_base = 0}));
 }
 

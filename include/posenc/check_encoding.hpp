@@ -24,12 +24,18 @@ struct CheckOptions {
   Index tokens = 200;
   Position first_position = 3;
   std::uint64_t seed = 1;
+  /// Unset, as many as `heads` are tried, and then fewer if the encoding's check accepts that.
+  std::optional<Index> kv_heads = {};
+  /// The axes of a position. Unset, they are what the encoding's check asks for, or else 1.
+  std::optional<Index> axes = {};
 };
 
 struct CheckResult {
   std::string name = {};
   double error = 0;
   double tolerance = 0;
+  /// Where the error was largest, if there are several places.
+  std::string where = {};
 
   bool passed() const { return error <= tolerance; }
 };
@@ -45,7 +51,8 @@ struct CheckReport {
   friend std::ostream& operator<<(std::ostream& out, const CheckReport& report) {
     for (const CheckResult& result : report.results) {
       out << (result.passed() ? "ok      " : "FAILED  ") << result.name << ": error "
-          << result.error << ", tolerance " << result.tolerance << '\n';
+          << result.error << ", tolerance " << result.tolerance
+          << (result.where.empty() ? "" : ", in ") << result.where << '\n';
     }
     return out;
   }
@@ -56,27 +63,40 @@ template <ComputeScalar S = double, class E>
 CheckReport check_encoding(const E& encoding, const CheckOptions& options = {}) {
   require(options.heads > 0 && options.dim > 0 && options.tokens > 0,
           "check_encoding: heads, dim and tokens must be positive");
+  require(options.kv_heads.value_or(1) > 0, "check_encoding: kv_heads must be positive");
+  require(options.axes.value_or(1) > 0 && options.axes.value_or(1) <= detail::WaveTable::max_axes,
+          "check_encoding: axes must be in 1 to ", detail::WaveTable::max_axes);
   using Scalar = detail::ScalarOf<E, S>;
   constexpr bool in_float = std::same_as<Scalar, float>;
   constexpr double rounding = in_float ? 1e-4 : 1e-10;
   constexpr double differences = in_float ? 5e-3 : 1e-6;
 
-  detail::EncodingTrials<Scalar> trials(encoding, {1, options.heads, options.tokens, options.dim},
-                                        options.first_position, options.seed);
+  const AnyEncoding<Scalar> any(encoding);
+  const Shape queries{1, options.heads, options.tokens, options.dim};
   CheckReport report;
-  const auto add = [&](const char* name, double error, double tolerance) {
-    report.results.push_back({name, error, tolerance});
+  const auto add = [&](const char* name, double error, double tolerance, std::string where = {}) {
+    CheckResult result{name, error, tolerance, std::move(where)};
+    const auto same = std::find_if(report.results.begin(), report.results.end(),
+                                   [&](const CheckResult& other) { return other.name == name; });
+    if (same == report.results.end()) return report.results.push_back(std::move(result));
+    if (error > same->error) *same = std::move(result);
   };
-  add("fused against reference", trials.fused_against_reference(), rounding);
-  add("token by token against one pass", trials.stepwise_against_one_pass(), rounding);
-  if (trials.has(Stage::score_bound)) add("score bound", trials.bound_excess(), 0);
-  if (trials.has(Stage::key_shift))
-    add("shifted against fresh keys", trials.shift_error(), rounding);
-  if (trials.has(Stage::backward)) {
+  for (const detail::TrialShape& shape :
+       detail::trial_shapes(erased_hooks(any), queries, options.kv_heads, options.axes)) {
+    detail::EncodingTrials<Scalar> trials(any, shape, options.first_position, options.seed);
+    add("fused against reference", trials.fused_against_reference(), rounding);
+    add("token by token against one pass", trials.stepwise_against_one_pass(), rounding);
+    if (trials.has(Stage::score_bound)) add("score bound", trials.bound_excess(), 0);
+    if (trials.has(Stage::key_shift))
+      add("shifted against fresh keys", trials.shift_error(), rounding);
+    if (!trials.has(Stage::backward)) continue;
     add("gradients of q, k and v", trials.input_gradient_error(), differences);
-  }
-  if (trials.has(Stage::backward | Stage::tables)) {
-    add("gradients of the tables", trials.table_gradient_error(), differences);
+    if (!trials.has(Stage::tables)) continue;
+    add("gradients of the tables", 0, differences);
+    const std::vector<double> errors = trials.table_gradient_errors(differences);
+    for (std::size_t i = 0; i < errors.size(); ++i) {
+      add("gradients of the tables", errors[i], differences, "table " + std::to_string(i));
+    }
   }
   return report;
 }

@@ -12,6 +12,8 @@ namespace test {
 
 // The call throws posenc::Error, and its message holds `cause`.
 inline testing::AssertionResult refuses(const std::function<void()>& call, std::string_view cause) {
+  if (std::ranges::count_if(cause, [](char c) { return c >= 'A'; }) < 3)
+    return testing::AssertionFailure() << '"' << cause << "\" is too short to prove a cause";
   try {
     call();
   } catch (const pe::Error& error) {

@@ -63,7 +63,11 @@ class TableGradients {
                        fits),
             call, ": the TableGradients were made for an encoding with other tables");
     std::vector<detail::GradientSum<S>> sums;
-    for (RowMatrix<S>& gradient : self.gradients_) sums.push_back({gradient.data()});
+    for (RowMatrix<S>& gradient : self.gradients_) {
+      sums.push_back({.table = sums.size(),
+                      .block = {{0, gradient.rows()}, {0, gradient.cols()}},
+                      .rows = {gradient.data(), gradient.cols()}});
+    }
     return sums;
   }
 

@@ -47,6 +47,7 @@ struct AttentionOptions {
 
   /// A block table, laid out as [sequence][page]. With it, k and v are pools of shape
   /// {pages, heads, tokens in a page, dim}, and key_sequences may give each sequence's length.
+  /// The entry of a page that no query sees may be anything, such as -1.
   Integers pages = {};
 
   /// Lets the kernel skip keys whose total weight an encoding's bound proves to be below rounding.
@@ -56,6 +57,14 @@ struct AttentionOptions {
 
   /// Unset, the call allocates its own scratch memory.
   Workspace* workspace = nullptr;
+
+  /// The width of the block table. Unset, it is the table's size over the number of sequences, so
+  /// set it if the buffer has entries to spare.
+  std::optional<Index> pages_per_sequence = {};
+
+  /// With keys_encoded: the `tokens` in use when the oldest of those keys were encoded. A scaling
+  /// whose frequencies have changed since then refuses the call.
+  std::optional<Position> keys_encoded_at = {};
 };
 
 }  // namespace posenc

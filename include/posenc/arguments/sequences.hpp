@@ -16,7 +16,6 @@ struct Extent {
   Index batch = 0;
   Index first = 0;
   Index count = 0;
-  Index room = 0;  // With the padding that follows it.
 };
 
 struct SequenceLayout {
@@ -26,9 +25,15 @@ struct SequenceLayout {
   Index count(const Shape& shape) const { return offsets ? offsets.size() - 1 : shape.batch; }
 
   Extent extent(const Shape& shape, Index sequence) const {
-    if (!offsets) return {sequence, 0, lengths ? lengths[sequence] : shape.tokens, shape.tokens};
-    const Index length = offsets[sequence + 1] - offsets[sequence];
-    return {0, offsets[sequence], length, length};
+    if (!offsets) return {sequence, 0, lengths ? lengths[sequence] : shape.tokens};
+    return {0, offsets[sequence], offsets[sequence + 1] - offsets[sequence]};
+  }
+
+  /// The tokens at the end of a row of the batch that belong to no sequence.
+  Extent padding(const Shape& shape, Index batch) const {
+    if (!offsets && !lengths) return {};
+    const Index used = offsets ? offsets[offsets.size() - 1] : lengths[batch];
+    return {batch, used, shape.tokens - used};
   }
 
   void require_fit(const char* call, const char* name, const Shape& shape) const {
@@ -43,8 +48,8 @@ struct SequenceLayout {
             shape.batch);
     bool rising = offsets.size() > 0 && offsets[0] == 0;
     for (Index i = 1; i < offsets.size(); ++i) rising = rising && offsets[i - 1] <= offsets[i];
-    require(rising && offsets[offsets.size() - 1] == shape.tokens, call, ": the offsets of ", name,
-            " must rise from 0 to the token count, ", shape.tokens);
+    require(rising && offsets[offsets.size() - 1] <= shape.tokens, call, ": the offsets of ", name,
+            " must rise from 0 to at most the token count, ", shape.tokens);
   }
 };
 
@@ -58,7 +63,8 @@ class Sequences {
   /// Row b holds lengths[b] tokens and then padding, which is never read and whose output is zero.
   static Sequences padded(Integers lengths) { return Sequences({.lengths = lengths}); }
 
-  /// A single row holds them all: sequence b runs from offsets[b] up to offsets[b + 1].
+  /// A single row holds them all: sequence b runs from offsets[b] up to offsets[b + 1]. Any tokens
+  /// after the last are padding.
   static Sequences packed(Integers offsets) { return Sequences({.offsets = offsets}); }
 
  private:

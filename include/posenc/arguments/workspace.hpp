@@ -1,9 +1,11 @@
-// Scratch memory that calls can reuse, one call at a time. It grows when a call needs more.
+// Scratch memory that calls can reuse, one call at a time. It grows when a call needs more. A call
+// that finds it in use allocates its own.
 //
 //   Workspace workspace(workspace_size(q, k, v, encoding, options));
 //   options.workspace = &workspace;  // Now attention allocates nothing.
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <memory>
 #include <utility>
@@ -12,10 +14,23 @@
 
 namespace posenc {
 
+namespace detail {
+
+class Scratch;
+
+}  // namespace detail
+
 class Workspace {
  public:
   Workspace() = default;
   explicit Workspace(std::size_t bytes) { reserve(bytes); }
+
+  Workspace(Workspace&& other) noexcept { *this = std::move(other); }
+  Workspace& operator=(Workspace&& other) noexcept {
+    memory_ = std::move(other.memory_);
+    size_ = other.size_;
+    return *this;
+  }
 
   /// In bytes.
   std::size_t size() const { return memory_ ? size_ : 0; }
@@ -29,16 +44,33 @@ class Workspace {
   }
 
  private:
-  friend detail::Arena arena_of(Workspace& self, Index bytes) {
-    self.reserve(static_cast<std::size_t>(bytes));
-    void* start = self.memory_.get();
-    std::size_t room = self.size_ + detail::cache_line;
-    return detail::Arena(
-        static_cast<std::byte*>(std::align(detail::cache_line, self.size_, start, room)));
-  }
+  friend class detail::Scratch;
 
   std::unique_ptr<std::byte[]> memory_;
   std::size_t size_ = 0;
+  std::atomic_flag in_use_;
 };
 
+namespace detail {
+
+/// The memory of one call: the caller's workspace if there is one and it is free, and else its own.
+class Scratch {
+ public:
+  explicit Scratch(Workspace* offered)
+      : workspace_(offered && !offered->in_use_.test_and_set() ? *offered : own_) {}
+  ~Scratch() { workspace_.in_use_.clear(); }
+
+  Arena arena(Index bytes) {
+    workspace_.reserve(static_cast<std::size_t>(bytes));
+    void* start = workspace_.memory_.get();
+    std::size_t room = workspace_.size_ + cache_line;
+    return Arena(static_cast<std::byte*>(std::align(cache_line, workspace_.size_, start, room)));
+  }
+
+ private:
+  Workspace own_;
+  Workspace& workspace_;
+};
+
+}  // namespace detail
 }  // namespace posenc

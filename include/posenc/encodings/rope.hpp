@@ -62,12 +62,7 @@ class Rope {
     call.require(call.axes() == axes_.count ||
                      (call.axes() == 1 && (axes_.allows_single || call.runs(Stage::key_shift))),
                  "Rope needs positions with ", axes_.count, " axes, but they have ", call.axes());
-    const Interval used = call.positions().value_or(Interval{});
-    const Position span = used.max - used.min + 1;
-    const Position most = frequencies_.max_tokens.value_or(span);
-    call.require(span <= most, "the positions span ", span,
-                 " tokens, but Rope's scaling was made for at most ", most,
-                 "; make it again with the tokens in use");
+    check_length(call);
   }
 
   void encode_queries(TokenTile<S>& tile) const { rotate(tile, std::identity{}); }
@@ -101,6 +96,23 @@ class Rope {
             frequencies.values.size(), " frequencies for ", pairs, " pairs");
     require_positive("Rope: the scaling's amplitude", frequencies.amplitude);
     return frequencies;
+  }
+
+  void check_length(const Call& call) const {
+    const Interval used = call.positions().value_or(Interval{});
+    // Raw keys meet the frequencies of whichever encoding attends over them.
+    const Position first = call.stores_raw_keys() ? used.min : std::min<Position>(used.min, 0);
+    const Position tokens = used.max - first + 1;
+    const Position most = frequencies_.max_tokens.value_or(std::numeric_limits<Position>::max());
+    call.require(tokens <= most, "the positions span ", tokens,
+                 " tokens, but Rope's scaling was made for at most ", most,
+                 "; make it again with the tokens in use");
+    if (const std::optional<Position> then = call.keys_encoded_at()) {
+      call.require(*then >= frequencies_.min_tokens && *then <= most, "the keys were encoded at ",
+                   *then,
+                   " tokens, where Rope's scaling has other frequencies; encode the raw keys "
+                   "again, or keep them raw");
+    }
   }
 
   Fingerprint make_fingerprint() const {

@@ -28,6 +28,9 @@ struct Frequencies {
   bool depends_on_length = false;
   /// If set, these values are for sequences up to this length, and a longer one is refused.
   std::optional<Position> max_tokens = {};
+  /// The shortest sequence that has these values. Keys that were encoded for a shorter one are
+  /// stale.
+  Position min_tokens = 0;
 };
 
 using Scaling = std::function<Frequencies(Index rotary_dim, double base)>;

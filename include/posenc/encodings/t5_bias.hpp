@@ -39,9 +39,9 @@ class T5Bias {
   }
 
   void add_scores_backward(ScoreGradientTile<S>& tile) const {
-    auto gradient = tile.gradient(table_);
+    auto gradient = tile.gradient(table_, 0, tile.head(), table_.rows(), 1);
     tile.for_each_distance(
-        [&](Position distance, S sum) { gradient(bucket_of_(distance), tile.head()) += sum; });
+        [&](Position distance, S sum) { gradient(bucket_of_(distance), 0) += sum; });
   }
 
  private:

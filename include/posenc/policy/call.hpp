@@ -24,6 +24,8 @@ struct CallSummary {
   Index value_dim = 0;
   Index axes = 1;
   std::optional<Interval> positions = {};
+  std::optional<Position> keys_encoded_at = {};
+  bool stores_raw_keys = false;
 };
 
 }  // namespace detail
@@ -41,8 +43,14 @@ class Call {
   Index axes() const { return summary_.axes; }
 
   /// The least and greatest position of any token on any axis. Empty without tokens, and in
-  /// shift_keys.
+  /// shift_keys. It may leave out keys that lie behind every window, which no hook is then given.
   std::optional<Interval> positions() const { return summary_.positions; }
+
+  /// Whether the call only puts keys into a cache as they are, for later calls to encode.
+  bool stores_raw_keys() const { return summary_.stores_raw_keys; }
+
+  /// AttentionOptions::keys_encoded_at.
+  std::optional<Position> keys_encoded_at() const { return summary_.keys_encoded_at; }
 
   /// Like posenc::require, with the call's name first.
   template <class... Parts>

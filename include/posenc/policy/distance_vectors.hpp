@@ -19,6 +19,7 @@ struct DistanceTerm {
 
   Index rows() const { return distances.max - distances.min + 1; }
   const S* data() const { return table->values().data() + first_row * table->cols(); }
+  TableBlock block() const { return {{first_row, first_row + rows()}, {0, table->cols()}}; }
   Index row_of(Position distance) const {
     return std::clamp(distance, distances.min, distances.max) - distances.min;
   }

@@ -175,6 +175,19 @@ class ScoreGradientTile : public detail::PairTile {
   /// The matrix to add this table's gradient to.
   Eigen::Map<RowMatrix<S>> gradient(const Table<S>& table) const { return finder_(table); }
 
+  /// The same for one block of it, as in Eigen's `block`. Where each head has its own part of a
+  /// table, asking for that alone keeps the cost from growing with the square of the heads.
+  Eigen::Map<RowMatrix<S>, 0, Eigen::OuterStride<>> gradient(const Table<S>& table, Index row,
+                                                             Index column, Index rows,
+                                                             Index columns) const {
+    require(std::min({row, column, rows, columns}) >= 0 && row <= table.rows() - rows &&
+                column <= table.cols() - columns,
+            "gradient: a block of ", rows, " x ", columns, " at (", row, ", ", column,
+            ") does not fit a table of ", table.rows(), " x ", table.cols());
+    const detail::Rows<S> found = finder_(table, {{row, row + rows}, {column, column + columns}});
+    return {found.data, rows, columns, Eigen::OuterStride<>(found.stride)};
+  }
+
  private:
   const S* gradients_;
   Index key_stride_;

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "posenc/core/error.hpp"
+#include "posenc/detail/base/rows.hpp"
 #include "posenc/detail/platform/eigen_alignment.hpp"
 
 namespace posenc {
@@ -41,31 +42,53 @@ using TableList = std::vector<Table<S>*>;
 
 namespace detail {
 
-/// Where a table's gradient is added up.
-template <class S>
-struct GradientSum {
-  S* data = nullptr;  // Left null, it becomes zeros in `own` on first use.
-  std::vector<S> own = {};
+struct TableBlock {
+  Range rows;
+  Range columns;
+
+  bool holds(const TableBlock& other) const {
+    return rows.begin <= other.rows.begin && other.rows.end <= rows.end &&
+           columns.begin <= other.columns.begin && other.columns.end <= columns.end;
+  }
 };
 
-/// Finds the gradient of a table during a backward pass.
+/// Where the gradient of a block of a table is added up.
+template <class S>
+struct GradientSum {
+  std::size_t table = 0;
+  TableBlock block = {};
+  Rows<S> rows = {};
+  std::vector<S> own = {};  // Unless the rows are the caller's.
+
+  Rows<S> from(const TableBlock& part) const {
+    return rows.from(part.rows.begin - block.rows.begin, part.columns.begin - block.columns.begin);
+  }
+};
+
+/// Finds the gradient of a table during a backward pass. A block that no sum holds yet gets one
+/// that starts as zeros, so a task pays only for the part of a table that it asks for.
 template <class S>
 class GradientFinder {
  public:
-  /// There is one sum for each table.
   GradientFinder(const TableList<S>& tables, std::vector<GradientSum<S>>& sums)
       : tables_(tables), sums_(sums) {}
 
   bool learns(const Table<S>& table) const { return index_of(table) < tables_.size(); }
 
-  Eigen::Map<RowMatrix<S>> operator()(const Table<S>& table) const {
+  Rows<S> operator()(const Table<S>& table, const TableBlock& block) const {
     require(learns(table), "gradient: this table is not among those that tables() returns");
-    GradientSum<S>& sum = sums_[index_of(table)];
-    if (!sum.data) {
-      sum.own.resize(static_cast<std::size_t>(table.rows() * table.cols()));
-      sum.data = sum.own.data();
+    const std::size_t index = index_of(table);
+    for (const GradientSum<S>& sum : sums_) {
+      if (sum.table == index && sum.block.holds(block)) return sum.from(block);
     }
-    return {sum.data, table.rows(), table.cols()};
+    const auto size = static_cast<std::size_t>(block.rows.size() * block.columns.size());
+    sums_.push_back({.table = index, .block = block, .own = std::vector<S>(size)});
+    return sums_.back().rows = {sums_.back().own.data(), block.columns.size()};
+  }
+
+  Eigen::Map<RowMatrix<S>> operator()(const Table<S>& table) const {
+    return {(*this)(table, {{0, table.rows()}, {0, table.cols()}}).data, table.rows(),
+            table.cols()};
   }
 
  private:

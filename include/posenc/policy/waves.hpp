@@ -56,7 +56,7 @@ class Waves {
   /// Calls visit(m, sine, cosine) for each wave, at the position of one token of a tile.
   template <class Visit>
   void sample(const TokenTile<S>& tile, Index token, Visit&& visit) const {
-    require_axes(tile);
+    require_usable(tile);
     double position[max_axes];
     for (Index axis = 0; axis < axes_; ++axis)
       position[axis] = static_cast<double>(tile.position(token, axis));
@@ -75,7 +75,7 @@ class Waves {
     require(options.first_channel >= 0 && options.first_channel <= tile.dim() - 2 * size_,
             "Waves::rotate: ", size_, " pairs from channel ", options.first_channel,
             " do not fit a width of ", tile.dim());
-    require_axes(tile);
+    require_usable(tile);
     constexpr Index max_tokens = detail::Rotation<S>::max_tokens;
     const detail::TokenBlock<S>& block = block_of(tile);
     for (Index first = 0; first < block.tokens; first += max_tokens) {
@@ -107,7 +107,8 @@ class Waves {
     return {{coarse_.data(), stride()}, {rest_.data(), stride()}, axes_, size_};
   }
 
-  void require_axes(const TokenTile<S>& tile) const {
+  void require_usable(const TokenTile<S>& tile) const {
+    require(size_ == 0 || !coarse_.empty(), "Waves: the encoding has been moved from");
     require(tile.axes() == 1 || tile.axes() >= axes_, "Waves: positions need ", axes_,
             " axes, but have ", tile.axes());
   }

@@ -51,13 +51,13 @@ class BackwardTask {
         deltas_(arena.take<S>({tile_queries})),
         diagonals_(arena.take<S>({tile_queries + tile_keys})) {}
 
-  void run(const BackwardTensors& tensors, const KeyPanels<S>& panels, Index panel,
-           const Unit& unit, Index head, Range queries, const KeyGradients<S>& sums) {
+  void run(const BackwardTensors& tensors, const KeyPanels<S>& panels, const Unit& unit, Index head,
+           Range queries, const KeyGradients<S>& sums) {
     const Place first = unit.sequence.query_place(head, queries.begin);
     queries_.load(unit, head, queries, tensors.d_q);
     start(tensors, first, queries.size(), sums);
     queries_.walk([](Range) { return false; },
-                  [&](const LaneTile& tile) { attend(tile, panels, panel, unit, sums); });
+                  [&](const LaneTile& tile) { attend(tile, panels, unit, sums); });
     finish_queries(unit, head, queries);
     tensors.d_q.write(first, queries.size(), d_rows_);
     if (!sums.tables) return;
@@ -84,7 +84,7 @@ class BackwardTask {
       const double log_sum = options.log_sum_exp[call_.row_of(first) + i];
       const double sink = options.sinks ? options.sinks[first.head] : -infinity<double>;
       const bool sink_alone = log_sum == sink || log_sum == static_cast<float>(sink);
-      if (sink_alone && simd::norm_of<S>(scratch_rows_[i], width) == 0) {
+      if (sink_alone && simd::dot<S>(scratch_rows_[i], scratch_rows_[i], width) == 0) {
         // A query that saw nothing must add nothing, whatever it holds.
         set_zero(g_rows_.from(i), 1);
         for (Index region = raw; region < call_.regions; ++region)
@@ -104,17 +104,17 @@ class BackwardTask {
     queries_.project_terms(queries_.value_terms(), g_lanes_, g_by_value_row_);
   }
 
-  void attend(const LaneTile& tile, const KeyPanels<S>& panels, Index panel, const Unit& unit,
+  void attend(const LaneTile& tile, const KeyPanels<S>& panels, const Unit& unit,
               const KeyGradients<S>& sums) {
     const PairBlock pairs = queries_.pairs(tile);
     const Rows<S> weights = queries_.scores(tile);
     const Rows<S> d_scores = d_scores_.from(0, tile.lane);
     const std::optional<double>& softcap = call_.options.softcap;
 
-    queries_.multiply_keys(tile, panels, panel);
+    queries_.multiply_keys(tile, panels);
     if (softcap) simd::convert_rows<S, S>(weights, capped_, pairs.keys, padded<S>(pairs.queries));
     queries_.add_terms(tile);
-    queries_.project(tile, panels.values(panel, unit), call_.value_dim, g_lanes_, d_scores);
+    queries_.project(tile, panels.values(unit), call_.value_dim, g_lanes_, d_scores);
     gather_rows(queries_.value_terms(), pairs, grid_of(g_by_value_row_).from(tile.lane),
                 grid_of(d_scores));
     differentiate_softmax(tile, weights, d_scores);
@@ -142,8 +142,7 @@ class BackwardTask {
           std::fill_n(part[key], padded<S>(pairs.queries), S{0});
         copy_region(call_, pairs, region, grid_of(d_scores), grid_of(part));
       }
-      queries_.weigh_visible(tile, panels.keys(panel, unit, region), call_.dim, part,
-                             d_lanes(region));
+      queries_.weigh_visible(tile, panels.keys(unit, region), call_.dim, part, d_lanes(region));
       add_over_queries(part, pairs.keys, queries_.rows(region).from(tile.lane), pairs.queries,
                        call_.dim, sums.keys.from(region * sums.capacity + tile.keys.begin));
     }
@@ -197,7 +196,7 @@ class BackwardTask {
     for_each_term(terms, [&](const DistanceTerm<S>& term, Rows<const S> table, Index first) {
       if (!finder.learns(*term.table)) return;
       const Index width = table.stride;
-      const Rows<S> gradient = Rows<S>{finder(*term.table).data(), width}.from(term.first_row);
+      const Rows<S> gradient = finder(*term.table, term.block());
       // Through padded scratch, as a table's rows are not padded.
       for (Index row = 0; row < term.rows(); row += tile_queries) {
         const Index count = std::min(tile_queries, term.rows() - row);

@@ -1,7 +1,9 @@
-// A zeroed head-major tensor that owns its memory and starts on a cache line.
+// A head-major tensor that owns its memory and starts on a cache line. The memory is not cleared,
+// so the system gives it pages only as it is written.
 #pragma once
 
-#include <vector>
+#include <cstring>
+#include <memory>
 
 #include "posenc/core/view.hpp"
 #include "posenc/detail/base/memory.hpp"
@@ -11,16 +13,26 @@ namespace posenc::detail {
 template <class T>
 class Buffer {
  public:
-  explicit Buffer(const Shape& shape) : shape_(shape) {
+  Buffer() = default;
+
+  explicit Buffer(const Shape& shape) {
     require_shape("KvCache", shape);
-    const Index bytes =
-        shape.empty() ? 0 : shape.batch * shape.heads * shape.tokens * shape.dim * Index{sizeof(T)};
-    lines_.resize(static_cast<std::size_t>(ceil_div(bytes, cache_line)));
+    const Index values = shape.empty() ? 0 : shape.batch * shape.heads * shape.tokens * shape.dim;
+    lines_.reset(new Line[static_cast<std::size_t>(ceil_div(values, line_values<T>))]);
+    view_ = head_major(reinterpret_cast<T*>(lines_.get()), shape);
   }
 
-  View<T> view() { return head_major(reinterpret_cast<T*>(lines_.data()), shape_); }
-  View<const T> view() const {
-    return head_major(reinterpret_cast<const T*>(lines_.data()), shape_);
+  const View<T>& view() const { return view_; }
+
+  /// Copies `count` tokens in every head of one row of the batch, from a buffer of the same width.
+  void copy_tokens(const Buffer& from, Index batch, Index from_token, Index to_token,
+                   Index count) const {
+    const auto bytes = static_cast<std::size_t>(count * view_.shape().dim) * sizeof(T);
+    if (bytes == 0) return;
+    for (Index head = 0; head < view_.shape().heads; ++head) {
+      std::memcpy(static_cast<void*>(view_.row(batch, head, to_token)),
+                  from.view_.row(batch, head, from_token), bytes);
+    }
   }
 
  private:
@@ -28,8 +40,8 @@ class Buffer {
     std::byte bytes[cache_line];
   };
 
-  Shape shape_;
-  std::vector<Line> lines_;
+  std::unique_ptr<Line[]> lines_;
+  View<T> view_;
 };
 
 }  // namespace posenc::detail

@@ -5,44 +5,33 @@
 #include <exception>
 
 #include "posenc/core/executor.hpp"
+#include "posenc/detail/base/function_ref.hpp"
 
 namespace posenc::detail {
-
-/// Borrows any task(index, worker), so that one parallel_for serves them all.
-class TaskRef {
- public:
-  template <class Task>
-  TaskRef(const Task& task)
-      : task_(&task), call_([](const void* erased, Index index, Index worker) {
-          (*static_cast<const Task*>(erased))(index, worker);
-        }) {}
-
-  void operator()(Index index, Index worker) const { call_(task_, index, worker); }
-
- private:
-  const void* task_;
-  void (*call_)(const void*, Index, Index);
-};
 
 /// Calls task(index, worker) for each index in [0, count), starting them in order. No two tasks
 /// run at once under the same worker number, which is below `workers`.
 EIGEN_DONT_INLINE inline void parallel_for(const Executor& executor, Index workers, Index count,
-                                           TaskRef task) {
+                                           FunctionRef<void(Index, Index)> task) {
   if (workers <= 1 || count <= 1) {
     for (Index i = 0; i < count; ++i) task(i, 0);
     return;
   }
   std::atomic<Index> next = 0;
-  const auto drain = [&](Index worker) {
+  std::atomic<Index> started = 0;
+  // Workers number themselves, so an executor that repeats a job makes no two share their scratch.
+  const auto drain = [&](Index) {
+    const Index worker = started++;
+    if (worker >= workers) return;
     for (Index i = next++; i < count; i = next++) task(i, worker);
   };
 #ifdef __cpp_exceptions
   // An exception from a user's hook must reach the caller, not the executor's threads.
   std::exception_ptr failure;
   std::atomic_flag failed;
-  const auto job = [&](Index worker) {
+  const auto job = [&](Index number) {
     try {
-      drain(worker);
+      drain(number);
     } catch (...) {
       next = count;
       if (!failed.test_and_set()) failure = std::current_exception();
@@ -53,6 +42,8 @@ EIGEN_DONT_INLINE inline void parallel_for(const Executor& executor, Index worke
 #else
   executor.run(std::min(workers, count), std::cref(drain));
 #endif
+  // Any job finishes all the tasks. An executor that ran none leaves them to this thread.
+  if (started == 0) drain(0);
 }
 
 }  // namespace posenc::detail

@@ -1,4 +1,5 @@
 // The positions of a cache's tokens, oldest first. While they just count on, a start is enough.
+// Listed ids slide along rows of twice the capacity, so that rolling seldom has to move them.
 #pragma once
 
 #include <algorithm>
@@ -6,19 +7,31 @@
 #include <vector>
 
 #include "posenc/core/positions.hpp"
+#include "posenc/detail/base/buffer.hpp"
 
 namespace posenc::detail {
 
 class CachePositions {
  public:
+  CachePositions() = default;
   CachePositions(Index batch, Index capacity, Index kept)
       : batch_(batch), capacity_(capacity), kept_(kept) {}
 
+  /// The other has the same batch, capacity and kept tokens.
+  void copy_from(const CachePositions& other) {
+    size_ = other.size_;
+    start_ = other.start_;
+    if (other.axes_ > 0) list(other.source(), other.axes_);
+  }
+
   Index size() const { return size_; }
+
+  /// How many tokens an append of this many drops.
+  Index dropped_by(Index count) const { return std::max<Index>(0, size_ + count - capacity_); }
 
   PositionSource source() const {
     if (axes_ == 0) return {.given = true, .start = start_};
-    return PositionSource::of_ids(ids_.data(), {batch_, axes_}, size_, capacity_);
+    return PositionSource::of_ids(row(0, 0), {batch_, axes_}, size_, 2 * capacity_);
   }
 
   /// One past the greatest position of a sequence's last token.
@@ -47,18 +60,40 @@ class CachePositions {
             " axes, but the cache's have ", axes_);
   }
 
-  /// Adds tokens, and drops as many after the kept ones as do not fit. The kept ones move up by the
-  /// gap that this leaves.
+  /// Where the kept tokens will stand after an append that drops some: they move up by the gap that
+  /// this leaves. The result is valid until the next call.
+  PositionSource moved_kept(const PositionSource& added, Index count) {
+    const Index dropped = dropped_by(count);
+    if (counts_on(added)) return {.given = true, .start = added.start - size_ + dropped};
+    const Index axes = std::max(axes_, added.layout.axes);
+    moved_.clear();
+    for (Index line = 0; line < batch_ * axes; ++line) {
+      const PositionRun held = source().run(line / axes);
+      const PositionRun fresh = added.run(line / axes);
+      const auto at = [&](Index i) {
+        return i < size_ ? held.at(i, line % axes) : fresh.at(i - size_, line % axes);
+      };
+      const Position gap = at(kept_ + dropped) - at(kept_);
+      for (Index i = 0; i < kept_; ++i) moved_.push_back(at(i) + gap);
+    }
+    return PositionSource::of_ids(moved_.data(), {batch_, axes}, kept_, kept_);
+  }
+
+  /// Adds tokens, and drops as many after the kept ones as do not fit. It changes nothing if it
+  /// throws.
   void append(const PositionSource& added, Index count) {
-    const Index dropped = std::max<Index>(0, size_ + count - capacity_);
-    if (size_ == 0 && !added.listed) start_ = added.start;
-    if (axes_ == 0 && !added.listed && added.start == start_ + size_) {
-      start_ += dropped;
+    const Index dropped = dropped_by(count);
+    if (counts_on(added)) {
+      start_ = added.start - size_ + dropped;
     } else {
-      list(added.layout.axes);
-      for (Index line = 0; line < batch_ * axes_; ++line) {
-        append_ids(line / axes_, line % axes_, added.run(line / axes_), count, dropped);
+      const PositionSource moved = dropped > 0 ? moved_kept(added, count) : PositionSource{};
+      if (added.layout.axes > axes_) list(source(), added.layout.axes);
+      if (dropped > 0) {
+        slide(dropped);
+        write({0, kept_}, moved, 0);
       }
+      const Index first = dropped > 0 ? std::max(kept_, size_ - dropped) : size_;
+      write({first, size_ + count - dropped}, added, first + dropped - size_);
     }
     size_ += count - dropped;
   }
@@ -71,40 +106,53 @@ class CachePositions {
   }
 
  private:
-  Position* row(Index batch, Index axis) {
-    return ids_.data() + (batch * axes_ + axis) * capacity_;
+  bool counts_on(const PositionSource& added) const {
+    return axes_ == 0 && !added.listed && (size_ == 0 || added.start == start_ + size_);
   }
 
-  /// From here on every position is stored, with at least this many axes.
-  void list(Index axes) {
-    if (axes <= axes_) return;
-    const PositionSource old = source();
-    std::vector<Position> ids(static_cast<std::size_t>(batch_ * axes * capacity_));
-    for (Index line = 0; line < batch_ * axes; ++line) {
-      const PositionRun run = old.run(line / axes);
-      for (Index i = 0; i < size_; ++i) ids.data()[line * capacity_ + i] = run.at(i);
-    }
-    ids_ = std::move(ids);
+  Position* row(Index batch, Index axis) const { return ids_.view().row(batch, axis, first_); }
+
+  /// From here on every position is stored, with this many axes.
+  void list(const PositionSource& held, Index axes) {
+    const Buffer<Position> old_ids =
+        std::exchange(ids_, Buffer<Position>({batch_, axes, 2 * capacity_, 1}));
     axes_ = axes;
+    first_ = 0;
+    write({0, size_}, held, 0);
   }
 
-  void append_ids(Index batch, Index axis, const PositionRun& added, Index count, Index dropped) {
-    Position* ids = row(batch, axis);
-    const auto before = [&](Index i) { return i < size_ ? ids[i] : added.at(i - size_, axis); };
-    const Position gap = dropped > 0 ? before(kept_ + dropped) - before(kept_) : 0;
-    for (Index i = dropped > 0 ? 0 : size_; i < size_ + count - dropped; ++i) {
-      ids[i] = i < kept_ ? before(i) + gap : before(i + dropped);
+  /// Gives these indices the source's positions, from its token `first` on.
+  void write(Range indices, const PositionSource& source, Index first) const {
+    for (Index line = 0; line < batch_ * axes_; ++line) {
+      const PositionRun run = source.run(line / axes_);
+      Position* ids = row(line / axes_, line % axes_);
+      for (Index i = indices.begin; i < indices.end; ++i)
+        ids[i] = run.at(first + i - indices.begin, line % axes_);
     }
   }
 
-  Index batch_;
-  Index capacity_;
-  Index kept_;
+  /// Lowers the index of each token that stays by `dropped`.
+  void slide(Index dropped) {
+    const Index from = first_ + kept_ + dropped;
+    first_ += dropped;
+    if (first_ <= capacity_) return;
+    first_ = 0;
+    const Index staying = size_ - kept_ - dropped;
+    if (staying <= 0) return;
+    for (Index batch = 0; batch < batch_; ++batch)
+      ids_.copy_tokens(ids_, batch, from, kept_, staying);
+  }
+
+  Index batch_ = 0;
+  Index capacity_ = 0;
+  Index kept_ = 0;
   Index size_ = 0;
   Position start_ = 0;
-  Index axes_ = 0;             // 0 while the positions count on from start_.
-  std::vector<Position> ids_;  // [batch][axis][capacity]
+  Index axes_ = 0;        // 0 while the positions count on from start_.
+  Buffer<Position> ids_;  // [batch][axis][2 * capacity]
+  Index first_ = 0;       // Where token 0 lies in each row.
   std::vector<Position> next_;
+  std::vector<Position> moved_;
 };
 
 }  // namespace posenc::detail

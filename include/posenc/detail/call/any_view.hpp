@@ -70,6 +70,14 @@ class AnyView {
     with_type([&]<class T>(T*) { simd::convert_rows<S>(from, rows<T>(place), count, shape_.dim); });
   }
 
+  /// One value, exactly. It is slow.
+  double value(Place place, Index channel) const {
+    double found = 0;
+    with_type(
+        [&]<class T>(T*) { found = static_cast<double>(rows<const T>(place).data[channel]); });
+    return found;
+  }
+
   void set_zero(Place place, Index count) const {
     for (; count > 0; --count, ++place.token) {
       std::fill_n(address(place), shape_.dim * element_size_, std::byte{0});

@@ -11,7 +11,7 @@ template <class S>
 class EncodedCall : public CallLayout {
  public:
   EIGEN_DONT_INLINE EncodedCall(const CallTensors& tensors, const Hooks<S>& encoding,
-                                const AttentionOptions& call_options)
+                                const AttentionOptions& call_options, KeysRead read)
       : CallLayout(tensors, call_options),
         hooks(encoding),
         stages(hooks.stages()),
@@ -32,7 +32,7 @@ class EncodedCall : public CallLayout {
               " queries cannot take their positions from these ", one.keys.count,
               " keys' ids; set query_positions");
     }
-    hooks.check(Call(summary_of(*this)));
+    hooks.check(Call(summary_of(*this, read)));
     for (Index head = 0; uses(distance_table_stages) && head < heads; ++head) {
       key_table_rows = std::max(key_table_rows, checked_rows("key", key_vectors(head), dim));
       value_table_rows =

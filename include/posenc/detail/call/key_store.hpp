@@ -2,7 +2,7 @@
 // attention, or in a cache's ring.
 #pragma once
 
-#include "posenc/arguments/sequences.hpp"
+#include "posenc/arguments/options.hpp"
 #include "posenc/core/positions.hpp"
 #include "posenc/detail/call/any_view.hpp"
 
@@ -25,14 +25,19 @@ struct Ring {
   }
 };
 
-/// What a KvCache knows about its keys.
+/// Stands for the norm of a key or value that was finite until it was stored.
+inline constexpr float overflowed = -1;
+
+/// What a KvCache knows about its tokens.
 struct CachedKeys {
   Ring ring;
   Index size = 0;
   bool rolls = false;
   bool encoded = false;
+  bool any_overflowed = false;
   PositionSource positions;
   View<const float> norms;  // One for each key, in the same slots.
+  View<const float> value_norms;
 };
 
 /// Some keys that lie one after another in memory.
@@ -44,11 +49,17 @@ struct KeyRun {
 class KeyStore {
  public:
   KeyStore() = default;
-  KeyStore(const Shape& stored, Integers pages, Index sequences, const CachedKeys* cached)
-      : shape_(stored), page_size_(stored.tokens), pages_(pages), cached_(cached) {
+  KeyStore(const Shape& stored, const AttentionOptions& options, Index sequences,
+           const CachedKeys* cached)
+      : shape_(stored),
+        pool_size_(stored.batch),
+        page_size_(stored.tokens),
+        pages_(options.pages),
+        cached_(cached) {
     if (cached) shape_.tokens = cached->size;
-    if (!pages) return;
-    pages_per_sequence_ = pages.size() / std::max<Index>(sequences, 1);
+    if (!pages_) return;
+    const Index most = pages_.size() / std::max<Index>(sequences, 1);
+    pages_per_sequence_ = std::clamp<Index>(options.pages_per_sequence.value_or(most), 0, most);
     shape_.batch = sequences;
     shape_.tokens = checked_product("pages", {pages_per_sequence_, page_size_});
   }
@@ -58,13 +69,20 @@ class KeyStore {
 
   bool is_contiguous() const { return !pages_ && !(cached_ && cached_->rolls); }
 
+  /// The block table's entry for a key.
+  Index page_of(const Extent& sequence, Index key) const {
+    return pages_[sequence.batch * pages_per_sequence_ + key / page_size_];
+  }
+
+  bool in_pool(Index page) const { return page >= 0 && page < pool_size_; }
+
   /// The run that starts at the first of these keys.
   EIGEN_DONT_INLINE KeyRun run(const Extent& sequence, Index head, Range keys) const {
     if (pages_) {
+      // Validation has shown that a page outside the pool is hidden, so any other can stand in.
+      const Index page = page_of(sequence, keys.begin);
       const Index within = keys.begin % page_size_;
-      return {
-          {pages_[sequence.batch * pages_per_sequence_ + keys.begin / page_size_], head, within},
-          std::min(keys.size(), page_size_ - within)};
+      return {{in_pool(page) ? page : 0, head, within}, std::min(keys.size(), page_size_ - within)};
     }
     if (cached_) {
       return {{sequence.batch, head, cached_->ring.slot_of(keys.begin)},
@@ -92,6 +110,7 @@ class KeyStore {
 
  private:
   Shape shape_;
+  Index pool_size_ = 0;
   Index page_size_ = 0;
   Index pages_per_sequence_ = 0;
   Integers pages_;

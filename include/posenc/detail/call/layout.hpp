@@ -43,7 +43,7 @@ class CallLayout : public CallTensors {
         value_dim(v.shape().dim),
         scale(options.scale.value_or(1 / std::sqrt(std::max<Index>(dim, 1)))),
         sequences(layout_of(options.query_sequences).count(q.shape())),
-        store(k.shape(), options.pages, sequences, cached),
+        store(k.shape(), options, sequences, cached),
         query_source(source_of(options.query_positions)),
         key_source(cached ? cached->positions : source_of(options.key_positions)) {}
 

@@ -5,22 +5,27 @@
 
 namespace posenc::detail {
 
-/// Zeroes the rows of a tensor that follow a padded sequence.
-inline void clear_padding(const AnyView& tensor, const Extent& extent) {
-  for (Index head = 0; extent.count < extent.room && head < tensor.shape().heads; ++head) {
-    tensor.set_zero({extent.batch, head, extent.first + extent.count}, extent.room - extent.count);
+inline void clear_padding(const AnyView& tensor, const Sequences& sequences) {
+  const Shape& shape = tensor.shape();
+  for (Index batch = 0; batch < shape.batch; ++batch) {
+    const Extent padding = layout_of(sequences).padding(shape, batch);
+    if (padding.count == 0) continue;
+    for (Index head = 0; head < shape.heads; ++head)
+      tensor.set_zero({batch, head, padding.first}, padding.count);
   }
 }
 
+/// Gives padding queries an output of zero, and a log-sum-exp of minus infinity.
 inline void clear_query_padding(const CallLayout& call, const AnyView& out) {
-  for (Index index = 0; index < call.sequences; ++index) {
-    const Sequence sequence = call.sequence(index);
-    clear_padding(out, sequence.queries);
-    for (Index head = 0; call.options.log_sum_exp && head < call.heads; ++head) {
-      for (Index query = sequence.queries.count; query < sequence.queries.room; ++query) {
-        call.options.log_sum_exp.set(call.row_of(sequence.query_place(head, query)),
-                                     -infinity<double>);
-      }
+  const AttentionOptions& options = call.options;
+  clear_padding(out, options.query_sequences);
+  if (!options.log_sum_exp) return;
+  for (Index batch = 0; batch < out.shape().batch; ++batch) {
+    const Extent padding = layout_of(options.query_sequences).padding(out.shape(), batch);
+    for (Index head = 0; head < call.heads; ++head) {
+      const Index first = call.row_of({batch, head, padding.first});
+      for (Index i = 0; i < padding.count; ++i)
+        options.log_sum_exp.set(first + i, -infinity<double>);
     }
   }
 }

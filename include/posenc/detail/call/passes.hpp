@@ -42,6 +42,7 @@ struct TokenCall {
   AnyView x = {};
   PositionSource positions = {};
   std::optional<Index> first_head = {};
+  bool stores_raw_keys = false;
 };
 
 /// detail/call/token_validation.hpp

@@ -1,49 +1,122 @@
-// What every driver needs to cut a call into tasks and to find them threads and memory.
+// What every driver needs to cut a call into tasks and to find them threads and memory. Each
+// sequence gets tasks and memory by its own size, so one long sequence makes no short one dearer.
 #pragma once
 
+#include <algorithm>
+#include <memory>
+
 #include "posenc/detail/base/parallel_for.hpp"
-#include "posenc/detail/call/layout.hpp"
+#include "posenc/detail/call/visibility.hpp"
 
 namespace posenc::detail {
 
 /// The unit of work: one KV head of one sequence, with all the query heads that share it.
 struct Unit {
-  Unit(const CallLayout& call, Index index)
-      : sequence(call.sequence(index / call.kv_heads)), kv_head(index % call.kv_heads) {}
-
   Sequence sequence;
-  Index kv_head;
+  Index kv_head = 0;
+  Range seen;            // The keys that the band lets any query see.
+  Index number = 0;      // Within its round.
+  Index place = 0;       // Where its share of the round's memory starts.
+  Index first_task = 0;  // Within the tasks that its round is running.
 };
 
-/// The most queries and keys of any sequence.
-struct Longest {
-  explicit Longest(const CallLayout& call) {
+/// The sequences that one kernel takes, by their numbers of queries, and how large they are.
+struct Load {
+  /// keys_of(sequence) says how many keys the kernel works on.
+  template <class KeysOf>
+  Load(const CallLayout& call, Range counts, const KeysOf& keys_of) : query_counts(counts) {
     for (Index index = 0; index < call.sequences; ++index) {
       const Sequence sequence = call.sequence(index);
-      queries = std::max(queries, sequence.queries.count);
-      keys = std::max(keys, sequence.keys.count);
+      if (!takes(sequence)) continue;
+      const Index keys = keys_of(sequence);
+      units += call.kv_heads;
+      most_queries = std::max(most_queries, sequence.queries.count);
+      most_keys = std::max(most_keys, keys);
+      total_keys = std::min(total_keys + keys * call.kv_heads, max_elements);
+      pairs += static_cast<double>(sequence.queries.count) * static_cast<double>(keys);
     }
+    // Only as many threads as are worth waking. Results do not depend on it.
+    constexpr double multiplications_per_worker = 1 << 17;
+    const double work =
+        pairs * static_cast<double>(call.heads) * static_cast<double>(call.dim + call.value_dim);
+    const auto threads = static_cast<double>(call.options.executor.threads());
+    workers = static_cast<Index>(std::clamp(work / multiplications_per_worker, 1.0, threads));
   }
 
-  Index queries = 0;
-  Index keys = 0;
+  bool takes(const Sequence& sequence) const {
+    return sequence.queries.count >= query_counts.begin &&
+           sequence.queries.count < query_counts.end;
+  }
+
+  Range query_counts;
+  Index units = 0;
+  Index most_queries = 0;
+  Index most_keys = 0;
+  Index total_keys = 0;  // Over all units.
+  double pairs = 0;      // Of a query and a key, in one head.
+  Index workers = 1;
 };
 
-/// How many threads are worth waking. Results do not depend on it.
-inline Index workers_for(const CallLayout& call, Longest longest) {
-  constexpr double multiplications_per_worker = 1 << 17;
-  const double work = static_cast<double>(call.sequences * call.heads) *
-                      static_cast<double>(longest.queries) * static_cast<double>(longest.keys) *
-                      static_cast<double>(call.dim + call.value_dim);
-  const auto threads = static_cast<double>(call.options.executor.threads());
-  return static_cast<Index>(std::clamp(work / multiplications_per_worker, 1.0, threads));
-}
+/// Goes through a load's units in order, as many at a time as fit a fixed amount of memory.
+class Rounds {
+ public:
+  /// `room` counts in whatever `next` is told, and must be enough for the largest unit.
+  Rounds(Arena& arena, const CallLayout& call, const Load& load, Index most_units, Index room)
+      : call_(call),
+        load_(load),
+        most_units_(std::min(most_units, load.units)),
+        room_(room),
+        units_(arena.take<Unit>({most_units_})) {}
 
-/// Runs visit(arena) on `bytes` of the caller's workspace, or else of a fresh one.
-template <class Visit>
-void with_scratch(const AttentionOptions& options, Index bytes, const Visit& visit) {
-  Workspace own;
-  visit(arena_of(options.workspace ? *options.workspace : own, bytes));
-}
+  /// Enough units in a round to hide the wait at its end.
+  static Index many_units(const Load& load) { return 64 * load.workers; }
+
+  Index most_units() const { return most_units_; }
+  Index room() const { return room_; }
+  std::span<const Unit> units() const { return {units_, static_cast<std::size_t>(count_)}; }
+
+  /// Gathers the next round, if any unit is left. A unit takes size_of(unit) of the room.
+  bool next(FunctionRef<Index(const Unit&)> size_of) {
+    count_ = 0;
+    for (Index used = 0; next_ < call_.sequences * call_.kv_heads && count_ < most_units_;
+         ++next_) {
+      const Sequence sequence = call_.sequence(next_ / call_.kv_heads);
+      if (!load_.takes(sequence)) continue;
+      const Unit unit{.sequence = sequence,
+                      .kv_head = next_ % call_.kv_heads,
+                      .seen = Visibility(call_, sequence).keys_seen(),
+                      .number = count_,
+                      .place = used};
+      used += size_of(unit);
+      if (used > room_) break;
+      std::construct_at(units_ + count_++, unit);
+    }
+    return count_ > 0;
+  }
+
+  /// Calls task(unit, i, worker) for each unit of the round and each i below tasks_of(unit).
+  EIGEN_DONT_INLINE void run(FunctionRef<Index(const Unit&)> tasks_of,
+                             FunctionRef<void(const Unit&, Index, Index)> task) {
+    Index tasks = 0;
+    for (Index i = 0; i < count_; ++i) {
+      units_[i].first_task = tasks;
+      tasks += tasks_of(units_[i]);
+    }
+    parallel_for(call_.options.executor, load_.workers, tasks, [&](Index index, Index worker) {
+      const auto started = [&](const Unit& unit) { return unit.first_task <= index; };
+      const Unit& unit = std::partition_point(units_, units_ + count_, started)[-1];
+      task(unit, index - unit.first_task, worker);
+    });
+  }
+
+ private:
+  const CallLayout& call_;
+  const Load& load_;
+  Index most_units_;
+  Index room_;
+  Unit* units_;
+  Index count_ = 0;
+  Index next_ = 0;
+};
 
 }  // namespace posenc::detail

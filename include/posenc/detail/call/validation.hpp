@@ -2,11 +2,24 @@
 #pragma once
 
 #include "posenc/core/instruction_set.hpp"
-#include "posenc/detail/call/layout.hpp"
 #include "posenc/detail/call/overlap.hpp"
+#include "posenc/detail/call/visibility.hpp"
 #include "posenc/policy/call.hpp"
 
 namespace posenc::detail {
+
+inline void validate_block_table(const CallLayout& call) {
+  const Integers& pages = call.options.pages;
+  const std::optional<Index>& width = call.options.pages_per_sequence;
+  require(pages || !width, call.name, ": pages_per_sequence is set, but pages is not");
+  if (!pages || call.sequences == 0) return;
+  require(width || pages.size() % call.sequences == 0, call.name, ": pages has ", pages.size(),
+          " entries, which do not divide among ", call.sequences,
+          " sequences; set pages_per_sequence");
+  require(!width || (*width >= 0 && *width <= pages.size() / call.sequences), call.name,
+          ": pages has ", pages.size(), " entries, which do not hold ", call.sequences,
+          " sequences with pages_per_sequence = ", width.value_or(0));
+}
 
 inline void validate_shapes(const CallLayout& call) {
   const Shape& keys = call.k.shape();
@@ -19,22 +32,27 @@ inline void validate_shapes(const CallLayout& call) {
   layout_of(call.options.query_sequences).require_fit(call.name, "query_sequences", call.q.shape());
   require(!call.options.pages || !key_layout.offsets, call.name,
           ": with pages, key_sequences must be padded, not packed");
-  require(
-      !call.options.pages || call.sequences == 0 || call.options.pages.size() % call.sequences == 0,
-      call.name, ": pages has ", call.options.pages.size(), " entries, which do not divide among ",
-      call.sequences, " sequences");
+  validate_block_table(call);
   key_layout.require_fit(call.name, "key_sequences", call.store.shape());
   require(key_layout.count(call.store.shape()) == call.sequences, call.name,
           ": the queries have a batch of ", call.sequences, ", but the keys have ",
           key_layout.count(call.store.shape()));
 }
 
+/// Every page that a query sees must lie in the pool.
 inline void validate_pages(const CallLayout& call, Index index) {
-  const Extent keys = call.sequence(index).keys;
-  call.store.for_each_run(keys, 0, {0, keys.count}, [&](const KeyRun& run, Index) {
-    require(run.place.batch >= 0 && run.place.batch < call.k.shape().batch, call.name,
-            ": sequence ", index, " uses page ", run.place.batch, ", but k has ",
-            call.k.shape().batch, " pages");
+  const Sequence sequence = call.sequence(index);
+  const Visibility visibility(call, sequence);
+  const Index pool_size = call.k.shape().batch;
+  const Range seen = pool_size > 0 ? visibility.keys_seen() : Range{0, sequence.keys.count};
+  call.store.for_each_run(sequence.keys, 0, seen, [&](const KeyRun& run, Index offset) {
+    const Index first = seen.begin + offset;
+    const Index page = call.store.page_of(sequence.keys, first);
+    if (call.store.in_pool(page)) return;
+    for (Index key = first; key < first + run.count; ++key) {
+      require(pool_size > 0 && !visibility.any_sees({0, call.heads}, key), call.name, ": sequence ",
+              index, " uses page ", page, ", but k has ", pool_size, " pages");
+    }
   });
 }
 
@@ -46,6 +64,8 @@ inline void validate_numbers(const CallLayout& call) {
           ", but must be positive and finite");
   require(call.first_head >= 0 && call.first_head <= max_dim, call.name, ": first_head is ",
           call.first_head, ", but must be in 0 to ", max_dim);
+  require(call.options.keys_encoded || !call.options.keys_encoded_at, call.name,
+          ": keys_encoded_at is set, but keys_encoded is not");
   const Index diagonal = call.options.diagonal.value_or(0);
   require(diagonal >= -max_elements && diagonal <= max_elements, call.name, ": the diagonal is ",
           diagonal, ", but must be within +-", max_elements);
@@ -96,8 +116,11 @@ inline void validate_output(const CallLayout& call, const AnyView& out) {
                    {{"q", call.q}, {"k", call.k}, {"v", call.v}, {"sinks", call.options.sinks}});
 }
 
-/// Checks every position, and gathers what an encoding's own check needs.
-inline CallSummary summary_of(const CallLayout& call) {
+/// The forward pass reads no key that lies behind every query's window.
+enum class KeysRead { within_window, all };
+
+/// Checks the positions, and gathers what an encoding's own check needs.
+inline CallSummary summary_of(const CallLayout& call, KeysRead read) {
   const Index query_axes = call.query_source.given ? call.query_source.layout.axes : 1;
   const Index key_axes = call.key_source.layout.axes;
   require(query_axes == key_axes || std::min(query_axes, key_axes) == 1, call.name,
@@ -106,7 +129,10 @@ inline CallSummary summary_of(const CallLayout& call) {
   PositionBounds bounds;
   for (Index index = 0; index < call.sequences; ++index) {
     const Sequence one = call.sequence(index);
-    bounds.add(call.name, one.key_positions, one.keys.count, axes);
+    // Going through ids that are never used would make a step as slow as its cache is long.
+    const bool narrows = read == KeysRead::within_window && one.key_positions.ids;
+    const Index first = narrows ? Visibility(call, one).keys_seen().begin : 0;
+    bounds.add(call.name, one.key_positions.from(first), one.keys.count - first, axes);
     if (one.keys.count == 0 && !call.query_source.given) continue;
     bounds.add(call.name, one.query_positions, one.queries.count, axes);
   }
@@ -119,7 +145,8 @@ inline CallSummary summary_of(const CallLayout& call) {
           .dim = call.dim,
           .value_dim = call.value_dim,
           .axes = axes,
-          .positions = bounds.all()};
+          .positions = bounds.all(),
+          .keys_encoded_at = call.options.keys_encoded_at};
 }
 
 }  // namespace posenc::detail

@@ -22,6 +22,11 @@ class Visibility {
   /// The keys that the band lets any of these queries see.
   Range keys_for_any(Range queries) const { return band(queries.begin, queries.end - 1); }
 
+  /// The same for all the queries of the sequence.
+  Range keys_seen() const {
+    return sequence_.queries.count > 0 ? keys_for_any({0, sequence_.queries.count}) : Range{};
+  }
+
   /// The keys that the band lets all of them see.
   Range keys_for_all(Range queries) const { return band(queries.end - 1, queries.begin); }
 
@@ -37,6 +42,18 @@ class Visibility {
     const Index ahead = key - query - sequence_.diagonal;
     return ahead >= -mask_.left && ahead <= mask_.right && (!padding_ || padding_[key]) &&
            (!mask_.boolean || flags(head, query)[key]);
+  }
+
+  /// Whether any query of these heads sees the key.
+  bool any_sees(Range heads, Index key) const {
+    if (padding_ && !padding_[key]) return false;
+    const Range queries = queries_for_any({0, sequence_.queries.count}, {key, key + 1});
+    for (Index head = heads.begin; head < heads.end; ++head) {
+      for (Index query = queries.begin; query < queries.end; ++query) {
+        if (sees(head, query, key)) return true;
+      }
+    }
+    return false;
   }
 
   /// The band must not hide the whole tile.

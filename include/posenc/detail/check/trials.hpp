@@ -8,6 +8,8 @@
 #include "posenc/attention/forward.hpp"
 #include "posenc/attention/kv_cache.hpp"
 #include "posenc/attention/reference.hpp"
+#include "posenc/detail/check/slopes.hpp"
+#include "posenc/detail/check/trial_shapes.hpp"
 #include "posenc/detail/reference/pair_bias.hpp"
 #include "posenc/policy/any_encoding.hpp"
 
@@ -16,25 +18,26 @@ namespace posenc::detail {
 template <class S>
 class EncodingTrials {
  public:
-  EncodingTrials(AnyEncoding<S> encoding, const Shape& shape, Position first, std::uint64_t seed)
+  EncodingTrials(AnyEncoding<S> encoding, const TrialShape& shape, Position first,
+                 std::uint64_t seed)
       : encoding_(std::move(encoding)),
-        shape_(shape),
+        shape_(shape.queries),
+        layout_{shape_.batch, shape.axes},
         first_(first),
         random_(seed),
-        q_(random_tensor()),
-        k_(random_tensor()),
-        v_(random_tensor()),
-        x_(random_tensor()),
-        d_out_(random_tensor()) {}
+        q_(random_tensor(shape_.heads)),
+        k_(random_tensor(shape.kv_heads)),
+        v_(random_tensor(shape.kv_heads)),
+        x_(random_tensor(shape_.heads)),
+        d_out_(random_tensor(shape_.heads)) {}
 
   bool has(Stage stages) const { return has_all(encoding_.active_stages(), stages); }
 
   double fused_against_reference() {
-    std::vector<Position> shuffled;
-    for (Index i = 0; i < shape_.tokens; ++i) shuffled.push_back(first_ + i);
+    Ids shuffled = ids_of({0, shape_.tokens});
     std::shuffle(shuffled.begin(), shuffled.end(), random_);
     double worst = 0;
-    for (const Positions& positions : {counted(), Positions::ids(shuffled)}) {
+    for (const Positions& positions : {all_positions(), Positions::ids(shuffled, layout_)}) {
       for (const Mask& mask : {Mask::none(), Mask::causal()}) {
         const AttentionOptions options{.mask = mask, .key_positions = positions};
         Values expected = q_;
@@ -46,16 +49,18 @@ class EncodingTrials {
   }
 
   double stepwise_against_one_pass() {
-    KvCache<S> cache(shape_);
+    KvCache<S> cache(at(k_).shape());
     Values out = q_;
     Values x = x_;
     for (Index i = 0; i < shape_.tokens; ++i) {
-      embed(embeddings(x).tokens(i, 1), encoding_, counted(i));
-      cache.append(at(k_).tokens(i, 1), at(v_).tokens(i, 1), encoding_, counted(i));
+      const Ids ids = ids_of({i, i + 1});
+      embed(embeddings(x).tokens(i, 1), encoding_, positions_of(ids));
+      cache.append(at(k_).tokens(i, 1), at(v_).tokens(i, 1), encoding_, positions_of(ids));
       attention(at(q_).tokens(i, 1), cache, at(out).tokens(i, 1), encoding_);
     }
-    return std::max(difference(x, embedded()),
-                    difference(out, attend({.mask = Mask::causal(), .key_positions = counted()})));
+    return std::max(
+        difference(x, embedded()),
+        difference(out, attend({.mask = Mask::causal(), .key_positions = all_positions()})));
   }
 
   /// By how much a bias exceeds the bound of a span that holds it.
@@ -80,32 +85,40 @@ class EncodingTrials {
     Values moved = k_;
     Values fresh = k_;
     const Index by = shape_.tokens / 2;
-    encode_keys(at(moved).tokens(by, shape_.tokens - by), encoding_, counted());
-    shift_keys(at(moved).tokens(by, shape_.tokens - by), encoding_, by);
-    encode_keys(at(fresh).tokens(by, shape_.tokens - by), encoding_, counted(by));
+    const Index count = shape_.tokens - by;
+    // The positions stay within those of the other trials, also once they have moved.
+    Ids ids = ids_of({0, count});
+    for (Position& id : ids) id = first_ + (id - first_) % count;
+    encode_keys(at(moved).tokens(by, count), encoding_, positions_of(ids));
+    shift_keys(at(moved).tokens(by, count), encoding_, by);
+    for (Position& id : ids) id += by;
+    encode_keys(at(fresh).tokens(by, count), encoding_, positions_of(ids));
     return difference(moved, fresh);
   }
 
   double input_gradient_error() {
     const Slopes slopes = backward();
-    return std::max(
-        {slope_error(q_, slopes.q), slope_error(k_, slopes.k), slope_error(v_, slopes.v)});
+    const auto error = std::mem_fn(&SlopeProbe<S>::error);
+    return std::max({worst_of(q_, slopes.q, error), worst_of(k_, slopes.k, error),
+                     worst_of(v_, slopes.v, error)});
   }
 
-  double table_gradient_error() {
+  /// One for each table.
+  std::vector<double> table_gradient_errors(double tolerance) {
     const Slopes slopes = backward();
-    double worst = 0;
-    Index i = 0;
+    std::vector<double> errors;
     for (Table<S>* table : tables(encoding_)) {
       const auto size = static_cast<std::size_t>(table->values().size());
-      worst = std::max(
-          worst, slope_error({table->values().data(), size}, {slopes.tables[i++].data(), size}));
+      errors.push_back(
+          worst_of({table->values().data(), size}, {slopes.tables[std::ssize(errors)].data(), size},
+                   [&](SlopeProbe<S>& probe) { return probe.error_beside_kinks(tolerance); }));
     }
-    return worst;
+    return errors;
   }
 
  private:
   using Values = std::vector<S>;
+  using Ids = std::vector<Position>;
 
   struct Slopes {
     Values q, k, v;
@@ -119,15 +132,36 @@ class EncodingTrials {
     return values;
   }
 
-  Values random_tensor() {
+  Values random_tensor(Index heads) {
     const Index count =
-        checked_product("check_encoding", {shape_.heads, shape_.tokens, shape_.dim});
+        checked_product("check_encoding", {shape_.batch, heads, shape_.tokens, shape_.dim});
     return random_values(static_cast<std::size_t>(count));
   }
 
-  View<S> at(Values& values) const { return head_major(values.data(), shape_); }
+  View<S> at(Values& values) const {
+    const Index heads = std::ssize(values) / (shape_.batch * shape_.tokens * shape_.dim);
+    return head_major(values.data(), {shape_.batch, heads, shape_.tokens, shape_.dim});
+  }
+
   View<S> embeddings(Values& values) const { return at(values).heads(0, 1); }
-  Positions counted(Index from = 0) const { return Positions::starting_at(first_ + from); }
+
+  /// The first axis of the first sequence counts up. The others take larger steps, and wrap around.
+  Ids ids_of(Range tokens) const {
+    Ids ids;
+    for (Index line = 0; line < layout_.batch * layout_.axes; ++line) {
+      for (Index i = tokens.begin; i < tokens.end; ++i)
+        ids.push_back(first_ + (i * (line + 1) + line) % shape_.tokens);
+    }
+    return ids;
+  }
+
+  /// Counted positions take other paths than ids do, so they are used where they can be.
+  Positions positions_of(const Ids& ids) const {
+    if (layout_.batch * layout_.axes == 1) return Positions::starting_at(ids[0]);
+    return Positions::ids(ids, layout_);
+  }
+
+  Positions all_positions() const { return positions_of(all_ids_); }
 
   static double relative(double a, double b, double floor) {
     const double error = std::abs(a - b) / std::max({floor, std::abs(a), std::abs(b)});
@@ -154,51 +188,45 @@ class EncodingTrials {
 
   Values embedded() const {
     Values x = x_;
-    embed(embeddings(x), encoding_, counted());
+    embed(embeddings(x), encoding_, all_positions());
     return x;
   }
 
   double loss() {
-    return inner(attend({.key_positions = counted()}), d_out_) + inner(embedded(), d_out_);
+    return inner(attend({.key_positions = all_positions()}), d_out_) + inner(embedded(), d_out_);
   }
 
   Slopes backward() {
     Slopes slopes{q_, k_, v_, TableGradients<S>(encoding_)};
-    Values log_sum_exp(static_cast<std::size_t>(shape_.heads * shape_.tokens));
-    const AttentionOptions options{.key_positions = counted(), .log_sum_exp = log_sum_exp};
+    Values log_sum_exp(static_cast<std::size_t>(shape_.batch * shape_.heads * shape_.tokens));
+    const AttentionOptions options{.key_positions = all_positions(), .log_sum_exp = log_sum_exp};
     Values out = attend(options);
     attention_backward(at(q_), at(k_), at(v_), at(out), at(d_out_),
                        {at(slopes.q), at(slopes.k), at(slopes.v), &slopes.tables}, encoding_,
                        options);
-    embed_backward(embeddings(d_out_), slopes.tables, encoding_, counted());
+    embed_backward(embeddings(d_out_), slopes.tables, encoding_, all_positions());
     return slopes;
   }
 
-  /// Compares a gradient with central differences of the loss along a few random directions.
-  double slope_error(std::span<S> inputs, std::span<const S> gradient) {
-    constexpr S step = std::same_as<S, float> ? 1e-2 : 1e-5;
-    const Values saved(inputs.begin(), inputs.end());
-    const double typical = std::max(1.0, std::sqrt(inner(gradient, gradient)));
+  /// The worst error(probe) along a few random directions.
+  template <class Error>
+  double worst_of(std::span<S> inputs, std::span<const S> gradient, const Error& error) {
+    const auto measure = [this] { return loss(); };
     double worst = 0;
     for (int trial = 0; trial < 3; ++trial) {
-      const Values direction = random_values(saved.size());
-      const auto loss_at = [&](S distance) {
-        for (std::size_t i = 0; i < saved.size(); ++i)
-          inputs[i] = saved[i] + distance * direction[i];
-        return loss();
-      };
-      const double measured = (loss_at(step) - loss_at(-step)) / (2 * step);
-      worst = std::max(worst, relative(measured, inner(gradient, direction), typical));
+      SlopeProbe<S> probe(inputs, gradient, random_values(inputs.size()), measure);
+      worst = std::max(worst, error(probe));
     }
-    std::copy(saved.begin(), saved.end(), inputs.begin());
     return worst;
   }
 
   AnyEncoding<S> encoding_;
   Shape shape_;
+  IdLayout layout_;
   Position first_;
   std::mt19937_64 random_;
   Values q_, k_, v_, x_, d_out_;
+  Ids all_ids_ = ids_of({0, shape_.tokens});
 };
 
 }  // namespace posenc::detail

@@ -56,8 +56,8 @@ class DecodeTask {
   }
 
   /// `nearest` holds the sums of a chunk that is done already, if any.
-  void run(const DecodeProducts<S>& products, const Unit& unit, Range chunk,
-           const SoftmaxSum* nearest, Partial<S> result) {
+  EIGEN_DONT_INLINE void run(const DecodeProducts<S>& products, const Unit& unit, Range chunk,
+                             const SoftmaxSum* nearest, Partial<S> result) {
     products_ = products;
     unit_ = &unit;
     count_ = unit.sequence.queries.count;
@@ -129,7 +129,7 @@ class DecodeTask {
                     });
     }
     for (Index row = 0; row < row_count(); ++row) {
-      rows_[row] = {no_maximum<S>, 0, simd::norm_of(queries(regions.begin)[row], call_.dim)};
+      rows_[row] = {no_maximum<S>, 0, simd::norm_bound(queries(regions.begin)[row], call_.dim)};
       std::fill_n(outputs_[row], call_.value_dim, S{0});
       std::fill_n(by_value_row_[row], call_.value_table_rows, S{0});
     }

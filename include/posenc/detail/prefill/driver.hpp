@@ -6,61 +6,50 @@
 
 namespace posenc::detail {
 
-/// Runs the sequences that have more than `few` queries.
 template <class S>
 class Prefill {
  public:
-  Prefill(Arena& arena, const EncodedCall<S>& call, Longest longest, Index few, Index workers)
+  Prefill(Arena& arena, const EncodedCall<S>& call, const Load& load)
       : call_(call),
-        few_(few),
-        workers_(workers),
-        units_(call.sequences * call.kv_heads),
-        tiles_(ceil_div(longest.queries, tile_queries)),
-        panel_count_(heads_per_round()),
-        panels_(arena, call, panel_count_, longest.keys, PrefillTask<S>::skips(call)),
-        tasks_(arena, workers, call) {}
+        rounds_(arena, call, load, KeyPanels<S>::units_in_round(load), keys_in_round(load)),
+        panels_(arena, call, rounds_.room(), PrefillTask<S>::skips(call)),
+        tasks_(arena, load.workers, call) {}
 
-  void run(Bfloat16Product<S> bfloat16_product, const AnyView& out) const {
-    const Executor& executor = call_.options.executor;
-    const Index per_slot = tiles_ * call_.group;
-    for (Index first = 0; first < units_; first += panel_count_) {
-      const Index panel_count = std::min(panel_count_, units_ - first);
-      parallel_for(executor, workers_, panel_count * panels_.tasks(), [&](Index task, Index) {
-        const Index panel = task / panels_.tasks();
-        const Unit unit(call_, first + panel);
-        if (unit.sequence.queries.count > few_)
-          panels_.prepare(panel, unit, task % panels_.tasks());
-      });
-      parallel_for(executor, workers_, panel_count * per_slot, [&](Index task, Index worker) {
-        const Index panel = task / per_slot;
-        const Unit unit(call_, first + panel);
-        const Index count = unit.sequence.queries.count;
+  void run(Bfloat16Product<S> bfloat16_product, const AnyView& out) {
+    const auto tasks_of = [&](const Unit& unit) { return tasks_for(unit.sequence.queries.count); };
+    while (
+        rounds_.next([](const Unit& unit) { return KeyPanels<S>::room_for(unit.seen.size()); })) {
+      panels_.prepare(rounds_);
+      rounds_.run(tasks_of, [&](const Unit& unit, Index task, Index worker) {
         // The last queries see the most keys, so they start first and the threads end together.
-        const Index begin = (tiles_ - 1 - task % per_slot / call_.group) * tile_queries;
-        if (count <= few_ || begin >= count) return;
+        const Index begin = (tasks_of(unit) - 1 - task) / call_.group * tile_queries;
+        const Range queries{begin, std::min(unit.sequence.queries.count, begin + tile_queries)};
         const Index head = unit.kv_head * call_.group + task % call_.group;
-        tasks_.make(worker, call_)
-            .run(bfloat16_product, panels_, panel, unit, head,
-                 {begin, std::min(count, begin + tile_queries)}, out);
+        tasks_.make(worker, call_).run(bfloat16_product, panels_, unit, head, queries, out);
       });
     }
   }
 
  private:
-  /// Enough KV heads to give each worker many tasks, while their copies stay within the size of K.
-  Index heads_per_round() const {
+  Index tasks_for(Index queries) const { return ceil_div(queries, tile_queries) * call_.group; }
+
+  /// Enough KV heads to give each worker many tasks, or a few where the keys are very long. Their
+  /// copies stay within the size of K.
+  Index keys_in_round(const Load& load) const {
+    constexpr Index modest_bytes = 16 << 20;
+    const Index longest = KeyPanels<S>::room_for(load.most_keys);
     const Index copies = KeyPanels<S>::copies(call_);
-    if (copies == 0) return units_;
-    const Index wanted = ceil_div(16 * (workers_ - 1), tiles_ * call_.group);
-    return std::max<Index>(1, std::min(wanted, units_ / copies));
+    if (copies == 0) return KeyPanels<S>::room_for_all(load);
+    const auto keys_for = [&](Index tasks_each) {
+      return longest * ceil_div(tasks_each * (load.workers - 1), tasks_for(load.most_queries));
+    };
+    const Index modest = modest_bytes / std::max<Index>(copies * call_.dim * Index{sizeof(S)}, 1);
+    const Index wanted = std::max(keys_for(2), std::min(keys_for(16), modest));
+    return std::max(longest, std::min(wanted, KeyPanels<S>::room_for_all(load) / copies));
   }
 
   const EncodedCall<S>& call_;
-  Index few_;
-  Index workers_;
-  Index units_;
-  Index tiles_;
-  Index panel_count_;
+  Rounds rounds_;
   KeyPanels<S> panels_;
   PerWorker<PrefillTask<S>> tasks_;
 };

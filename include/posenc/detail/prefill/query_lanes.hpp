@@ -89,11 +89,11 @@ class QueryLanes {
   }
 
   /// to[key][lane] = <rows[key], lanes[.][lane]>, for the keys or values of a tile.
-  void project(const LaneTile& tile, Rows<const S> rows, Index width, Rows<S> lanes, Rows<S> to,
+  void project(const LaneTile& tile, KeyRows<const S> rows, Index width, Rows<S> lanes, Rows<S> to,
                double scale = 1) const {
     Product<S> product =
         projection<S>(rows.from(tile.keys.begin), width, lanes.from(0, tile.lane), to);
-    product.ahead = tile.next_key ? address_of(rows[*tile.next_key]) : next_queries();
+    product.ahead = tile.next_key ? address_of(rows.from(*tile.next_key).data) : next_queries();
     // Rounding encoded queries or keys would give an error that grows with the scores.
     const bool as_stored = !call_.uses(Stage::queries) && !call_.encodes_keys;
     if (!as_stored) return simd::multiply(product, tile.keys.size(), tile.queries.size());
@@ -101,10 +101,10 @@ class QueryLanes {
   }
 
   /// Fills scores(tile) with the scaled products, after softcap.
-  void multiply_keys(const LaneTile& tile, const KeyPanels<S>& panels, Index panel) const {
+  void multiply_keys(const LaneTile& tile, const KeyPanels<S>& panels) const {
     steps_.multiply(unit_->sequence, tile, 1, grid_of(scores(tile)), grid_of(spare(tile)),
                     [&](Index region, Grid<S> to) {
-                      project(tile, panels.keys(panel, *unit_, region), call_.dim, lanes(region),
+                      project(tile, panels.keys(*unit_, region), call_.dim, lanes(region),
                               to.by_key(), call_.scale);
                     });
   }
@@ -118,14 +118,14 @@ class QueryLanes {
 
   /// Multiplies the sums by `keep`, and adds a tile's keys or values, weighted. Hidden ones have no
   /// effect.
-  void weigh_visible(const LaneTile& tile, Rows<const S> all_rows, Index width, Rows<S> weights,
+  void weigh_visible(const LaneTile& tile, KeyRows<const S> all_rows, Index width, Rows<S> weights,
                      Rows<S> all_sums, const S* keep = nullptr) const {
     const Rows<const S> rows = all_rows.from(tile.keys.begin);
     const Rows<S> sums = all_sums.from(0, tile.lane);
     const auto multiply = [&](Rows<const S> finite_rows) {
       Product<S> product = weighing<S>(finite_rows, tile.keys.size(), weights, sums);
       product.keep = keep;
-      product.ahead = tile.next_key ? address_of(all_rows[*tile.next_key]) : results_;
+      product.ahead = tile.next_key ? address_of(all_rows.from(*tile.next_key).data) : results_;
       run(product, width, tile.queries.size(), 1);
     };
     if (tile.coverage == Coverage::all) return multiply(rows);

@@ -35,8 +35,8 @@ class PrefillTask {
     return call.has_bound() && call.options.skip_negligible;
   }
 
-  void run(Bfloat16Product<S> bfloat16_product, const KeyPanels<S>& panels, Index panel,
-           const Unit& unit, Index head, Range queries, const AnyView& out) {
+  void run(Bfloat16Product<S> bfloat16_product, const KeyPanels<S>& panels, const Unit& unit,
+           Index head, Range queries, const AnyView& out) {
     queries_.use(bfloat16_product);
     queries_.load(unit, head, queries, out);
     start(queries);
@@ -45,9 +45,9 @@ class PrefillTask {
     queries_.walk(
         [&](Range keys) {
           return skipping &&
-                 can_skip({head, queries, keys}, panels.norm_bound(panel, keys), negligible);
+                 can_skip({head, queries, keys}, panels.norm_bound(unit, keys), negligible);
         },
-        [&](const LaneTile& tile) { attend(tile, panels, panel, unit); });
+        [&](const LaneTile& tile) { attend(tile, panels, unit); });
     finish(unit.sequence.query_place(head, queries.begin), queries.size(), out);
   }
 
@@ -59,7 +59,7 @@ class PrefillTask {
     std::fill_n(softmax_.sums, tile_queries, S{0});
     if (!skips(call_) || queries_.seen().empty()) return;
     for (Index i = 0; i < queries.size(); ++i)
-      norms_[i] = simd::norm_of(queries_.rows(0)[i], call_.dim);
+      norms_[i] = simd::norm_bound(queries_.rows(0)[i], call_.dim);
   }
 
   SoftmaxSum sum_of(Index lane) const {
@@ -75,9 +75,9 @@ class PrefillTask {
     return true;
   }
 
-  void attend(const LaneTile& tile, const KeyPanels<S>& panels, Index panel, const Unit& unit) {
+  void attend(const LaneTile& tile, const KeyPanels<S>& panels, const Unit& unit) {
     const double old_origin = queries_.origin();
-    queries_.multiply_keys(tile, panels, panel);
+    queries_.multiply_keys(tile, panels);
     queries_.add_terms(tile);
     if (queries_.origin() != old_origin) {
       for (Index i = 0; i < tile_queries; ++i) {
@@ -89,7 +89,7 @@ class PrefillTask {
     simd::exponentiate_lanes(weights, tile.keys.size(), tile.queries.size(), softmax);
     simd::scale_lanes(by_value_row_.from(0, tile.lane), queries_.value_terms().rows(),
                       tile.queries.size(), softmax.keep);
-    queries_.weigh_visible(tile, panels.values(panel, unit), call_.value_dim, weights, outputs_,
+    queries_.weigh_visible(tile, panels.values(unit), call_.value_dim, weights, outputs_,
                            softmax.keep);
     scatter_rows(queries_.value_terms(), queries_.pairs(tile), grid_of(weights),
                  grid_of(by_value_row_).from(tile.lane));

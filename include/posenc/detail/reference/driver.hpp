@@ -139,7 +139,7 @@ template <class S>
 void reference_pass(const CallTensors& tensors, const Hooks<S>& hooks,
                     const AttentionOptions& options, const AnyView& out,
                     const std::optional<AnyView>& weights) {
-  const EncodedCall<S> call(tensors, hooks, options);
+  const EncodedCall<S> call(tensors, hooks, options, KeysRead::all);
   validate_output(call, out);
   const Shape all_weights{out.shape().batch, call.heads, out.shape().tokens,
                           call.store.shape().tokens};
@@ -149,9 +149,9 @@ void reference_pass(const CallTensors& tensors, const Hooks<S>& hooks,
                      {{"q", call.q}, {"k", call.k}, {"v", call.v}, {"out", out}});
   }
   clear_query_padding(call, out);
+  if (weights) clear_padding(*weights, options.query_sequences);
   for (Index index = 0; index < call.sequences; ++index) {
     const Sequence sequence = call.sequence(index);
-    if (weights) clear_padding(*weights, sequence.queries);
     for (Index head = 0; head < call.heads; ++head) {
       const ReferenceHead<S> reference(call, sequence, head);
       for (Index query = 0; query < sequence.queries.count; ++query) {

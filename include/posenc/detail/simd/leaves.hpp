@@ -112,10 +112,12 @@ void add_row(S* to, const S* from, Index width) {
   add_rows<S>({to}, {from}, 1, width);
 }
 
-/// The Euclidean length, with infinity for NaN so that it can be compared.
+/// The Euclidean length, or a little more where squares underflow. NaN gives infinity, so that it
+/// can be compared.
 template <class S>
-S norm_of(const S* row, Index width) {
-  const S norm = std::sqrt(dot(row, row, width));
+S norm_bound(const S* row, Index width) {
+  const S lost = static_cast<S>(width) * std::numeric_limits<S>::min();
+  const S norm = std::sqrt(dot(row, row, width) + lost);
   return std::isnan(norm) ? infinity<S> : norm;
 }
 

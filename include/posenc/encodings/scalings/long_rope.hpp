@@ -34,6 +34,7 @@ struct LongRope {
     frequencies.amplitude = amplitude();
     frequencies.depends_on_length = true;
     if (tokens <= trained_length) frequencies.max_tokens = trained_length;
+    if (tokens > trained_length) frequencies.min_tokens = trained_length + 1;
     return frequencies;
   }
 

@@ -51,6 +51,7 @@ struct DynamicNtk {
         detail::ntk_frequencies(call, rotary_dim, base, 1 + factor * excess / trained_length);
     frequencies.depends_on_length = true;
     frequencies.max_tokens = std::max(tokens, trained_length);
+    if (tokens > trained_length) frequencies.min_tokens = tokens;
     return frequencies;
   }
 };
