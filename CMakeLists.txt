@@ -22,12 +22,10 @@ target_link_libraries(posenc INTERFACE Eigen3::Eigen)
 include(cmake/compiled.cmake)
 posenc_declare_compiled(GLOBAL)
 
-if(PROJECT_IS_TOP_LEVEL OR POSENC_BUILD_TESTS OR POSENC_BUILD_EXAMPLES OR POSENC_BUILD_BENCHMARKS)
+if(POSENC_BUILD_TESTS OR POSENC_BUILD_EXAMPLES OR POSENC_BUILD_BENCHMARKS)
   include(cmake/finish.cmake)
 else()
-  # The enclosing project may yet bring its own Eigen, and set flags that the kernels must share.
-  cmake_language(EVAL CODE "cmake_language(DEFER DIRECTORY [[${CMAKE_SOURCE_DIR}]]
-                            CALL include [[${PROJECT_SOURCE_DIR}/cmake/finish.cmake]])")
+  include(cmake/finish_later.cmake)
 endif()
 
 if(POSENC_INSTALL)

@@ -68,7 +68,9 @@ stage_consumers() {
   consumer find_package posenc -DCMAKE_PREFIX_PATH="$prefix" -DCMAKE_CXX_FLAGS=-O3
   consumer find_package compiled -DCMAKE_CXX_FLAGS= -DCMAKE_BUILD_TYPE=Debug \
     -DOWN_FLAGS="-march=native -fopenmp"
-  consumer FetchContent posenc "${fetch[@]}" -DCMAKE_CXX_FLAGS="-O3 -march=native"
+  # With no Eigen to be found, a folder stands in for posenc's download of it.
+  consumer FetchContent posenc "${fetch[@]}" -DCMAKE_CXX_FLAGS="-O3 -march=native" \
+    -DCMAKE_DISABLE_FIND_PACKAGE_Eigen3=ON -DFETCHCONTENT_SOURCE_DIR_EIGEN3=/usr/include/eigen3
   consumer FetchContent_with_own_Eigen compiled "${fetch[@]}" -DOWN_EIGEN="$tools/include/eigen3"
 }
 

@@ -66,7 +66,7 @@ build() {
 # Prints the folder that holds the released commit, which DEVELOPERS.md names.
 released_tree() {
   local commit
-  commit=$(sed -n 's/^Released commit: `\([0-9a-f]*\)`.*/\1/p' "$root/DEVELOPERS.md")
+  commit=$(sed -n 's/^Released commit: .\([0-9a-f]*\).*/\1/p' "$root/DEVELOPERS.md")
   git -C "$root" cat-file -e "$commit^{commit}" ||
     die "the released commit '$commit' is not in this clone; run git fetch --unshallow"
   mkdir -p "$root/build/released/$commit"

@@ -18,7 +18,7 @@ float last_output(const pe::Rope<float>& given, Cache& cache) {
   std::vector<float> zeros(640), values, out(640);
   for (int token = 0; token < 40; ++token) values.insert(values.end(), 16, float(token));
   const pe::View<float> zero = pe::head_major(zeros.data(), shape);
-  const pe::Rope<float> rope = given;
+  const pe::Rope<float> rope = given;  // NOLINT(performance-*): it frees what it copied.
   cache.clear();
   cache.append(zero, pe::head_major(values.data(), shape), rope);
 #ifdef MATRICES

@@ -1,0 +1,21 @@
+# Runs finish.cmake at the end of the outermost folder that compiles C++. Until then the enclosing
+# project may yet bring its own Eigen, and set flags that the kernels must share.
+set(outermost ${CMAKE_CURRENT_SOURCE_DIR})
+while(TRUE)
+  get_directory_property(parent DIRECTORY ${outermost} PARENT_DIRECTORY)
+  if(NOT parent)
+    break()
+  endif()
+  get_directory_property(compiles_cxx DIRECTORY ${parent} DEFINITION CMAKE_CXX_COMPILER_LOADED)
+  if(NOT compiles_cxx)
+    break()
+  endif()
+  set(outermost ${parent})
+endwhile()
+
+# An Eigen that is there already may be visible here, but not out there.
+if(TARGET Eigen3::Eigen)
+  set_property(GLOBAL PROPERTY POSENC_HAS_EIGEN TRUE)
+endif()
+cmake_language(EVAL CODE "cmake_language(DEFER DIRECTORY [[${outermost}]]
+                          CALL include [[${CMAKE_CURRENT_LIST_DIR}/finish.cmake]])")
