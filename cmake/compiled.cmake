@@ -10,8 +10,9 @@ endfunction()
 
 function(posenc_add_kernels source)
   add_library(posenc_kernels STATIC EXCLUDE_FROM_ALL ${source})
-  target_link_libraries(posenc_kernels PRIVATE posenc::posenc)
-  set_target_properties(posenc_kernels PROPERTIES POSITION_INDEPENDENT_CODE ON)
+  # In place of any link_libraries() of the folder, which may themselves link posenc::compiled.
+  set_target_properties(posenc_kernels PROPERTIES LINK_LIBRARIES posenc::posenc
+                        INTERFACE_LINK_LIBRARIES "" POSITION_INDEPENDENT_CODE ON)
   # Optimised in a debug build too.
   if(NOT MSVC)
     target_compile_options(posenc_kernels PRIVATE -O2)

@@ -13,9 +13,17 @@ while(TRUE)
   set(outermost ${parent})
 endwhile()
 
-# An Eigen that is there already may be visible here, but not out there.
+# What is known of Eigen here may not be visible out there.
 if(TARGET Eigen3::Eigen)
   set_property(GLOBAL PROPERTY POSENC_HAS_EIGEN TRUE)
 endif()
+foreach(variable CMAKE_PREFIX_PATH CMAKE_FIND_ROOT_PATH Eigen3_DIR Eigen3_ROOT
+        CMAKE_DISABLE_FIND_PACKAGE_Eigen3 FETCHCONTENT_SOURCE_DIR_EIGEN3)
+  if(DEFINED ${variable})
+    set_property(GLOBAL APPEND PROPERTY POSENC_EIGEN_HINTS ${variable})
+    set_property(GLOBAL PROPERTY POSENC_HINT_${variable} "${${variable}}")
+  endif()
+endforeach()
+
 cmake_language(EVAL CODE "cmake_language(DEFER DIRECTORY [[${outermost}]]
                           CALL include [[${CMAKE_CURRENT_LIST_DIR}/finish.cmake]])")

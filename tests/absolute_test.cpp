@@ -46,7 +46,8 @@ TEST(Absolute, TheOffsetCountsAgainstTheTable) {
     const pe::Absolute<float> encoding(numbered_rows(514, 1), {.offset = offset});
     EXPECT_EQ(rows_read(encoding, most).data.back(), 513);
     Tensor<float> x({.tokens = most + 1, .dim = 1});
-    EXPECT_REFUSED(std::to_string(most), pe::embed(x.view(), encoding, {}));
+    EXPECT_REFUSED("the position " + std::to_string(most) + " is outside",
+                   pe::embed(x.view(), encoding, {}));
     EXPECT_TRUE(same_bits(x, Tensor<float>(x.shape)));
   }
 }

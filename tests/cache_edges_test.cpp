@@ -45,6 +45,18 @@ TEST(RollingWindow, ASmallerCacheOrNoWindowIsTheCallersChoice) {
   EXPECT_TRUE(close(means(with_kept, 1, four), {4}));
 }
 
+TEST(RollingWindow, KeptTokensWithinTheWindowNeverStandInForRecentOnes) {
+  pe::KvCache<float> cache = rolling(8, 4);
+  const pe::Mask five = pe::Mask::sliding(5);
+  feed(cache, {1, 2, 3, 4, 5, 6, 7, 8});
+  feed(cache, {9, 10, 11, 12});
+  EXPECT_REFUSED("a capacity of 12 would do", means(cache, 4, five));
+  EXPECT_TRUE(close(means(cache, 1, five), {(4 + 9 + 10 + 11 + 12) / 5.0}));
+  cache.truncate(6);
+  feed(cache, {13});
+  EXPECT_REFUSED("a capacity of 10 would do", means(cache, 1, five));
+}
+
 TEST(RollingWindow, APromptInPiecesEqualsOnePass) {
   const Problem<float> problem({.queries = 256, .keys = 256, .sliding = 128});
   const pe::Rope<float> rope(16, pe::Pairing::halves);

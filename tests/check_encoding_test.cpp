@@ -176,6 +176,20 @@ TEST(CheckEncoding, TriesABatchAndGroupedHeads) {
   EXPECT_EQ(std::ranges::count(appended, 3), 2 * 4);
 }
 
+struct Particular {
+  static constexpr pe::Stage stages = pe::Stage::scores | pe::Stage::axes | pe::Stage::check;
+
+  static void check(const pe::Call& call) {
+    if (call.axes() > 2 || call.positions().value().min < 0) throw std::domain_error("not for me");
+    call.require_kv_heads("Particular", 2);
+  }
+  void add_scores(pe::ScoreTile&) const {}
+};
+
+TEST(CheckEncoding, AsksTheCheckHookHoweverItRefuses) {
+  EXPECT_TRUE(pe::check_encoding(Particular{}, {.heads = 6, .dim = 2, .tokens = 20}).passed());
+}
+
 // Learned biases by distance. The second table's pass through a ReLU, and some start at its kink.
 template <class S>
 struct Rectified {

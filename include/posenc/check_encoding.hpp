@@ -24,7 +24,7 @@ struct CheckOptions {
   Index tokens = 200;
   Position first_position = 3;
   std::uint64_t seed = 1;
-  /// Unset, as many as `heads` are tried, and then fewer if the encoding's check accepts that.
+  /// Unset, the two largest numbers that the encoding's check accepts are tried.
   std::optional<Index> kv_heads = {};
   /// The axes of a position. Unset, they are what the encoding's check asks for, or else 1.
   std::optional<Index> axes = {};
@@ -72,7 +72,8 @@ CheckReport check_encoding(const E& encoding, const CheckOptions& options = {}) 
   constexpr double differences = in_float ? 5e-3 : 1e-6;
 
   const AnyEncoding<Scalar> any(encoding);
-  const Shape queries{1, options.heads, options.tokens, options.dim};
+  const detail::TrialShape sizes{.queries = {1, options.heads, options.tokens, options.dim},
+                                 .first_position = options.first_position};
   CheckReport report;
   const auto add = [&](const char* name, double error, double tolerance, std::string where = {}) {
     CheckResult result{name, error, tolerance, std::move(where)};
@@ -82,8 +83,8 @@ CheckReport check_encoding(const E& encoding, const CheckOptions& options = {}) 
     if (error > same->error) *same = std::move(result);
   };
   for (const detail::TrialShape& shape :
-       detail::trial_shapes(erased_hooks(any), queries, options.kv_heads, options.axes)) {
-    detail::EncodingTrials<Scalar> trials(any, shape, options.first_position, options.seed);
+       detail::trial_shapes(erased_hooks(any), sizes, options.kv_heads, options.axes)) {
+    detail::EncodingTrials<Scalar> trials(any, shape, options.seed);
     add("fused against reference", trials.fused_against_reference(), rounding);
     add("token by token against one pass", trials.stepwise_against_one_pass(), rounding);
     if (trials.has(Stage::score_bound)) add("score bound", trials.bound_excess(), 0);

@@ -45,7 +45,12 @@ class Router {
 
   // `dropped` tokens of NaN go in first and are rolled out, so that the keys wrap around the ring.
   Result<T> through_cache(Index dropped) const {
-    if (call_.keys < std::max<Index>(call_.queries, 1)) dropped = 0;
+    // A cache refuses queries that it has dropped, and a window that reaches dropped keys.
+    const Index none = call_.keys;
+    const Index left =
+        std::min(call_.sliding.value_or(none + 1) - 1, call_.band ? call_.band->first : none);
+    const bool reaches_back = left < none && left > call_.own_key(0);
+    if (reaches_back || call_.keys < std::max<Index>(call_.queries, 1)) dropped = 0;
     // Encoded keys would be rounded once more in a 16-bit type.
     pe::KvCacheOptions settings{
         .value_dim = call_.value_dim,

@@ -10,12 +10,12 @@ inline void validate_window(const CallLayout& call, const Sequence& sequence) {
   const Ring& ring = call.cached->ring;
   const Index window = call.mask.left + 1 + call.mask.right;
   if (ring.evicted == 0 || window > ring.capacity || sequence.queries.count == 0) return;
-  // The kept tokens take the place of dropped ones only where the window leaves no other room.
-  const Index oldest = window <= ring.capacity - ring.kept ? ring.kept : 0;
-  const Index missing = oldest - (sequence.diagonal - call.mask.left);
-  const Index enough = ring.capacity + missing + ring.kept - oldest;
-  require(missing <= 0, call.name, ": the rolling cache has dropped keys that the window of ",
-          window,
+  // Where the window is wider than the part that rolls, a full cache's newest token sees the kept
+  // ones as attention sinks. No query may see fewer recent keys than it does.
+  const Index newest = ring.capacity - 1;
+  const Index enough = ring.kept + call.mask.left + 1 + (newest - sequence.diagonal);
+  require(sequence.diagonal >= std::min(ring.kept + call.mask.left, newest), call.name,
+          ": the rolling cache has dropped keys that the window of ", window,
           " still reaches, as it does after an append of several tokens or a truncation; a "
           "capacity of ",
           enough, " would do, in place of ", ring.capacity);

@@ -13,6 +13,7 @@ struct TrialShape {
   Shape queries;
   Index kv_heads = 1;
   Index axes = 1;
+  Position first_position = 0;
 };
 
 /// Without exceptions a refusal would abort, so nothing is asked, and the options must say.
@@ -26,21 +27,31 @@ bool accepts([[maybe_unused]] const Hooks<S>& hooks, [[maybe_unused]] const Tria
                       .kv_heads = HeadSlice{shape.kv_heads},
                       .dim = shape.queries.dim,
                       .value_dim = shape.queries.dim,
-                      .axes = shape.axes}));
+                      .axes = shape.axes,
+                      .positions = Interval{shape.first_position,
+                                            shape.first_position + shape.queries.tokens - 1}}));
     return true;
-  } catch (const Error&) {
+  } catch (...) {  // A hook may refuse with an exception of its own.
   }
 #endif
   return false;
 }
 
-/// The fewest axes that the encoding accepts, or else one.
+/// The shape with the most KV heads, and then the fewest axes, that the encoding accepts. Those
+/// that are given stay. If none is accepted, a trial's own call will say why.
 template <class S>
-Index fewest_axes(const Hooks<S>& hooks, TrialShape shape) {
-  for (shape.axes = 1; shape.axes <= WaveTable::max_axes; ++shape.axes) {
-    if (accepts(hooks, shape)) return shape.axes;
+TrialShape plainest(const Hooks<S>& hooks, TrialShape shape, std::optional<Index> kv_heads,
+                    std::optional<Index> axes) {
+  const Index heads = shape.queries.heads;
+  shape.kv_heads = kv_heads.value_or(heads);
+  shape.axes = axes.value_or(1);
+  for (TrialShape tried = shape; tried.kv_heads >= kv_heads.value_or(1); --tried.kv_heads) {
+    if (heads % tried.kv_heads != 0) continue;
+    for (tried.axes = shape.axes; tried.axes <= axes.value_or(WaveTable::max_axes); ++tried.axes) {
+      if (accepts(hooks, tried)) return tried;
+    }
   }
-  return 1;
+  return shape;
 }
 
 /// The one number of axes above 1 that the encoding accepts, as M-RoPE does 3. One that accepts
@@ -58,16 +69,16 @@ std::optional<Index> own_axes(const Hooks<S>& hooks, TrialShape shape) {
 
 /// One sequence with as few axes as may be, and then a batch with grouped heads and all the axes.
 template <class S>
-std::array<TrialShape, 2> trial_shapes(const Hooks<S>& hooks, Shape queries,
+std::array<TrialShape, 2> trial_shapes(const Hooks<S>& hooks, const TrialShape& sizes,
                                        std::optional<Index> kv_heads, std::optional<Index> axes) {
-  TrialShape plain{queries, kv_heads.value_or(queries.heads)};
-  plain.axes = axes ? *axes : fewest_axes(hooks, plain);
+  const TrialShape plain = plainest(hooks, sizes, kv_heads, axes);
   TrialShape varied = plain;
   varied.queries.batch = 2;
   if (!axes) varied.axes = own_axes(hooks, plain).value_or(plain.axes);
-  for (Index group = 2; !kv_heads && group <= queries.heads; ++group) {
-    const TrialShape grouped{varied.queries, queries.heads / group, varied.axes};
-    if (queries.heads % group == 0 && accepts(hooks, grouped)) return {plain, grouped};
+  if (kv_heads) return {plain, varied};
+  for (TrialShape grouped = varied; --grouped.kv_heads > 0;) {
+    if (sizes.queries.heads % grouped.kv_heads == 0 && accepts(hooks, grouped))
+      return {plain, grouped};
   }
   return {plain, varied};
 }

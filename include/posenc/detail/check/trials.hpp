@@ -18,12 +18,11 @@ namespace posenc::detail {
 template <class S>
 class EncodingTrials {
  public:
-  EncodingTrials(AnyEncoding<S> encoding, const TrialShape& shape, Position first,
-                 std::uint64_t seed)
+  EncodingTrials(AnyEncoding<S> encoding, const TrialShape& shape, std::uint64_t seed)
       : encoding_(std::move(encoding)),
         shape_(shape.queries),
         layout_{shape_.batch, shape.axes},
-        first_(first),
+        first_(shape.first_position),
         random_(seed),
         q_(random_tensor(shape_.heads)),
         k_(random_tensor(shape.kv_heads)),
