@@ -154,8 +154,8 @@ stage_cuda() {
     toolchain cuda cuda-nvcc=13
     nvcc=$work/cuda/bin/nvcc
   fi
-  # Warning 20012 is Eigen's own.
-  "$nvcc" -std=c++20 -O2 -diag-suppress 20012 -Werror all-warnings -Iinclude -isystem /usr/include/eigen3 \
+  # Eigen needs the first of these flags, and gives warning 20012.
+  "$nvcc" -std=c++20 -O2 --expt-relaxed-constexpr -diag-suppress 20012 -Werror all-warnings -Iinclude -isystem /usr/include/eigen3 \
     -x cu tests/other_builds/every_encoding.cpp -o "$work/cuda.exe"
   POSENC_MAX_ISA=sse2 "$work/cuda.exe"
   POSENC_MAX_ISA=avx2 "$work/cuda.exe" | grep -F "on AVX2"
