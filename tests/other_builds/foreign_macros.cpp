@@ -11,7 +11,6 @@
 #define foreach for
 #define forever for (;;)
 #ifdef _WIN32
-#undef NOMINMAX
 #include <windows.h>
 #else
 #define small char
@@ -22,9 +21,9 @@
 #define far
 #define IN
 #define OUT
+#endif
 #define min(a, b) (((a) < (b)) ? (a) : (b))
 #define max(a, b) (((a) > (b)) ? (a) : (b))
-#endif
 
 #include <posenc/hf_config.hpp>
 
