@@ -3,6 +3,7 @@
 // not depend on the number of threads.
 #pragma once
 
+#include <utility>
 #include <vector>
 
 #include "posenc/detail/backward/task.hpp"
