@@ -121,9 +121,8 @@ stage_surroundings() {
 stage_headers() {
   local header source compile=(clang++ "${compile_flags[@]}" -DPOSENC_COMPILED -x c++) headers
   python3 .ci/check_layers.py
-  # The others are pieces of tiers.hpp.
-  headers=$(tracked 'include/*.hpp' ':!*/simd/loops/*' ':!*/simd/vec/*' ':!*/for_each_tier.hpp' \
-    ':!*/restore_macros.hpp')
+  # Those left out are pieces of other headers.
+  headers=$(tracked 'include/*.hpp' | grep -vE '/simd/(loops/|vec/|for_each_tier)|/restore_macros')
   echo '#include <Eigen/Core>' >"$work/eigen.hpp"
   "${compile[@]}" -x c++-header -fpch-instantiate-templates "$work/eigen.hpp" -o "$work/eigen.pch"
   for header in $headers; do
