@@ -85,8 +85,6 @@ stage_bfloat16() {
   fi
 }
 
-# The weekly stages.
-
 # toolchain NAME PACKAGE...: installs from conda-forge into $work/NAME.
 toolchain() {
   [[ -d $work/$1/bin ]] || quietly micromamba create -y -p "$work/$1" -c conda-forge "${@:2}"
