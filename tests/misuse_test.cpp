@@ -41,8 +41,8 @@ TEST(Misuse, ARopeThatWasMovedFromIsRefused) {
   pe::Rope<float> rope(2, pe::Pairing::halves);
   const pe::Rope<float> taken = std::move(rope);
   Tensor<float> key = token({1, 0});
-  EXPECT_REFUSED("moved from",
-                 pe::encode_keys(key.view(), rope));  // NOLINT(bugprone-use-after-move)
+  // NOLINTNEXTLINE(bugprone-use-after-move)
+  EXPECT_REFUSED("moved from", pe::encode_keys(key.view(), rope));
 }
 
 // Pages of two tokens, which hold 3 and 4, 5 and 6, and 7 and 8.

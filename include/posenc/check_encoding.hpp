@@ -71,7 +71,7 @@ CheckReport check_encoding(const E& encoding, const CheckOptions& options = {}) 
   constexpr double rounding = in_float ? 1e-4 : 1e-10;
   constexpr double differences = in_float ? 5e-3 : 1e-6;
 
-  const AnyEncoding<Scalar> any(encoding);
+  const AnyEncoding<Scalar>& any = encoding;
   const detail::TrialShape sizes{.queries = {1, options.heads, options.tokens, options.dim},
                                  .first_position = options.first_position};
   CheckReport report;
