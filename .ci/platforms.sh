@@ -122,7 +122,7 @@ stage_oldest_gcc() {
   kernels oldest_gcc_debug g++-11 -O0
 }
 
-stage_macos_types() { kernels macos_types clang++ -O1 -stdlib=libc++ "$macos_types"; }
+stage_macos_types() { kernels macos_types clang++ -O1 "$macos_types"; }
 
 # Flags that raise the lowest tier, or widen Eigen's packets without reaching one.
 stage_march() {
@@ -152,8 +152,8 @@ stage_cuda() {
     toolchain cuda cuda-nvcc=13
     nvcc=$work/cuda/bin/nvcc
   fi
-  # Eigen needs the first of these flags, and gives warning 20012.
-  "$nvcc" -std=c++20 -O2 --expt-relaxed-constexpr -diag-suppress 20012 -Werror all-warnings -Iinclude -isystem /usr/include/eigen3 \
+  # Warnings 20012 and 20015 are about __device__ functions, which Eigen has and posenc has not.
+  "$nvcc" -std=c++20 -O2 -diag-suppress 20012,20015 -Werror all-warnings -Iinclude -isystem /usr/include/eigen3 \
     -x cu tests/other_builds/every_encoding.cpp -o "$work/cuda.exe"
   POSENC_MAX_ISA=sse2 "$work/cuda.exe"
   POSENC_MAX_ISA=avx2 "$work/cuda.exe" | grep -F "on AVX2"
