@@ -37,9 +37,30 @@ Workload backward(const std::string& name, Make make) {
 template <class T>
 Workload decoding(const std::string& name) {
   return {"decode/" + name, [](Index shrink) {
-            const auto work = std::make_shared<Decoding<T>>(shape_of(8, 32768 / shrink));
+            const auto work = std::make_shared<Decoding<T>>(Heads{}, 32768 / shrink);
             return owning(work, work->step());
           }};
+}
+
+/// A call that takes microseconds is timed many times over.
+Call repeated(Call call) {
+  return [call = std::move(call)] {
+    for (int i = 0; i < 1000; ++i) call();
+  };
+}
+
+Call call_on_one_key(Index) {
+  const auto work = std::make_shared<Decoding<Eigen::half>>(Heads{}, 1);
+  return owning(work, repeated(work->step()));
+}
+
+Call append_one_token(Index) {
+  const auto cache = std::make_shared<pe::KvCache<Eigen::half>>(shape_of(8, 128));
+  const auto x = std::make_shared<Tensor<float>>(shape_of(8, 1), 1);
+  return owning(x, repeated([cache, token = x->view(), encoding = rope(cache->shape())] {
+                  if (cache->size() == cache->capacity()) cache->truncate(1);
+                  cache->append(token, token, encoding);
+                }));
 }
 
 Workload rope_alone(const std::string& name, pe::Pairing pairing) {
@@ -57,10 +78,16 @@ std::vector<Workload> workloads() {
                            "rerope", "self_extend", "alibi", "t5", "lambda_bias", "shaw"}) {
     all.push_back(prefill(name, name));
   }
-  all.insert(all.end(), {prefill("softcap", "none", 50), backward("rope", rope), backward("t5", t5),
-                         backward("shaw", shaw), decoding<float>("float"),
-                         decoding<Eigen::half>("half"), rope_alone("halves", pe::Pairing::halves),
-                         rope_alone("adjacent", pe::Pairing::adjacent)});
+  all.insert(all.end(), {prefill("softcap", "none", 50),
+                         backward("rope", rope),
+                         backward("t5", t5),
+                         backward("shaw", shaw),
+                         decoding<float>("float"),
+                         decoding<Eigen::half>("half"),
+                         rope_alone("halves", pe::Pairing::halves),
+                         rope_alone("adjacent", pe::Pairing::adjacent),
+                         {"latency/one_key", call_on_one_key},
+                         {"latency/append", append_one_token}});
   return all;
 }
 

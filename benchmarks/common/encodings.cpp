@@ -93,6 +93,7 @@ const std::vector<NamedEncoding>& all_encodings() {
             [](S s) { return pe::Compose(rope(s), pe::SteppedQueryScale(1024, 0.1)); }),
       named("any_rope", [](S s) { return pe::AnyEncoding<float>(rope(s)); }),
       named("rerope", [](S s) { return pe::ReRope<float>(rope(s), 512); }),
+      named("rerope_128", [](S s) { return pe::ReRope<float>(rope(s), 128); }),
       named("leaky_rerope", [](S s) { return pe::ReRope<float>(rope(s), 512, {.leak = 16}); }),
       named("self_extend", [](S s) { return pe::SelfExtend<float>(rope(s), 512, 8); }),
       named("xpos", [](S s) { return pe::XPos<float>(s.dim, {.centre = s.tokens / 2}); }),

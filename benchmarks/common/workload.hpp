@@ -1,4 +1,4 @@
-// Seeded inputs for causal attention, and the count of its operations.
+// Seeded inputs for attention, and the count of its operations.
 #pragma once
 
 #include <cstddef>
@@ -31,18 +31,23 @@ struct LineAllocator {
 template <class T>
 using Buffer = std::vector<T, LineAllocator<T>>;
 
-/// Standard normal values, laid out as [head][token][dim].
+/// Standard normal values, laid out as [batch][head][token][dim].
 template <class T>
 class Tensor {
  public:
   Tensor(pe::Shape shape, unsigned seed)
-      : shape_(shape), values_(static_cast<std::size_t>(shape.heads * shape.tokens * shape.dim)) {
+      : shape_(shape),
+        values_(static_cast<std::size_t>(shape.batch * shape.heads * shape.tokens * shape.dim)) {
+    // Drawing takes longer than most rows do, so the values repeat. A prime period repeats no row.
+    constexpr std::size_t period = 262139;
     std::mt19937 random(seed);
     std::normal_distribution<float> normal;
-    for (T& value : values_) value = static_cast<T>(normal(random));
+    for (std::size_t i = 0; i < values_.size(); ++i)
+      values_[i] = i < period ? static_cast<T>(normal(random)) : values_[i - period];
   }
 
   pe::View<T> view() { return pe::head_major(values_.data(), shape_); }
+  pe::View<T> token_major_view() { return pe::token_major(values_.data(), shape_); }
   std::size_t bytes() const { return values_.size() * sizeof(T); }
 
  private:
@@ -64,18 +69,23 @@ inline pe::Shaw<float> shaw(const pe::Shape& shape) {
 
 inline pe::Rope<float> rope(const pe::Shape& shape) { return {shape.dim, pe::Pairing::halves}; }
 
-/// Causal self-attention on one thread.
+inline pe::AttentionOptions causal_on_one_thread() {
+  pe::AttentionOptions options;
+  options.mask = pe::Mask::causal();
+  options.executor = pe::Executor::serial();
+  return options;
+}
+
+/// Self-attention.
 template <class T = float>
 struct Prefill {
-  explicit Prefill(pe::Shape size) : shape(size), q(size, 1), k(size, 2), v(size, 3), out(size, 4) {
-    options.mask = pe::Mask::causal();
-    options.executor = pe::Executor::serial();
-  }
+  explicit Prefill(pe::Shape size)
+      : shape(size), q(size, 1), k(size, 2), v(size, 3), out(size, 4) {}
 
   /// A multiply and an add for each channel of both products, over the visible pairs alone.
-  double flops() const {
-    const Index visible_pairs = shape.tokens * (shape.tokens + 1) / 2;
-    return static_cast<double>(4 * shape.heads * shape.dim * visible_pairs);
+  double flops(bool causal = true) const {
+    const Index visible_pairs = shape.tokens * (causal ? shape.tokens + 1 : 2 * shape.tokens) / 2;
+    return static_cast<double>(4 * shape.batch * shape.heads * shape.dim * visible_pairs);
   }
 
   /// The call owns a workspace, as an engine's would, so it spends no time on allocation.
@@ -95,36 +105,61 @@ struct Prefill {
 
   pe::Shape shape;
   Tensor<T> q, k, v, out;
-  pe::AttentionOptions options;
+  pe::AttentionOptions options = causal_on_one_thread();
 };
 
-/// One decoding step with RoPE, for 32 query heads.
+/// The heads and widths of a model's attention.
+struct Heads {
+  Index queries = 32;
+  Index keys = 8;
+  Index dim = 128;
+  Index value_dim = dim;
+};
+
+/// Queries with RoPE, over a full cache.
 template <class T>
 class Decoding {
  public:
-  explicit Decoding(pe::Shape cached) : shape_(cached), cache_(shape_) {
-    cache_.append(Tensor<float>(shape_, 3).view(), Tensor<float>(shape_, 4).view(), rope_);
-    options_.mask = pe::Mask::causal();
-    options_.executor = pe::Executor::serial();
-    options_.workspace = &workspace_;
+  Decoding(Heads heads, Index keys, Index most_queries = 1)
+      : heads_(heads),
+        keys_(keys),
+        cache_({.heads = heads.keys, .tokens = keys, .dim = heads.dim},
+               {.value_dim = heads.value_dim}),
+        q_({.heads = heads.queries, .tokens = most_queries, .dim = heads.dim}, 1),
+        out_({.heads = heads.queries, .tokens = most_queries, .dim = heads.value_dim}, 2) {
+    Tensor<float> k({.heads = heads.keys, .tokens = keys, .dim = heads.dim}, 3);
+    Tensor<float> v({.heads = heads.keys, .tokens = keys, .dim = heads.value_dim}, 4);
+    cache_.append(k.view(), v.view(), rope_);
+    options.workspace = &workspace_;
   }
 
-  Call step() {
-    return [this] { pe::attention(q_.view(), cache_, out_.view(), rope_, options_); };
+  Call step(Index queries = 1) {
+    return [this, q = q_.view().tokens(0, queries), out = out_.view().tokens(0, queries)] {
+      pe::attention(q, cache_, out, rope_, options);
+    };
   }
 
-  std::size_t elements() const {
-    return static_cast<std::size_t>(2 * shape_.heads * shape_.tokens * shape_.dim);
+  double flops(Index queries = 1) const {
+    const Index visible_pairs = queries * keys_ - queries * (queries - 1) / 2;
+    return static_cast<double>(2 * heads_.queries * widths() * visible_pairs);
   }
+
+  std::size_t bytes() const {
+    return static_cast<std::size_t>(heads_.keys * keys_ * widths()) * sizeof(T);
+  }
+
+  pe::AttentionOptions options = causal_on_one_thread();
 
  private:
-  pe::Shape shape_;
+  Index widths() const { return heads_.dim + heads_.value_dim; }
+
+  Heads heads_;
+  Index keys_;
   pe::KvCache<T> cache_;
-  pe::Rope<float> rope_ = rope(shape_);
-  Tensor<float> q_{{.heads = 32, .tokens = 1, .dim = shape_.dim}, 1};
-  Tensor<float> out_ = q_;
+  pe::Rope<float> rope_{heads_.dim, pe::Pairing::halves};
+  Tensor<float> q_;
+  Tensor<float> out_;
   pe::Workspace workspace_;
-  pe::AttentionOptions options_;
 };
 
 /// A forward pass that keeps its log-sum-exp, and the backward pass that follows it.

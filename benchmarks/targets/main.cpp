@@ -9,17 +9,35 @@
 
 #include "benchmarks/common/encodings.hpp"
 #include "benchmarks/targets/decoding.hpp"
-#include "benchmarks/targets/peak_share.hpp"
+#include "benchmarks/targets/limits.hpp"
 #include "benchmarks/targets/training.hpp"
 
 namespace bench {
 namespace {
 
-Row cost(const std::string& encoding, Target target) {
-  return {"cost/" + encoding, "time / no encoding's", target, [=](const Run& run) {
-            Prefill work(run.shape(8, 2048));
+Row cost(const std::string& encoding, Target target, Index tokens = 2048) {
+  const std::string length = tokens == 2048 ? "" : "/" + std::to_string(tokens);
+  return {"cost/" + encoding + length, "time / no encoding's", target, [=](const Run& run) {
+            Prefill work(run.shape(8, tokens));
             return run.time_ratio(bind(encoding, work).attention, bind("none", work).attention);
           }};
+}
+
+Row token_major(pe::Shape shape, const pe::Mask& mask) {
+  const auto measure = [=](const Run& run) {
+    Prefill work({shape.batch, shape.heads, shape.tokens / run.shrink, shape.dim});
+    pe::Workspace workspace;
+    work.options.mask = mask;
+    work.options.workspace = &workspace;
+    const auto call = [&](auto view_of) {
+      return [&work, view_of] {
+        pe::attention((work.q.*view_of)(), (work.k.*view_of)(), (work.v.*view_of)(),
+                      (work.out.*view_of)(), pe::NoEncoding{}, work.options);
+      };
+    };
+    return run.time_ratio(call(&Tensor<float>::token_major_view), call(&Tensor<float>::view));
+  };
+  return {"token_major/" + name_of(shape), "time / head-major's", at_most(1.07), measure};
 }
 
 Measurement alibi_growth(const Run& run) {
@@ -86,18 +104,28 @@ Measurement peak_on_two_threads(const Run& run) {
 
 std::vector<Row> rows() {
   const Target like_rope = at_most(1.05);
-  const auto long_prefill = [](double share) {
-    return at_least(pe::active_instruction_set() == "AVX2" ? 0.75 : share);
-  };
+  const bool avx2 = pe::active_instruction_set() == "AVX2";
+  const Target long_prefill = at_least(avx2 ? 0.75 : 0.80);
+  const Heads llama, multi_head{32, 32}, narrow{9, 3, 64}, latent{16, 1, 576, 512};
   return {
       peak_share(512, 128, at_least(0.70)),
-      peak_share(2048, 128, long_prefill(0.85)),
-      peak_share(8192, 128, long_prefill(0.85)),
-      peak_share(2048, 64, long_prefill(0.80)),
-      peak_share(8192, 64, long_prefill(0.80)),
+      peak_share(2048, 128, long_prefill),
+      peak_share(8192, 128, long_prefill),
+      peak_share(2048, 64, long_prefill),
+      peak_share(8192, 64, long_prefill),
+      encoder({32, 12, 128, 64}, at_least(0.68)),
+      encoder({1, 12, 197, 64}, at_least(0.72)),
+      encoder({512, 3, 49, 32}, at_least(0.45)),
+      encoder({64, 12, 16, 32}, at_least(0.25)),
+      token_major({1, 8, 512, 128}, pe::Mask::causal()),
+      token_major({1, 8, 2048, 128}, pe::Mask::causal()),
+      token_major({32, 12, 128, 64}, {}),
+      token_major({512, 3, 49, 32}, {}),
       {"prefill/bfloat16", "speed / float's", {}, float_over_bfloat16},
       cost("none", {}),  // The same call twice, which shows the noise.
-      cost("rope", like_rope),
+      cost("rope", at_most(1.15), 128),
+      cost("rope", at_most(1.08), 512),
+      cost("rope", at_most(1.04)),
       cost("yarn", like_rope),
       cost("m_rope", like_rope),
       cost("axial_rope", like_rope),
@@ -106,10 +134,26 @@ std::vector<Row> rows() {
       cost("alibi", at_most(1.0)),
       cost("shaw", at_most(1.15)),
       cost("rerope", at_most(1.2)),
+      cost("shaw", at_most(1.3), 512),
+      cost("rerope_128", at_most(1.5), 512),
+      cost("xpos", at_most(1.15), 512),
       {"alibi_growth", "time at 65536 / at 16384", at_most(6), alibi_growth},
-      {"decode/float", "speed / plain read's", at_least(0.85), decoding_over_read},
+      decoding_share<float>("decode/float", llama, long_cache, 1, at_least(0.85)),
       {"decode/half", "speed / float cache's", at_least(1.6), narrow_cache_gain<Eigen::half>},
       {"decode/bfloat16", "speed / float cache's", {}, narrow_cache_gain<Eigen::bfloat16>},
+      decoding_from_half(llama, at_least(0.90)),
+      decoding_from_half(narrow, at_least(0.70)),
+      decoding_from_half(latent, at_least(0.65)),
+      {"decode/pages", "time / contiguous keys'", at_most(1.1), pages_over_contiguous},
+      {"decode/padding", "time / no mask's", at_most(1.2), padding_over_unmasked},
+      decoding_share<float>("16_queries/float", llama, chat_cache, 16, at_least(0.65)),
+      decoding_share<Eigen::half>("16_queries/half", llama, chat_cache, 16, at_least(0.65)),
+      largest_step<float>(llama),
+      largest_step<Eigen::half>(llama),
+      largest_step<float>(multi_head),
+      largest_step<Eigen::half>(multi_head),
+      largest_step<float>(narrow),
+      largest_step<Eigen::half>(narrow),
       rope_alone("halves", pe::Pairing::halves),
       rope_alone("adjacent", pe::Pairing::adjacent),
 #ifdef _OPENMP

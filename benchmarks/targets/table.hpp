@@ -44,6 +44,11 @@ struct Run {
   }
 };
 
+inline std::string name_of(const pe::Shape& shape) {
+  return std::to_string(shape.batch) + "x" + std::to_string(shape.heads) + "x" +
+         std::to_string(shape.tokens) + "x" + std::to_string(shape.dim);
+}
+
 struct Target {
   enum class Kind { none, at_least, at_most };
   Kind kind = Kind::none;
