@@ -39,6 +39,7 @@ POSENC_HOLD_STORAGE(Eigen::bfloat16);
   POSENC_HOLD(write_tokens<S>);         \
   POSENC_HOLD(simd::add_rows<S>);       \
   POSENC_HOLD(simd::scale_rows<S>);     \
+  POSENC_HOLD(simd::scale_columns<S>);  \
   POSENC_HOLD(simd::evaluate_waves<S>); \
   POSENC_HOLD(simd::rotate<S>)
 

@@ -41,6 +41,8 @@ TEST(Kernels, Prefill) {
 TEST(Kernels, Decoding) {
   expect_formula_in_every_type({.heads = 6, .queries = 2, .keys = 37, .dim = 35, .value_dim = 83});
   expect_formula_in_every_type({.heads = 2, .key_heads = 1, .queries = 1, .keys = 2100, .dim = 32});
+  expect_formula_in_every_type(
+      {.heads = 3, .key_heads = 1, .queries = 3, .keys = 35, .dim = 134, .value_dim = 67});
 }
 
 // The encodings and masks take turns, so that each route meets several of both.

@@ -143,4 +143,22 @@ TEST(RelativeBias, AHugeNegativeBiasLeavesTheOtherKeysExact) {
   }
 }
 
+struct ScalesTwoChannels {
+  static constexpr pe::Stage stages = pe::Stage::queries;
+  Index first = 0;
+
+  void encode_queries(pe::TokenTile<float>& tile) const {
+    const float factors[] = {2, 3};
+    for (Index token = 0; token < tile.tokens(); ++token)
+      tile.scale_channels(token, factors, first);
+  }
+};
+
+TEST(TokenTile, ScalesOnlyTheChannelsNamed) {
+  Tensor<float> x({.heads = 2, .tokens = 1, .dim = 4}, 1);
+  pe::encode_queries(x.view(), ScalesTwoChannels{1});
+  EXPECT_TRUE(std::ranges::equal(x.data, std::array{1, 2, 3, 1, 1, 2, 3, 1}));
+  EXPECT_REFUSED("do not fit a width of 4", pe::encode_queries(x.view(), ScalesTwoChannels{3}));
+}
+
 }  // namespace test::policy_test

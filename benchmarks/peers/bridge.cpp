@@ -13,29 +13,30 @@ namespace pe = posenc;
 using bench::Call;
 using pe::Index;
 
-/// Mirrors Request in with_posenc.py. Tensors are [head][token][dim], and tables are row-major.
+/// Mirrors Request in with_posenc.py. Tensors are [batch][head][token][dim], and tables are
+/// row-major.
 struct Request {
   const char* task;
   const char* encoding;
-  Index heads, kv_heads, queries, keys, dim, table_rows, half_cache;
+  Index batch, heads, kv_heads, queries, keys, dim, table_rows, half, causal;
   float *q, *k, *v, *out, *d_out, *d_q, *d_k, *d_v;
   float* tables[2];
   float* d_tables[2];
 
   pe::View<float> like_q(float* data) const {
-    return pe::head_major(data, {.heads = heads, .tokens = queries, .dim = dim});
+    return pe::head_major(data, {batch, heads, queries, dim});
   }
   pe::View<float> like_k(float* data) const {
-    return pe::head_major(data, {.heads = kv_heads, .tokens = keys, .dim = dim});
+    return pe::head_major(data, {batch, kv_heads, keys, dim});
   }
   Eigen::Map<pe::RowMatrix<float>> table(float* data) const {
     return {data, table_rows, std::string_view(encoding) == "t5" ? heads : dim};
   }
 };
 
-pe::AttentionOptions causal() {
+pe::AttentionOptions options_of(const Request& r) {
   pe::AttentionOptions options;
-  options.mask = pe::Mask::causal();
+  if (r.causal) options.mask = pe::Mask::causal();
   options.executor = pe::Executor::serial();
   return options;
 }
@@ -43,21 +44,22 @@ pe::AttentionOptions causal() {
 template <class Encoding>
 Call prefill(const Request& r, const Encoding& encoding) {
   return [r, encoding] {
-    pe::attention(r.like_q(r.q), r.like_k(r.k), r.like_k(r.v), r.like_q(r.out), encoding, causal());
+    pe::attention(r.like_q(r.q), r.like_k(r.k), r.like_k(r.v), r.like_q(r.out), encoding,
+                  options_of(r));
   };
 }
 
-/// Like ONNX Runtime's step, this one writes the newest token into the cache.
+/// Like ONNX Runtime's step, this one writes the newest tokens into the cache.
 template <class T>
 Call decode(const Request& r) {
   const pe::View<float> k = r.like_k(r.k), v = r.like_k(r.v);
   auto cache = std::make_shared<pe::KvCache<T>>(k.shape());
   cache->append(k, v, pe::NoEncoding{});
   return [r, k, v, cache] {
-    const Index last = r.keys - 1;
-    cache->truncate(last);
-    cache->append(k.tokens(last, 1), v.tokens(last, 1), pe::NoEncoding{});
-    pe::attention(r.like_q(r.q), *cache, r.like_q(r.out), pe::NoEncoding{}, causal());
+    const Index first = r.keys - r.queries;
+    cache->truncate(first);
+    cache->append(k.tokens(first, r.queries), v.tokens(first, r.queries), pe::NoEncoding{});
+    pe::attention(r.like_q(r.q), *cache, r.like_q(r.out), pe::NoEncoding{}, options_of(r));
   };
 }
 
@@ -66,7 +68,7 @@ Call train(const Request& r, const Encoding& encoding) {
   return [r, encoding] {
     const pe::View<float> q = r.like_q(r.q), k = r.like_k(r.k), v = r.like_k(r.v);
     std::vector<float> log_sum_exp(static_cast<std::size_t>(r.heads * r.queries));
-    pe::AttentionOptions options = causal();
+    pe::AttentionOptions options = options_of(r);
     options.log_sum_exp = log_sum_exp;
     pe::attention(q, k, v, r.like_q(r.out), encoding, options);
 
@@ -84,7 +86,7 @@ Call prepare(const Request& r) {
   const auto either_pass = [&](const auto& encoding) {
     return task == "train" ? train(r, encoding) : prefill(r, encoding);
   };
-  if (task == "decode") return r.half_cache ? decode<Eigen::half>(r) : decode<float>(r);
+  if (task == "decode") return r.half ? decode<Eigen::half>(r) : decode<float>(r);
   if (name == "none") return either_pass(pe::NoEncoding{});
   if (name == "alibi") return prefill(r, pe::Alibi<float>(r.heads));
   if (name == "t5") {

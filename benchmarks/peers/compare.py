@@ -1,13 +1,17 @@
-"""Runs posenc, PyTorch and ONNX Runtime on the same inputs, in turns, on one thread."""
+"""Runs posenc, PyTorch, ONNX Runtime and OpenVINO on the same inputs, in turns, on one thread."""
 
 import argparse
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import product
 from pathlib import Path
 
 import onnxruntime
+import openvino
 import report
 import torch
 import with_onnx
+import with_openvino
 import with_torch
 from problem import Problem
 from race import race
@@ -16,6 +20,10 @@ from tqdm import tqdm
 from with_posenc import Bridge
 
 RESULTS = Path(__file__).resolve().parents[2] / "build" / "peers"
+MODELS = [(32, 8, 128), (32, 32, 128), (9, 3, 64)]  # query heads, KV heads and width
+CACHES = {"float": torch.float32, "half": torch.float16}
+ENCODERS = [(32, 12, 128, 64), (1, 12, 197, 64), (512, 3, 49, 32), (64, 12, 16, 32)]
+QUERY_COUNTS = [1, 2, 4, 8, 12, 13, 16, 17, 24, 32, 33, 48, 64]
 
 
 @dataclass
@@ -27,7 +35,36 @@ class Row:
     effort: float = 1  # times --seconds
 
 
-def rows() -> list[Row]:
+def query_rows(counts: list[int]) -> Iterator[Row]:
+    for (heads, kv_heads, dim), (kind, storage), count in product(MODELS, CACHES.items(), counts):
+        yield Row(
+            f"queries/{heads}_{kv_heads}x{dim}/{kind}/{count}",
+            f"{heads}/{kv_heads} × {dim}, {kind}",
+            Problem("decode", "none", 4096, dim, heads, kv_heads, storage, new_tokens=count),
+            1.4,
+            0.125,
+        )
+
+
+def short_rows() -> Iterator[Row]:
+    for heads, kv_heads, dim in (MODELS[0], MODELS[2]):
+        yield Row(
+            f"prompt/{heads}_{kv_heads}x{dim}",
+            f"RoPE prompt of 32 tokens, {heads}/{kv_heads} × {dim}",
+            Problem("prefill", "rope_adjacent", 32, dim, heads, kv_heads),
+            1.5,
+            0.25,
+        )
+    for batch, heads, tokens, dim in ENCODERS:
+        yield Row(
+            f"encoder/{batch}x{heads}x{tokens}x{dim}",
+            f"No mask, {batch} × {heads} heads × {tokens} tokens × {dim}",
+            Problem("prefill", "none", tokens, dim, heads, heads, batch=batch, causal=False),
+            effort=0.25,
+        )
+
+
+def rows(query_counts: list[int]) -> list[Row]:
     decode = Problem("decode", "none", 32768, heads=32)
     rotate = Problem("rotate", "rope_halves", 4096, heads=32)
     prefill = Problem("prefill", "none", 2048)
@@ -62,6 +99,8 @@ def rows() -> list[Row]:
         Row("train/none", "Forward and backward", train, 1.3),
         Row("train/t5", "Forward and backward, T5", replace(train, encoding="t5"), 3),
         Row("train/shaw", "Forward and backward, Shaw", replace(train, encoding="shaw"), 3),
+        *short_rows(),
+        *query_rows(query_counts),
     ]
 
 
@@ -69,11 +108,20 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="benchmarks/peers/run", description=__doc__)
     parser.add_argument("rows", nargs="*", help="only the rows whose names contain one of these")
     parser.add_argument("--seconds", type=int, default=4, help="the least time for a usual row")
+    parser.add_argument(
+        "--queries",
+        type=int,
+        nargs="+",
+        choices=range(1, 65),
+        metavar="N",
+        default=QUERY_COUNTS,
+        help="the numbers of queries on a cache, from 1 to 64",
+    )
     parser.add_argument("--smoke", action="store_true", help="1/16 of each length, to see all run")
     parser.add_argument("--out", type=Path, default=RESULTS, help="the folder for results")
     parser.add_argument("--bridge", type=Path, required=True, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
-    names = [row.name for row in rows()]
+    names = [row.name for row in rows(arguments.queries)]
     for part in arguments.rows:
         if not any(part in name for name in names):
             parser.error(f"no row's name contains '{part}'. The rows are: {', '.join(names)}")
@@ -86,29 +134,34 @@ def parse_arguments() -> argparse.Namespace:
 
 def versions(bridge: Bridge) -> str:
     blas = next(pool for pool in threadpool_info() if pool["user_api"] == "blas")
+    kernels = f" ({blas['architecture']} kernels)" if "architecture" in blas else ""
     return (
-        f"posenc with {bridge.instruction_set()}; PyTorch {torch.__version__} with OpenBLAS "
-        f"{blas['version']} ({blas['architecture']} kernels); "
-        f"ONNX Runtime {onnxruntime.__version__}."
+        f"posenc with {bridge.instruction_set()}; PyTorch {torch.__version__} on "
+        f"{blas['internal_api']} {blas['version']}{kernels}; "
+        f"ONNX Runtime {onnxruntime.__version__}; OpenVINO {openvino.__version__.split('-')[0]}."
     )
 
 
 def measure(row: Row, bridge: Bridge, arguments: argparse.Namespace) -> report.Outcome:
     # A copy, so that its tensors are freed when the row is done.
-    p = replace(row.problem, tokens=row.problem.tokens // (16 if arguments.smoke else 1))
-    contenders = [bridge.contender(p), *with_torch.contenders(p), *with_onnx.contenders(p)]
+    shrinks = arguments.smoke and row.problem.tokens >= 512
+    p = replace(row.problem, tokens=row.problem.tokens // (16 if shrinks else 1))
+    peers = (with_torch, with_onnx, with_openvino)
+    contenders = [bridge.contender(p), *(way for peer in peers for way in peer.contenders(p))]
     seconds = 0 if arguments.smoke else row.effort * arguments.seconds
-    return report.Outcome(row.name, row.title, row.target, race(p, contenders, seconds))
+    queries = p.queries if row.name.startswith("queries/") else None
+    return report.Outcome(row.name, row.title, queries, row.target, race(p, contenders, seconds))
 
 
 def main() -> None:
     arguments = parse_arguments()
     torch.set_num_threads(1)
     bridge = Bridge(arguments.bridge)
-    chosen = [row for row in rows() if any(part in row.name for part in arguments.rows or [""])]
+    parts = arguments.rows or [""]
+    chosen = [row for row in rows(arguments.queries) if any(part in row.name for part in parts)]
     caption = "A smoke run: its figures mean nothing." if arguments.smoke else versions(bridge)
     outcomes = []
-    with tqdm(chosen, bar_format="{desc:20} {bar:20} {n}/{total} rows, {elapsed}") as progress:
+    with tqdm(chosen, bar_format="{desc:28} {bar:20} {n}/{total} rows, {elapsed}") as progress:
         for row in progress:
             progress.set_description_str(row.name)
             outcomes.append(measure(row, bridge, arguments))

@@ -1,4 +1,5 @@
-# The peers at their best. PyTorch is conda-forge's OpenBLAS build, because MKL is slow on AMD.
+# The peers at their best. `run` puts MKL in place of OpenBLAS on Intel's processors, and adds
+# OpenVINO without the telemetry package that it depends on.
 channels: [conda-forge]
 dependencies:
   - python=3.12

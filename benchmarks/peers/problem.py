@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Literal
 
 import torch
@@ -18,13 +18,15 @@ T5_MAX_DISTANCE = 128
 SHAW_CLIP = 64
 
 
+@lru_cache(maxsize=4)
 def normal(seed: int, *shape: int) -> Tensor:
+    """Cached, since the rows of a sweep share their keys. Nothing may change the result."""
     return torch.randn(shape, generator=torch.Generator().manual_seed(seed))
 
 
 @dataclass
 class Problem:
-    """Seeded inputs, each [1, head, token, dim]. Attention is always causal."""
+    """Seeded inputs, each [batch, head, token, dim]. Decoding has a few queries, the last ones."""
 
     task: Task
     encoding: Encoding
@@ -33,10 +35,17 @@ class Problem:
     heads: int = 8
     kv_heads: int = 8
     storage: torch.dtype = torch.float32
+    batch: int = 1
+    causal: bool = True
+    new_tokens: int = 1
 
     @property
     def queries(self) -> int:
-        return 1 if self.task == "decode" else self.tokens
+        return self.new_tokens if self.task == "decode" else self.tokens
+
+    @property
+    def group(self) -> int:
+        return self.heads // self.kv_heads
 
     @property
     def scale(self) -> float:
@@ -44,15 +53,15 @@ class Problem:
 
     @cached_property
     def q(self) -> Tensor:
-        return self._storable(normal(1, 1, self.heads, self.queries, self.dim))
+        return self._storable(normal(1, self.batch, self.heads, self.queries, self.dim))
 
     @cached_property
     def k(self) -> Tensor:
-        return self._storable(normal(2, 1, self.kv_heads, self.tokens, self.dim))
+        return self._storable(normal(2, self.batch, self.kv_heads, self.tokens, self.dim))
 
     @cached_property
     def v(self) -> Tensor:
-        return self._storable(normal(3, 1, self.kv_heads, self.tokens, self.dim))
+        return self._storable(normal(3, self.batch, self.kv_heads, self.tokens, self.dim))
 
     @cached_property
     def d_out(self) -> Tensor:
@@ -66,6 +75,15 @@ class Problem:
         if self.encoding == "shaw":
             return [normal(seed, SHAW_CLIP + 1, self.dim) / 2 for seed in (6, 7)]
         return []
+
+    def as_rows(self, q: Tensor) -> Tensor:
+        """The queries of all the heads that share a KV head, as rows of that one head."""
+        return q.view(self.batch, self.kv_heads, -1, self.dim)
+
+    def causal_bias(self, copies: int = 1) -> Tensor:
+        """[copies x query, key]: minus infinity for the future."""
+        future = torch.full((self.queries, self.tokens), -torch.inf)
+        return future.triu(self.tokens - self.queries + 1).repeat(copies, 1)
 
     def cos_sin(self) -> tuple[Tensor, Tensor]:
         """RoPE's ready tables, [token, dim / 2], from angles in double."""

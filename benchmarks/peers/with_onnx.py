@@ -74,6 +74,8 @@ class Operator:
 def contenders(p: Problem) -> Iterator[Contender]:
     if p.task == "rotate":
         yield rotary_embedding(p)
+    elif not p.causal:
+        yield multi_head_attention(p)
     elif p.task != "train":
         yield group_query_attention(p, flash=True)
         if 4 * p.heads * p.queries * p.tokens <= LARGEST_SCORE_MATRIX:
@@ -125,14 +127,18 @@ def group_query_attention(p: Problem, flash: bool) -> Contender:
 
 def multi_head_attention(p: Problem) -> Contender:
     q, k, v = attention_inputs(p)
-    rows = token_major(q.view(1, p.kv_heads, -1, q.shape[-1]))  # query heads as rows, if grouped
+    rows = token_major(q.view(p.batch, p.kv_heads, -1, q.shape[-1]))  # query heads as rows, if grouped
     out = torch.zeros_like(rows)
     operator = Operator(
         MHA,
         [rows, k, v],
         [out],
-        {"num_heads": p.kv_heads, "scale": p.scale, "unidirectional": int(p.task == "prefill")},
+        {"num_heads": p.kv_heads, "scale": p.scale},
     )
+    if p.task == "prefill":
+        operator.attributes["unidirectional"] = int(p.causal)
+    elif p.queries > 1:
+        operator.inputs += [None, None, p.causal_bias(p.group)[None, None]]
     if p.encoding == "t5":
         operator.inputs += [None, None, p.t5_bias()]
     method = f"{MHA}, query heads as rows" if p.task == "decode" else MHA

@@ -9,7 +9,7 @@ from problem import Contender, Problem
 from torch import Tensor
 
 LIBRARY = "posenc"
-SIZES = ("heads", "kv_heads", "queries", "keys", "dim", "table_rows", "half_cache")
+SIZES = ("batch", "heads", "kv_heads", "queries", "keys", "dim", "table_rows", "half", "causal")
 TENSORS = ("q", "k", "v", "out", "d_out", "d_q", "d_k", "d_v")
 
 
@@ -44,7 +44,7 @@ class Bridge:
         request.heads, request.kv_heads, request.dim = p.heads, p.kv_heads, p.dim
         request.queries, request.keys = p.queries, p.tokens
         request.table_rows = len(p.tables[0]) if p.tables else 0
-        request.half_cache = p.storage == torch.float16
+        request.batch, request.half, request.causal = p.batch, p.storage == torch.float16, p.causal
         request.q, request.k, request.v, request.out = addresses([p.q, p.k, p.v, out])
         gradients = []
         if p.task == "train":

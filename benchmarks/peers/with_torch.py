@@ -1,6 +1,7 @@
 """PyTorch's ways of solving each problem. Masks, indices and tables are built before the timing."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 
 import torch
 from problem import SHAW_CLIP, T5_MAX_DISTANCE, Contender, Problem
@@ -9,6 +10,7 @@ from torch.nn.functional import scaled_dot_product_attention as sdpa
 
 LIBRARY = "PyTorch"
 BLOCK_SIZES = (64, 128, 256)
+LONGEST_IN_BLOCKS = 2048
 
 Forward = Callable[..., Tensor]  # of q, k, v and the learned tables
 
@@ -30,19 +32,47 @@ def as_complex(x: Tensor) -> Tensor:
     return torch.view_as_complex(x.unflatten(-1, (-1, 2)))
 
 
+def causal_forwards(p: Problem) -> Iterator[tuple[str, Forward]]:
+    grouped = p.group > 1
+    yield "SDPA", lambda q, k, v: sdpa(q, k, v, is_causal=True, enable_gqa=grouped)
+    if grouped:
+        bias = p.causal_bias(p.group)
+        yield "SDPA, query heads as rows", lambda q, k, v: sdpa(p.as_rows(q), k, v, bias)
+        return
+    whole = p.causal_bias() if p.tokens <= LONGEST_IN_BLOCKS else torch.empty(0)
+
+    # Its own blocks are too long to skip much of a short prompt's hidden half.
+    def in_blocks(size: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        ends = range(size, p.tokens + 1, size)
+        blocks = [
+            sdpa(q[:, :, e - size : e], k[:, :, :e], v[:, :, :e], whole[e - size : e, :e])
+            for e in ends
+        ]
+        return torch.cat(blocks, 2)
+
+    for size in BLOCK_SIZES:
+        if size < p.tokens <= LONGEST_IN_BLOCKS:
+            yield f"SDPA in blocks of {size} queries", partial(in_blocks, size)
+
+
 def prefill(p: Problem) -> Iterator[Contender]:
     q, k, v = p.q, p.k, p.v
-    if p.encoding == "none":
-        yield returning("SDPA", lambda: [sdpa(q, k, v, is_causal=True)])
-    elif p.encoding == "rope_adjacent":
+    if not p.causal:
+        yield returning("SDPA", lambda: [sdpa(q, k, v)])
+        yield returning("matmul", lambda: [(q * p.scale @ k.mT).softmax(-1) @ v])
+    elif p.encoding in ("none", "rope_adjacent"):
         turns = torch.complex(*p.cos_sin())
 
-        def turned(x: Tensor) -> Tensor:
+        def encoded(x: Tensor) -> Tensor:
+            if p.encoding == "none":
+                return x
             return torch.view_as_real(as_complex(x) * turns).flatten(-2)
 
-        yield returning(
-            "complex product, then SDPA", lambda: [sdpa(turned(q), turned(k), v, is_causal=True)]
-        )
+        def run(forward: Forward) -> list[Tensor]:
+            return [forward(encoded(q), encoded(k), v)]
+
+        for method, forward in causal_forwards(p):
+            yield returning(method, partial(run, forward))
     else:
         # The public function refuses a bias together with is_causal, which halves the work.
         flash = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
@@ -56,14 +86,21 @@ def prefill(p: Problem) -> Iterator[Contender]:
 
 def decode(p: Problem) -> Iterator[Contender]:
     q, k, v = (x.to(p.storage) for x in (p.q, p.k, p.v))
-    rows = q.view(1, p.kv_heads, -1, p.dim)
-    yield returning("SDPA, enable_gqa", lambda: [sdpa(q, k, v, enable_gqa=True)])
-    yield returning("SDPA, query heads as rows", lambda: [sdpa(rows, k, v).reshape_as(q)])
+    rows = p.as_rows(q)
+    bias = p.causal_bias(p.group).to(p.storage)
+    row_bias, head_bias = (bias, bias[: p.queries]) if p.queries > 1 else (None, None)
+    yield returning("SDPA, query heads as rows", lambda: [sdpa(rows, k, v, row_bias)])
+    if p.group > 1:
+        yield returning("SDPA, enable_gqa", lambda: [sdpa(q, k, v, head_bias, enable_gqa=True)])
+    newest = bias[:, -p.queries :].contiguous()
+
+    def by_products() -> list[Tensor]:
+        scores = rows * p.scale @ k.mT
+        scores[..., -p.queries :] += newest
+        return [scores.softmax(-1) @ v]
+
     if p.storage == torch.float32:  # in half, these products take seconds
-        yield returning(
-            "matmul, query heads as rows",
-            lambda: [((rows * p.scale @ k.mT).softmax(-1) @ v).view_as(q)],
-        )
+        yield returning("matmul, query heads as rows", by_products)
 
 
 def rotate(p: Problem) -> Iterator[Contender]:
@@ -103,12 +140,8 @@ def train(p: Problem) -> Iterator[Contender]:
         yield differentiated(f"blocks of {block} queries, bias on the band only", banded(p, block))
 
 
-def causal_mask(p: Problem) -> Tensor:
-    return torch.where(p.distances() < 0, -torch.inf, 0.0)
-
-
 def usual_t5(p: Problem) -> Forward:
-    buckets, mask = p.t5_buckets(), causal_mask(p)
+    buckets, mask = p.t5_buckets(), p.causal_bias()
     return lambda q, k, v, table: sdpa(q, k, v, attn_mask=table.T[None, :, buckets] + mask)
 
 
@@ -117,7 +150,7 @@ def shaw_rows(p: Problem) -> Tensor:
 
 
 def usual_shaw(p: Problem) -> Forward:
-    rows, mask = shaw_rows(p), causal_mask(p)
+    rows, mask = shaw_rows(p), p.causal_bias()
 
     def forward(q: Tensor, k: Tensor, v: Tensor, key_table: Tensor, value_table: Tensor) -> Tensor:
         q = q * p.scale
@@ -144,7 +177,7 @@ def block_weights(q: Tensor, k: Tensor, near: slice, band_bias: Tensor) -> Tenso
 
 
 def banded_t5(p: Problem, block: int) -> Forward:
-    buckets, mask = p.t5_buckets(), causal_mask(p)
+    buckets, mask = p.t5_buckets(), p.causal_bias()
 
     def forward(q: Tensor, k: Tensor, v: Tensor, table: Tensor) -> Tensor:
         by_head = (table - table[-1]).T
@@ -162,7 +195,7 @@ def banded_t5(p: Problem, block: int) -> Forward:
 
 
 def banded_shaw(p: Problem, block: int) -> Forward:
-    rows, mask = shaw_rows(p), causal_mask(p)
+    rows, mask = shaw_rows(p), p.causal_bias()
 
     def forward(q: Tensor, k: Tensor, v: Tensor, key_table: Tensor, value_table: Tensor) -> Tensor:
         near_keys, near_values = key_table - key_table[0], value_table - value_table[0]

@@ -80,7 +80,9 @@ EIGEN_DONT_INLINE inline Index checked_product(const char* name,
                                                std::initializer_list<Index> sizes) {
   Index product = 1;
   for (const Index size : sizes) {
-    require(size <= max_elements / std::max<Index>(product, 1), name,
+    // A division takes longer than all the rest of a small call's checks.
+    const bool plainly_fits = (size | product) < (Index{1} << 27);
+    require(plainly_fits || size <= max_elements / std::max<Index>(product, 1), name,
             ": the sizes overflow, as their product is above ", max_elements);
     product *= size;
   }

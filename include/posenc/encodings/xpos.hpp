@@ -39,6 +39,9 @@ class XPos {
       const double zeta = (static_cast<double>(2 * m) / static_cast<double>(dim) + 0.4) / 1.4;
       rates_.push_back(std::log(zeta) / options.scale_base);
     }
+    near_factors_.resize(static_cast<std::size_t>((2 * stride - 1) * dim));
+    for (Position steps = 1 - stride; steps < stride; ++steps)
+      fill_factors(steps, 0, dim, near_factors_.data() + (steps + stride - 1) * dim);
   }
 
   /// The positions that it takes. Their factors leave a margin of 2^24 for the tokens' own size.
@@ -68,24 +71,35 @@ class XPos {
   std::optional<Fingerprint> key_fingerprint() const { return std::nullopt; }
 
  private:
-  /// On plain pointers, which stay quick in a debug build.
+  /// Exponentials are slow, so a power is that of a multiple of this, times one from a table.
+  static constexpr Position stride = 32;
+
+  /// For some channels. A factor too large for S belongs to no allowed position.
+  void fill_factors(Position steps, Index first, Index count, S* factors) const {
+    const double* rates = rates_.data() + first / 2;
+    for (Index c = 0; c < count; c += 2) {
+      const double factor = std::exp(rates[c / 2] * static_cast<double>(steps));
+      factors[c] = factors[c + 1] =
+          static_cast<S>(std::min<double>(factor, std::numeric_limits<S>::max()));
+    }
+  }
+
   TokenTile<S>& decay(TokenTile<S>& tile, Position sign) const {
-    constexpr Index pairs_per_block = 64;  // Their factors then serve every head.
-    const Index pairs = std::ssize(rates_);
-    for (Index token = 0; token < tile.tokens(); ++token) {
-      const auto steps = static_cast<double>(sign * (tile.position(token) - options_.centre));
-      for (Index first = 0; first < pairs; first += pairs_per_block) {
-        const Index count = std::min(pairs_per_block, pairs - first);
-        const double* rates = rates_.data() + first;
-        S factors[pairs_per_block];
-        for (Index m = 0; m < count; ++m) factors[m] = static_cast<S>(std::exp(rates[m] * steps));
-        for (Index head = 0; head < tile.heads(); ++head) {
-          S* channels = tile.row(head, token).data() + 2 * first;
-          for (Index m = 0; m < count; ++m) {
-            channels[2 * m] *= factors[m];
-            channels[2 * m + 1] *= factors[m];
-          }
-        }
+    constexpr Index block = 128;
+    const Index dim = 2 * std::ssize(rates_);
+    for (Index first = 0; first < dim; first += block) {
+      const Index count = std::min(block, dim - first);
+      const auto size = static_cast<std::size_t>(count);
+      S far_factors[block];
+      Position held = 0;
+      for (Index token = 0; token < tile.tokens(); ++token) {
+        const Position steps = sign * (tile.position(token) - options_.centre);
+        const Position rest = steps % stride;
+        tile.scale_channels(token, {near_factors_.data() + (rest + stride - 1) * dim + first, size},
+                            first);
+        if (steps == rest) continue;
+        if (held != steps - rest) fill_factors(held = steps - rest, first, count, far_factors);
+        tile.scale_channels(token, {far_factors, size}, first);
       }
     }
     return tile;
@@ -93,7 +107,8 @@ class XPos {
 
   Rope<S> rope_;
   XPosOptions options_;
-  std::vector<double> rates_;  // ln(zeta) for each step of position
+  std::vector<double> rates_;    // ln(zeta) for each step of position
+  std::vector<S> near_factors_;  // [steps + stride - 1][channel]
 };
 
 }  // namespace posenc

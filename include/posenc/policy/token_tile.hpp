@@ -2,6 +2,8 @@
 // in some heads. The library chooses how many, and in which order tiles come.
 #pragma once
 
+#include <span>
+
 #include "posenc/core/positions.hpp"
 #include "posenc/detail/simd/leaves.hpp"
 #include "posenc/policy/table.hpp"
@@ -62,6 +64,16 @@ class TokenTile {
       detail::simd::scale_rows<S>({block_.rows(0)[token], block_.head_stride}, heads(), dim(),
                                   value);
     }
+  }
+
+  /// Multiplies one token's channels from `first` on, in every head, each by its own factor.
+  void scale_channels(Index token, std::span<const S> factors, Index first = 0) const {
+    const auto count = static_cast<Index>(factors.size());
+    require(first >= 0 && first <= dim() - count, "TokenTile::scale_channels: ", count,
+            " factors from channel ", first, " do not fit a width of ", dim());
+    detail::simd::scale_columns<S>(
+        {block_.data + token * block_.token_stride + first, block_.head_stride}, heads(), count,
+        factors.data());
   }
 
  private:

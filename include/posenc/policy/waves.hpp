@@ -3,6 +3,9 @@
 // An angle at position 2^32 needs 32 bits before its point and as many as the result after it. So
 // each frequency is held in turns, as a coarse part whose product with a position is exact, plus
 // the rest. Whole turns drop out of that product, and the error does not grow with the position.
+//
+// That is done in double, once for each 32 positions. A small table turns the result on to the
+// positions between.
 #pragma once
 
 #include <algorithm>
@@ -49,6 +52,7 @@ class Waves {
       coarse_[at] = static_cast<double>(coarse);
       rest_[at] = static_cast<double>(turns - coarse);
     }
+    make_steps();
   }
 
   Index size() const { return size_; }
@@ -62,7 +66,7 @@ class Waves {
       position[axis] = static_cast<double>(tile.position(token, axis));
     for (Index first = 0; first < size_; first += waves_per_block) {
       detail::WaveBlock<S> block;
-      detail::simd::evaluate_waves<S>(table(), first, position, 1, block);
+      detail::simd::evaluate_waves<S>(table(), first, position, block);
       const Index count = std::min(waves_per_block, size_ - first);
       for (Index m = 0; m < count; ++m) visit(first + m, block.sine[m], block.cosine[m]);
     }
@@ -91,20 +95,33 @@ class Waves {
                                         .head_stride = block.head_stride,
                                         .tokens = count,
                                         .positions = positions,
-                                        .amplitude = static_cast<S>(options.amplitude),
+                                        .amplitude = options.amplitude,
                                         .adjacent = pairing == Pairing::adjacent});
     }
   }
 
  private:
-  static constexpr Index max_axes = detail::WaveTable::max_axes;
-  static constexpr Index waves_per_block = detail::WaveTable::waves_per_block;
+  static constexpr Index max_axes = detail::max_wave_axes;
+  static constexpr Index waves_per_block = detail::waves_per_block;
   static constexpr double max_frequency = 0x1p20;
 
   Index stride() const { return detail::round_up(size_, waves_per_block); }
 
-  detail::WaveTable table() const {
-    return {{coarse_.data(), stride()}, {rest_.data(), stride()}, axes_, size_};
+  detail::WaveTable<S> table() const {
+    return {{coarse_.data(), stride()}, {rest_.data(), stride()}, steps_.data(), axes_, size_};
+  }
+
+  void make_steps() {
+    steps_.resize(
+        static_cast<std::size_t>(stride() / waves_per_block * axes_ * detail::wave_steps));
+    detail::WaveBlock<S>* block = steps_.data();
+    for (Index first = 0; first < size_; first += waves_per_block) {
+      for (Index i = 0; i < axes_ * detail::wave_steps; ++i) {
+        double position[max_axes] = {};
+        position[i / detail::wave_steps] = static_cast<double>(i % detail::wave_steps);
+        detail::simd::evaluate_waves<S>(table(), first, position, *block++);
+      }
+    }
   }
 
   void require_usable(const TokenTile<S>& tile) const {
@@ -117,6 +134,7 @@ class Waves {
   Index axes_ = 1;
   std::vector<double> coarse_;
   std::vector<double> rest_;
+  std::vector<detail::WaveBlock<S>> steps_;
 };
 
 }  // namespace posenc

@@ -21,7 +21,7 @@ class Backward {
       : call_(call),
         load_(load),
         most_splits_(most_splits()),
-        rounds_(arena, call, load, KeyPanels<S>::units_in_round(load), keys_in_round()),
+        rounds_(arena, call, load, units_in_round(load), keys_in_round()),
         panels_(arena, call, rounds_.room(), false),
         d_keys_(arena.take<S>({rounds_.room(), most_splits_, call.regions, padded<S>(call.dim)})),
         d_values_(arena.take<S>({rounds_.room(), most_splits_, padded<S>(call.value_dim)})),
@@ -58,6 +58,11 @@ class Backward {
 
  private:
   static constexpr Index keys_per_task = 64;
+
+  /// A single thread gains nothing from a second panel, which would only cool the first.
+  static Index units_in_round(const Load& load) {
+    return load.workers == 1 ? 1 : Rounds::many_units(load);
+  }
 
   /// A unit's tiles of queries, over all the heads of its group.
   Index tiles_for(Index queries) const { return ceil_div(queries, tile_queries) * call_.group; }
@@ -114,7 +119,8 @@ class Backward {
       const Index begin = tile / call_.group * tile_queries;
       const Index head = unit.kv_head * call_.group + tile % call_.group;
       tasks_.make(worker, call_)
-          .run(tensors, panels_, unit, head, {begin, std::min(count, begin + tile_queries)}, sums);
+          .run(tensors, panels_.filled(unit),
+               {&unit, head, {begin, std::min(count, begin + tile_queries)}}, sums);
     }
   }
 
@@ -219,8 +225,8 @@ EIGEN_DONT_INLINE void backward_pass(const CallTensors& inputs, const Hooks<S>& 
   const TableList<S> tables = call.hooks.tables();
   std::vector<GradientSum<S>> d_tables;
   if (gradients.tables) d_tables = sums_for(call.name, *gradients.tables, tables);
-  const Load load(call, {0, max_elements + 1},
-                  [](const Sequence& sequence) { return sequence.keys.count; });
+  const auto all_keys = [](const Sequence& sequence) { return std::optional(sequence.keys.count); };
+  const Load load(call, all_keys);
   Arena measure;
   Backward<S>(measure, call, load);
   Scratch scratch(options.workspace);

@@ -51,14 +51,17 @@ class BackwardTask {
         deltas_(arena.take<S>({tile_queries})),
         diagonals_(arena.take<S>({tile_queries + tile_keys})) {}
 
-  void run(const BackwardTensors& tensors, const KeyPanels<S>& panels, const Unit& unit, Index head,
-           Range queries, const KeyGradients<S>& sums) {
-    const Place first = unit.sequence.query_place(head, queries.begin);
-    queries_.load(unit, head, queries, tensors.d_q);
+  void run(const BackwardTensors& tensors, const KeyPanel<S>& panel, const QueryTile& job,
+           const KeyGradients<S>& sums) {
+    const Unit& unit = *job.unit;
+    const Range queries = job.queries;
+    const Place first = job.place();
+    queries_.load(job, true);
+    queries_.scale_rows();
     start(tensors, first, queries.size(), sums);
     queries_.walk([](Range) { return false; },
-                  [&](const LaneTile& tile) { attend(tile, panels, unit, sums); });
-    finish_queries(unit, head, queries);
+                  [&](const LaneTile& tile) { attend(tile, panel, unit, sums); });
+    finish_queries(unit, job.head, queries);
     tensors.d_q.write(first, queries.size(), d_rows_);
     if (!sums.tables) return;
     add_table_gradients(queries_.key_terms(), d_by_key_row_, queries_.rows(raw), queries.size(),
@@ -96,7 +99,7 @@ class BackwardTask {
       if (options.sinks)
         sums.sinks[first.head % call_.group] -= std::exp(sink - log_sum) * deltas_[i];
     }
-    to_lanes(g_rows_, count, width, g_lanes_);
+    to_lanes<S>(g_rows_, count, width, 1, g_lanes_);
     const Range regions = queries_.regions();
     set_zero(d_lanes(regions.begin), regions.size() * padded<S>(call_.dim));
     set_zero(d_by_key_row_, call_.key_table_rows);
@@ -104,17 +107,19 @@ class BackwardTask {
     queries_.project_terms(queries_.value_terms(), g_lanes_, g_by_value_row_);
   }
 
-  void attend(const LaneTile& tile, const KeyPanels<S>& panels, const Unit& unit,
+  void attend(const LaneTile& tile, const KeyPanel<S>& panel, const Unit& unit,
               const KeyGradients<S>& sums) {
     const PairBlock pairs = queries_.pairs(tile);
     const Rows<S> weights = queries_.scores(tile);
     const Rows<S> d_scores = d_scores_.from(0, tile.lane);
     const std::optional<double>& softcap = call_.options.softcap;
 
-    queries_.multiply_keys(tile, panels);
+    queries_.ahead().clear();
+    queries_.look_past(tile, panel);
+    queries_.multiply_keys(tile, panel);
     if (softcap) simd::convert_rows<S, S>(weights, capped_, pairs.keys, padded<S>(pairs.queries));
     queries_.add_terms(tile);
-    queries_.project(tile, panels.values(unit), call_.value_dim, g_lanes_, d_scores);
+    queries_.project(tile, {0, pairs.keys}, panel.values(), call_.value_dim, g_lanes_, d_scores);
     gather_rows(queries_.value_terms(), pairs, grid_of(g_by_value_row_).from(tile.lane),
                 grid_of(d_scores));
     differentiate_softmax(tile, weights, d_scores);
@@ -140,9 +145,9 @@ class BackwardTask {
         part = queries_.spare(tile);
         for (Index key = 0; key < pairs.keys; ++key)
           std::fill_n(part[key], padded<S>(pairs.queries), S{0});
-        copy_region(call_, pairs, region, grid_of(d_scores), grid_of(part));
+        copy_at(pairs, distances_of(call_, {region, region + 1}), grid_of(d_scores), grid_of(part));
       }
-      queries_.weigh_visible(tile, panels.keys(unit, region), call_.dim, part, d_lanes(region));
+      queries_.weigh_visible(tile, panel.keys(region), call_.dim, part, d_lanes(region));
       add_over_queries(part, pairs.keys, queries_.rows(region).from(tile.lane), pairs.queries,
                        call_.dim, sums.keys.from(region * sums.capacity + tile.keys.begin));
     }
@@ -174,9 +179,10 @@ class BackwardTask {
   /// Takes each region's gradient back through its own transform, and adds them up in d_rows_.
   void finish_queries(const Unit& unit, Index head, Range queries) const {
     const Index dim = call_.dim;
+    const auto scale = static_cast<S>(call_.scale);
     set_zero(d_rows_, queries.size());
     const auto add = [&](Index region) {
-      simd::transpose<S>(d_lanes(region), scratch_rows_, dim, queries.size());
+      simd::transpose<S>(d_lanes(region), scratch_rows_, dim, queries.size(), {&scale, 0});
       TokenTile<S> tile = call_.query_tile(unit.sequence, head, queries, region, scratch_rows_);
       if (region != raw) call_.hooks.encode_queries_backward(tile);
       simd::add_rows<S>(d_rows_, scratch_rows_, queries.size(), dim);
@@ -188,7 +194,6 @@ class BackwardTask {
       queries_.weigh_terms(queries_.key_terms(), d_by_key_row_, d_lanes(raw));
       add(raw);
     }
-    simd::scale_rows(d_rows_, queries.size(), dim, static_cast<S>(call_.scale));
   }
 
   void add_table_gradients(const DistanceTerms<S>& terms, Rows<S> by_row, Rows<S> rows,

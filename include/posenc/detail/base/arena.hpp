@@ -15,19 +15,22 @@ class Arena {
 
   template <class T>
   T* take(std::initializer_list<Index> extents) {
-    return reinterpret_cast<T*>(take_bytes(extents, sizeof(T)));
+    // With memory at hand, the same sizes have been checked while they were measured.
+    Index count = 1;
+    if (memory_) {
+      POSENC_UNROLL
+      for (const Index extent : extents) count *= extent;
+    } else {
+      count = checked_product("workspace", extents);
+    }
+    const Index start = used_;
+    used_ += (count * Index{sizeof(T)} + cache_line - 1) & -cache_line;
+    return memory_ ? reinterpret_cast<T*>(memory_ + start) : nullptr;
   }
 
   Index used() const { return used_; }
 
  private:
-  EIGEN_DONT_INLINE std::byte* take_bytes(std::initializer_list<Index> extents,
-                                          Index element_size) {
-    const Index start = used_;
-    used_ += round_up(checked_product("workspace", extents) * element_size, cache_line);
-    return memory_ ? memory_ + start : nullptr;
-  }
-
   std::byte* memory_;
   Index used_ = 0;
 };

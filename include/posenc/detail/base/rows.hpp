@@ -44,6 +44,9 @@ struct Grid {
 
   /// With one row for each query, where the key stride is 1.
   Rows<S> by_query() const { return {data, query_stride}; }
+
+  /// Whichever of the two it has.
+  Rows<S> rows() const { return key_stride == 1 ? by_query() : by_key(); }
 };
 
 }  // namespace posenc::detail

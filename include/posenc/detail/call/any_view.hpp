@@ -60,14 +60,37 @@ class AnyView {
   }
 
   template <class S>
-  EIGEN_DONT_INLINE void read(Place place, Index count, Rows<S> to) const {
-    with_type(
-        [&]<class T>(T*) { simd::convert_rows(rows<const T>(place), to, count, shape_.dim); });
+  void read(Place place, Index count, Rows<S> to) const {
+    read_rows(address(place), strides_.token, count, to);
   }
 
   template <class S>
-  EIGEN_DONT_INLINE void write(Place place, Index count, Rows<S> from) const {
-    with_type([&]<class T>(T*) { simd::convert_rows<S>(from, rows<T>(place), count, shape_.dim); });
+  void write(Place place, Index count, Rows<S> from) const {
+    write_rows(address(place), strides_.token, count, from);
+  }
+
+  /// Several heads, whose rows follow one another in `to`. A single token takes a single loop.
+  template <class S>
+  void read(Place place, Index heads, Index count, Rows<S> to) const {
+    if (count == 1) return read_rows(address(place), strides_.head, heads, to);
+    for (Index i = 0; i < heads; ++i, ++place.head) read(place, count, to.from(i * count));
+  }
+
+  template <class S>
+  void write(Place place, Index heads, Index count, Rows<S> from) const {
+    if (count == 1) return write_rows(address(place), strides_.head, heads, from);
+    for (Index i = 0; i < heads; ++i, ++place.head) write(place, count, from.from(i * count));
+  }
+
+  /// How many of these tokens a loop over whole squares of S can use where they lie.
+  template <class S>
+  Index in_whole_squares(Index count) const {
+    return holds<S>() && shape_.dim % line_values<S> == 0 ? count / line_values<S> * line_values<S>
+                                                          : 0;
+  }
+
+  void look_ahead(Place place, Index count, Lookahead& ahead) const {
+    ahead.add(address(place), strides_.token * element_size_, count, shape_.dim * element_size_);
   }
 
   /// One value, exactly. It is slow.
@@ -85,6 +108,22 @@ class AnyView {
   }
 
  private:
+  template <class S>
+  EIGEN_DONT_INLINE void read_rows(const std::byte* first, Index stride, Index count,
+                                   Rows<S> to) const {
+    with_type([&]<class T>(T*) {
+      simd::convert_rows<T>({reinterpret_cast<const T*>(first), stride}, to, count, shape_.dim);
+    });
+  }
+
+  template <class S>
+  EIGEN_DONT_INLINE void write_rows(std::byte* first, Index stride, Index count,
+                                    Rows<S> from) const {
+    with_type([&]<class T>(T*) {
+      simd::convert_rows<S, T>(from, {reinterpret_cast<T*>(first), stride}, count, shape_.dim);
+    });
+  }
+
   template <class Visit>
   void with_type(const Visit& visit) const {
     if (holds<float>()) return visit(static_cast<float*>(nullptr));

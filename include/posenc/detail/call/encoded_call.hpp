@@ -72,13 +72,17 @@ class EncodedCall : public CallLayout {
     return tile_of(rows, keys, first_kv_head() + kv_head, of.key_positions, region);
   }
 
-  /// Copies out queries, encoded for a region unless that is `raw`, and multiplied by the scale.
-  EIGEN_DONT_INLINE void read_queries(const Sequence& of, Index head, Range queries, Index region,
-                                      Rows<S> to) const {
-    q.read(of.query_place(head, queries.begin), queries.size(), to);
-    TokenTile<S> tile = query_tile(of, head, queries, region, to);
-    if (region != raw) hooks.encode_queries(tile);
-    simd::scale_rows(to, queries.size(), dim, static_cast<S>(scale));
+  /// Copies out the queries of some heads, one head after another, encoded for a region unless that
+  /// is `raw`. They are not yet scaled.
+  EIGEN_DONT_INLINE void read_queries(const Sequence& of, Range some_heads, Range queries,
+                                      Index region, Rows<S> to) const {
+    q.read(of.query_place(some_heads.begin, queries.begin), some_heads.size(), queries.size(), to);
+    if (region == raw || !uses(Stage::queries)) return;
+    TokenBlock<S> block = block_of(query_tile(of, some_heads.begin, queries, region, to));
+    block.heads = some_heads.size();
+    block.head_stride = queries.size() * to.stride;
+    TokenTile<S> tile(block);
+    hooks.encode_queries(tile);
   }
 
   /// Copies out keys, encoded for a region.

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <memory>
+#include <optional>
 
 #include "posenc/detail/base/parallel_for.hpp"
 #include "posenc/detail/call/visibility.hpp"
@@ -14,21 +15,25 @@ namespace posenc::detail {
 struct Unit {
   Sequence sequence;
   Index kv_head = 0;
-  Range seen;            // The keys that the band lets any query see.
+  Range seen = {};       // The keys that the band lets any query see.
   Index number = 0;      // Within its round.
   Index place = 0;       // Where its share of the round's memory starts.
   Index first_task = 0;  // Within the tasks that its round is running.
 };
 
-/// The sequences that one kernel takes, by their numbers of queries, and how large they are.
+/// The sequences that one kernel takes, and how large they are.
 struct Load {
-  /// keys_of(sequence) says how many keys the kernel works on.
-  template <class KeysOf>
-  Load(const CallLayout& call, Range counts, const KeysOf& keys_of) : query_counts(counts) {
+  /// keys_of(sequence) says how many keys the kernel works on, and is empty if it does not take it.
+  using KeysOf = FunctionRef<std::optional<Index>(const Sequence&)>;
+
+  /// The function must outlive the load.
+  EIGEN_DONT_INLINE Load(const CallLayout& call, KeysOf keys_of_sequence)
+      : keys_of(keys_of_sequence) {
     for (Index index = 0; index < call.sequences; ++index) {
       const Sequence sequence = call.sequence(index);
-      if (!takes(sequence)) continue;
-      const Index keys = keys_of(sequence);
+      const std::optional<Index> taken = keys_of(sequence);
+      if (!taken) continue;
+      const Index keys = *taken;
       units += call.kv_heads;
       most_queries = std::max(most_queries, sequence.queries.count);
       most_keys = std::max(most_keys, keys);
@@ -43,12 +48,7 @@ struct Load {
     workers = static_cast<Index>(std::clamp(work / multiplications_per_worker, 1.0, threads));
   }
 
-  bool takes(const Sequence& sequence) const {
-    return sequence.queries.count >= query_counts.begin &&
-           sequence.queries.count < query_counts.end;
-  }
-
-  Range query_counts;
+  KeysOf keys_of;
   Index units = 0;
   Index most_queries = 0;
   Index most_keys = 0;
@@ -75,21 +75,22 @@ class Rounds {
   Index room() const { return room_; }
   std::span<const Unit> units() const { return {units_, static_cast<std::size_t>(count_)}; }
 
-  /// Gathers the next round, if any unit is left. A unit takes size_of(unit) of the room.
+  /// Gathers the next round, if any unit is left. Each unit of a sequence takes the same
+  /// size_of(unit) of the room.
   bool next(FunctionRef<Index(const Unit&)> size_of) {
     count_ = 0;
-    for (Index used = 0; next_ < call_.sequences * call_.kv_heads && count_ < most_units_;
-         ++next_) {
-      const Sequence sequence = call_.sequence(next_ / call_.kv_heads);
-      if (!load_.takes(sequence)) continue;
-      const Unit unit{.sequence = sequence,
-                      .kv_head = next_ % call_.kv_heads,
-                      .seen = Visibility(call_, sequence).keys_seen(),
-                      .number = count_,
-                      .place = used};
-      used += size_of(unit);
-      if (used > room_) break;
-      std::construct_at(units_ + count_++, unit);
+    for (Index used = 0; next_sequence_ < call_.sequences; ++next_sequence_, next_head_ = 0) {
+      Unit unit{.sequence = call_.sequence(next_sequence_)};
+      if (!load_.keys_of(unit.sequence)) continue;
+      unit.seen = Visibility(call_, unit.sequence).keys_seen();
+      const Index size = size_of(unit);
+      for (; next_head_ < call_.kv_heads; ++next_head_, used += size) {
+        if (count_ == most_units_ || used + size > room_) return count_ > 0;
+        unit.kv_head = next_head_;
+        unit.number = count_;
+        unit.place = used;
+        std::construct_at(units_ + count_++, unit);
+      }
     }
     return count_ > 0;
   }
@@ -116,7 +117,8 @@ class Rounds {
   Index room_;
   Unit* units_;
   Index count_ = 0;
-  Index next_ = 0;
+  Index next_sequence_ = 0;
+  Index next_head_ = 0;
 };
 
 }  // namespace posenc::detail

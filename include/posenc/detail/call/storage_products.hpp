@@ -8,10 +8,8 @@ namespace posenc::detail {
 /// simd::score_stream and simd::weigh_stream for some storage type.
 template <class S>
 struct DecodeProducts {
-  using Function = void (*)(const Stream&, Rows<const S>, Index, Rows<S>);
-
-  Function score = nullptr;
-  Function weigh = nullptr;
+  decltype(&simd::score_stream<S, S>) score = nullptr;
+  decltype(&simd::weigh_stream<S, S>) weigh = nullptr;
 };
 
 /// The products that suit a call's storage types. They are chosen where those types are known, so

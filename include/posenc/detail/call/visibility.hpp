@@ -79,26 +79,46 @@ class Visibility {
   /// Overwrites hidden scores, since adding minus infinity would leave a NaN as it is.
   template <class S>
   EIGEN_DONT_INLINE void hide(const Tile& tile, Grid<S> scores) const {
-    const Index first = tile.queries.begin;
-    for (Index key = tile.keys.begin; key < tile.keys.end; ++key) {
-      const Range seeing = padding_ && !padding_[key]
-                               ? Range{first, first}
-                               : queries_for_any(tile.queries, {key, key + 1});
-      const Grid<S> column = scores.from(0, key - tile.keys.begin);
-      for (Index i = first; i < seeing.begin; ++i) column(i - first, 0) = -infinity<S>;
-      for (Index i = seeing.end; i < tile.queries.end; ++i) column(i - first, 0) = -infinity<S>;
-    }
-    for (Index i = 0; mask_.boolean && i < tile.queries.size(); ++i) {
-      const Flag* visible = flags(tile.head, first + i) + tile.keys.begin;
-      for (Index j = 0; j < tile.keys.size(); ++j) {
+    const Range inside = keys_for_all(tile.queries);
+    const Index own_key = sequence_.diagonal + tile.queries.begin - tile.keys.begin;
+    if (tile.keys.begin < inside.begin)
+      hide_offsets(tile, {-tile.queries.size(), own_key - mask_.left}, scores);
+    if (tile.keys.end > inside.end)
+      hide_offsets(tile, {own_key + mask_.right + 1, tile.keys.size()}, scores);
+    if (padding_) hide_unflagged(tile, {padding_ + tile.keys.begin, 0}, scores);
+    if (!mask_.boolean) return;
+    hide_unflagged(
+        tile,
+        {flags(tile.head, tile.queries.begin) + tile.keys.begin, mask_.boolean->strides().token},
+        scores);
+  }
+
+ private:
+  /// Hides the pairs whose key's number in the tile, less their query's, is among the offsets.
+  template <class S>
+  static void hide_offsets(const Tile& tile, Range offsets, Grid<S> scores) {
+    simd::hide_band(scores.rows(),
+                    Band::of(scores, tile.queries.size(), tile.keys.size(), offsets));
+  }
+
+  template <class S>
+  static void hide_unflagged(const Tile& tile, Rows<const Flag> visible, Grid<S> scores) {
+    const Index queries = tile.queries.size();
+    if (scores.key_stride == 1)
+      return simd::hide_unflagged(scores.by_query(), visible, queries, tile.keys.size());
+    for (Index key = 0; key < tile.keys.size(); ++key) {
+      if (visible.stride == 0) {
+        if (!visible.data[key]) std::fill_n(&scores(0, key), queries, -infinity<S>);
+        continue;
+      }
+      for (Index query = 0; query < queries; ++query) {
         // A table lookup, since a branch on a scattered mask is mispredicted half of the time.
-        const S choices[2] = {-infinity<S>, scores(i, j)};
-        scores(i, j) = choices[visible[j] != 0];
+        const S choices[2] = {-infinity<S>, scores(query, key)};
+        scores(query, key) = choices[visible[query][key] != 0];
       }
     }
   }
 
- private:
   Range band(Index leftmost_query, Index rightmost_query) const {
     const auto clamped = [&](Index key) { return std::clamp<Index>(key, 0, sequence_.keys.count); };
     return {clamped(sequence_.diagonal + leftmost_query - mask_.left),

@@ -47,7 +47,7 @@ TrialShape plainest(const Hooks<S>& hooks, TrialShape shape, std::optional<Index
   shape.axes = axes.value_or(1);
   for (TrialShape tried = shape; tried.kv_heads >= kv_heads.value_or(1); --tried.kv_heads) {
     if (heads % tried.kv_heads != 0) continue;
-    for (tried.axes = shape.axes; tried.axes <= axes.value_or(WaveTable::max_axes); ++tried.axes) {
+    for (tried.axes = shape.axes; tried.axes <= axes.value_or(max_wave_axes); ++tried.axes) {
       if (accepts(hooks, tried)) return tried;
     }
   }
@@ -59,7 +59,7 @@ TrialShape plainest(const Hooks<S>& hooks, TrialShape shape, std::optional<Index
 template <class S>
 std::optional<Index> own_axes(const Hooks<S>& hooks, TrialShape shape) {
   std::optional<Index> found;
-  for (shape.axes = 2; shape.axes <= WaveTable::max_axes; ++shape.axes) {
+  for (shape.axes = 2; shape.axes <= max_wave_axes; ++shape.axes) {
     if (!accepts(hooks, shape)) continue;
     if (found) return std::nullopt;
     found = shape.axes;

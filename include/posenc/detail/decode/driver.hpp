@@ -9,96 +9,135 @@ namespace posenc::detail {
 template <class S>
 class Decode {
  public:
-  /// A round has room for the results of a number of chunks.
+  /// A round has room for the results of a number of rows.
   Decode(Arena& arena, const EncodedCall<S>& call, const Load& load)
       : call_(call),
         most_queries_(load.most_queries),
-        rows_(call.group * most_queries_),
         stride_(padded<S>(call.value_dim)),
-        rounds_(arena, call, load, Rounds::many_units(load), chunks_in_round(load)),
-        sums_(arena.take<SoftmaxSum>({rounds_.room(), rows_})),
-        outputs_(arena.take<S>({rounds_.room(), rows_, stride_})),
+        rounds_(arena, call, load, Rounds::many_units(load), rows_in_round(load)),
+        sums_(arena.take<SoftmaxSum>({rounds_.room()})),
+        outputs_(arena.take<S>({rounds_.room(), stride_})),
         tasks_(arena, load.workers, call, most_queries_) {}
 
   void run(const DecodeProducts<S>& products, const AnyView& out) {
     const bool skips = DecodeTask<S>::skips(call_);
-    // The nearest chunk's sums are what prove the others negligible, so it goes first.
-    const auto early = [&](const Unit& unit) -> Index { return skips && chunks_of(unit) > 1; };
-    const auto attend = [&](const Unit& unit, Index chunk, Index worker) {
-      const Range keys = keys_of(unit, chunk);
-      const SoftmaxSum* nearest = skips && chunk > 0 ? partial(unit, 0).sums : nullptr;
-      if (!keys.empty())
+    const auto attend = [&](const Unit& unit, Index task, Index worker) {
+      const Split split = split_of(unit);
+      const Index chunk = split.slices == 1 ? task : task / split.slices;
+      const Index slice = task - chunk * split.slices;
+      const Range members = split.slices == 1 ? Range{0, call_.group}
+                                              : Range{slice * call_.group / split.slices,
+                                                      (slice + 1) * call_.group / split.slices};
+      const Index row = members.begin * unit.sequence.queries.count;
+      const Index end = unit.seen.end - chunk * split.chunk_size;  // Chunk 0 holds the last keys.
+      const Range keys{std::max(unit.seen.begin, end - split.chunk_size), end};
+      const SoftmaxSum* nearest = skips && chunk > 0 ? partial(unit, 0).sums + row : nullptr;
+      const Index head = unit.kv_head * call_.group;
+      if (!keys.empty()) {
         tasks_.make(worker, call_, most_queries_)
-            .run(products, unit, keys, nearest, partial(unit, chunk));
-      if (chunks_of(unit) == 1) merge(unit, out);
+            .run(products, unit, {head + members.begin, head + members.end}, keys, nearest,
+                 partial(unit, chunk).from(row));
+      }
+      if (split.chunks == 1) merge(unit, members, out);
     };
-    while (rounds_.next([](const Unit& unit) { return chunks_of(unit); })) {
+    // The nearest chunk's sums are what prove the others negligible, so it goes first.
+    const auto early = [&](const Unit& unit) -> Index {
+      return skips && split_of(unit).chunks > 1 ? split_of(unit).slices : 0;
+    };
+    while (rounds_.next([&](const Unit& unit) { return split_of(unit).chunks * rows_of(unit); })) {
       if (skips) rounds_.run(early, attend);
       rounds_.run(
-          [&](const Unit& unit) { return chunks_of(unit) - early(unit); },
+          [&](const Unit& unit) { return split_of(unit).tasks() - early(unit); },
           [&](const Unit& unit, Index i, Index worker) { attend(unit, early(unit) + i, worker); });
-      rounds_.run([](const Unit& unit) -> Index { return chunks_of(unit) > 1; },
-                  [&](const Unit& unit, Index, Index) { merge(unit, out); });
+      rounds_.run([&](const Unit& unit) -> Index { return split_of(unit).chunks > 1; },
+                  [&](const Unit& unit, Index, Index) {
+                    merge(unit, {0, call_.group}, out);
+                  });
     }
   }
 
  private:
   static constexpr Index least_chunk = DecodeTask<S>::longest_tile;
   static constexpr Index most_chunks = 64;
+  static constexpr Index most_results =
+      2048;  // The rows of all a unit's chunks, if it has several.
 
-  static Index chunks_in_round(const Load& load) {
-    const Index longest = std::clamp<Index>(ceil_div(load.most_keys, least_chunk), 1, most_chunks);
-    return std::min(load.units * longest, load.workers * most_chunks);
+  /// A unit's tasks: chunks of its keys, times slices of its query heads.
+  struct Split {
+    Index chunks = 1;  // A unit that sees no key has one, which is empty.
+    Index chunk_size = least_chunk;
+    Index slices = 1;
+
+    Index tasks() const { return chunks * slices; }
+  };
+
+  Index rows_of(const Unit& unit) const { return call_.group * unit.sequence.queries.count; }
+
+  Split split_of(const Unit& unit) const {
+    Split split;
+    const Index rows = rows_of(unit);
+    constexpr Index usual_rows = DecodeTask<S>::usual_rows;
+    if (rows > usual_rows)
+      split.slices =
+          ceil_div(call_.group, std::max<Index>(usual_rows / unit.sequence.queries.count, 1));
+    if (unit.seen.size() <= least_chunk) return split;
+    const Index chunks = std::clamp<Index>(most_results / rows, 1, most_chunks);
+    split.chunk_size = std::max(
+        least_chunk, round_up(ceil_div(unit.seen.size(), chunks), DecodeTask<S>::short_tile));
+    split.chunks = ceil_div(unit.seen.size(), split.chunk_size);
+    return split;
   }
 
-  static Index chunk_size(const Unit& unit) {
-    return std::max(least_chunk,
-                    round_up(ceil_div(unit.seen.size(), most_chunks), DecodeTask<S>::short_tile));
-  }
-
-  /// A unit that sees no key has one empty chunk.
-  static Index chunks_of(const Unit& unit) {
-    return unit.seen.size() <= least_chunk ? 1 : ceil_div(unit.seen.size(), chunk_size(unit));
-  }
-
-  /// Chunk 0 holds the last keys.
-  static Range keys_of(const Unit& unit, Index chunk) {
-    const Index end = unit.seen.end - chunk * chunk_size(unit);
-    return {std::max(unit.seen.begin, end - chunk_size(unit)), end};
+  Index rows_in_round(const Load& load) const {
+    const Index rows = call_.group * load.most_queries;
+    const Index largest = std::max(rows, std::min(most_chunks * rows, most_results));
+    const Index chunks = std::clamp<Index>(ceil_div(load.most_keys, least_chunk), 1, most_chunks);
+    return std::min(load.units * std::min(chunks * rows, largest), load.workers * largest);
   }
 
   Partial<S> partial(const Unit& unit, Index chunk) const {
-    const Index row = (unit.place + chunk) * rows_;
-    return {sums_ + row, {outputs_ + row * stride_, stride_}};
+    return Partial<S>{sums_, {outputs_, stride_}}.from(unit.place + chunk * rows_of(unit));
   }
 
-  EIGEN_DONT_INLINE void merge(const Unit& unit, const AnyView& out) const {
-    const Index chunks = unit.seen.empty() ? 0 : chunks_of(unit);
+  /// Writes the outputs of some of a unit's query heads.
+  EIGEN_DONT_INLINE void merge(const Unit& unit, Range members, const AnyView& out) const {
+    const Index chunks = split_of(unit).chunks;
     const Index count = unit.sequence.queries.count;
-    for (Index row = 0; row < call_.group * count; ++row) {
-      const Place query =
-          unit.sequence.query_place(unit.kv_head * call_.group + row / count, row % count);
-      SoftmaxSum all{.shift = std::numeric_limits<double>::lowest()};
-      for (Index chunk = 0; chunk < chunks; ++chunk) {
-        all.shift = std::max(all.shift, partial(unit, chunk).sums[row].shift);
+    const Place first = unit.sequence.query_place(unit.kv_head * call_.group + members.begin, 0);
+    const Partial<S> total = partial(unit, 0);
+    for (Index i = 0, row = members.begin * count; i < members.size(); ++i) {
+      for (Index query = 0; query < count; ++query, ++row) {
+        if (unit.seen.empty()) {
+          total.sums[row] = {};
+          std::fill_n(total.outputs[row], call_.value_dim, S{0});
+        }
+        const SoftmaxSum all = chunks > 1 ? merge_row(unit, chunks, row) : total.sums[row];
+        const double factor =
+            finish_row(call_, {first.batch, first.head + i, first.token + query}, all);
+        simd::scale_row(total.outputs[row], call_.value_dim, static_cast<S>(factor));
       }
-      const Rows<S> total = partial(unit, 0).outputs.from(row);
-      if (chunks == 0) std::fill_n(total.data, call_.value_dim, S{0});
-      for (Index chunk = 0; chunk < chunks; ++chunk) {
-        const Partial<S> part = partial(unit, chunk);
-        const double keep = std::exp(part.sums[row].shift - all.shift);
-        all.sum += keep * part.sums[row].sum;
-        simd::scale_row(part.outputs[row], call_.value_dim, static_cast<S>(keep));
-        if (chunk > 0) simd::add_row(total.data, part.outputs[row], call_.value_dim);
-      }
-      simd::scale_row(total.data, call_.value_dim, static_cast<S>(finish_row(call_, query, all)));
-      out.write(query, 1, total);
     }
+    out.write(first, members.size(), count, total.outputs.from(members.begin * count));
+  }
+
+  /// Adds up a row's outputs in those of chunk 0.
+  SoftmaxSum merge_row(const Unit& unit, Index chunks, Index row) const {
+    SoftmaxSum all{.shift = std::numeric_limits<double>::lowest()};
+    for (Index chunk = 0; chunk < chunks; ++chunk)
+      all.shift = std::max(all.shift, partial(unit, chunk).sums[row].shift);
+    for (Index chunk = 0; chunk < chunks; ++chunk) {
+      const Partial<S> part = partial(unit, chunk);
+      const double keep = std::exp(part.sums[row].shift - all.shift);
+      all.sum += keep * part.sums[row].sum;
+      simd::scale_row(part.outputs[row], call_.value_dim, static_cast<S>(keep));
+      if (chunk > 0)
+        simd::add_row(partial(unit, 0).outputs[row], part.outputs[row], call_.value_dim);
+    }
+    return all;
   }
 
   const EncodedCall<S>& call_;
   Index most_queries_;
-  Index rows_;
   Index stride_;
   Rounds rounds_;
   SoftmaxSum* sums_;

@@ -1,18 +1,17 @@
-// The kernel for a few queries, too few to fill a vector, so channels lie in the lanes instead.
+// The kernel for a few queries over many keys. Channels lie in the lanes, so no lane is wasted.
 //
-// A task makes one pass over one chunk of one KV head, for all the queries of all the heads that
-// share it. Each (head, query) is a row. A tile of up to 2048 keys is scored into rows that stay in
-// the second-level cache, the rows become weights, and the tile's values are weighed.
+// A task makes one pass over one chunk of one KV head, for all the queries of the heads that share
+// it. Each (head, query) is a row. A tile of up to 2048 keys is scored into rows that stay in the
+// second-level cache, the rows become weights, and the tile's values are weighed.
 //
-// Each key and value is read from memory once, in its storage type, and serves only as many
-// multiply-adds as there are rows. So memory sets the pace, and simd/loops/streams.hpp orders the
-// reads for it. Keys are copied only where the call must encode them, and values where a mask hides
-// some of a tile.
+// Each key and value is read from memory once, in its storage type, and serves as many
+// multiply-adds as there are rows. With few rows memory sets the pace (simd/loops/streams.hpp), and
+// with many, arithmetic (strips.hpp). A tile's keys are copied only where the call must encode
+// them.
 #pragma once
 
-#include "posenc/detail/call/scheduling.hpp"
 #include "posenc/detail/call/storage_products.hpp"
-#include "posenc/detail/scores/hidden_rows.hpp"
+#include "posenc/detail/decode/key_lists.hpp"
 #include "posenc/detail/scores/skipping.hpp"
 #include "posenc/detail/scores/softmax.hpp"
 #include "posenc/detail/scores/steps.hpp"
@@ -24,6 +23,8 @@ template <class S>
 struct Partial {
   SoftmaxSum* sums = nullptr;
   Rows<S> outputs;
+
+  Partial from(Index row) const { return {sums + row, outputs.from(row)}; }
 };
 
 template <class S>
@@ -33,22 +34,30 @@ class DecodeTask {
   static constexpr Index longest_tile = 2048;
   static constexpr Index short_tile = 256;
 
+  /// A task takes at most this many rows, unless one head has more.
+  static constexpr Index usual_rows = 128;
+
   DecodeTask(Arena& arena, const EncodedCall<S>& call, Index most_queries)
       : call_(call),
-        most_rows_(call.group * most_queries),
-        long_tile_(
-            std::clamp(most_scores / std::max<Index>(most_rows_, 1) / short_tile * short_tile,
-                       short_tile, longest_tile)),
-        steps_(arena, call, most_queries, long_tile_),
+        most_rows_(
+            round_up(std::min(call.group * most_queries, std::max(usual_rows, most_queries)), 4) +
+            4),
+        steps_(arena, call, std::min(most_queries, most_scores / longest_tile),
+               longest_tile + most_queries),
+        lists_(arena, call, longest_tile),
         queries_(take(arena, (call.regions + 1) * most_rows_, call.dim)),
-        scores_(take(arena, most_rows_, long_tile_ + skew)),
-        spare_(take(arena, call.regions > 1 ? most_rows_ : 0, long_tile_ + skew)),
-        by_key_row_(take(arena, most_rows_, call.key_table_rows)),
+        packed_(take(arena, most_rows_, call.dim).data),
+        scores_(take_scores(arena, true)),
+        spare_(take_scores(arena, call.regions > 1)),
+        by_key_row_(take(arena, most_rows_, call.key_table_rows + skew)),
         by_value_row_(take(arena, most_rows_, call.value_table_rows)),
-        copied_(take(arena, short_tile, std::max(call.dim, call.value_dim))),
-        cleaned_(arena.take<S>({short_tile, call.value_dim})),
+        copied_(take(arena, call.encodes_keys ? short_tile : 0, call.dim)),
+        tile_outputs_(take(arena, most_rows_, call.value_dim)),
+        own_list_(arena.take<const std::byte*>({longest_tile})),
+        own_weights_(arena.take<S>({longest_tile})),
         rows_(arena.take<Row>({most_rows_})),
-        origins_(arena.take<double>({call.group})) {}
+        norms_(arena.take<S>({most_rows_})),
+        origins_(arena.take<double>({most_rows_})) {}
 
   /// Skipping needs the norms of the keys as they are multiplied, which only a cache has.
   static bool skips(const EncodedCall<S>& call) {
@@ -56,17 +65,19 @@ class DecodeTask {
   }
 
   /// `nearest` holds the sums of a chunk that is done already, if any.
-  EIGEN_DONT_INLINE void run(const DecodeProducts<S>& products, const Unit& unit, Range chunk,
-                             const SoftmaxSum* nearest, Partial<S> result) {
+  EIGEN_DONT_INLINE void run(const DecodeProducts<S>& products, const Unit& unit, Range heads,
+                             Range chunk, const SoftmaxSum* nearest, Partial<S> result) {
     products_ = products;
     unit_ = &unit;
+    heads_ = heads;
     count_ = unit.sequence.queries.count;
     outputs_ = result.outputs;
     start(chunk);
     const bool skipping = skips(call_);
     const bool skips_all = skipping && nearest && can_skip(chunk, nearest);
     Range rest = skips_all ? Range{} : chunk;
-    const Index size = tile_size(rest);
+    const Index size = tile_size();
+    scores_.stride = spare_.stride = size + skew;
     for (Range keys = take_tile(rest, size); !keys.empty(); keys = next_) {
       next_ = take_tile(rest, size);
       if (!skipping || !can_skip(keys, nearest)) attend(keys);
@@ -81,7 +92,6 @@ class DecodeTask {
   struct Row {
     S maximum;
     S sum;
-    S norm;
   };
 
   static Rows<S> take(Arena& arena, Index rows, Index width) {
@@ -89,12 +99,19 @@ class DecodeTask {
     return {arena.take<S>({rows, stride}), stride};
   }
 
-  static Stream stream_of(Rows<const S> rows, Index count, Index width) {
-    return {rows.data, rows.stride, count, width};
+  /// Their stride is set with the size of a tile.
+  Rows<S> take_scores(Arena& arena, bool needed) const {
+    const Index scores =
+        std::min(most_rows_ * longest_tile, std::max(2 * most_scores, most_rows_ * short_tile));
+    return {arena.take<S>({needed ? scores + most_rows_ * skew : 0})};
   }
 
-  Index row_count() const { return call_.group * count_; }
-  Index head_of(Index member) const { return unit_->kv_head * call_.group + member; }
+  Stream stream_of(Rows<const S> rows, Index count, Index width) const {
+    return {list_rows(rows.data, rows.stride * Index{sizeof(S)}, count, own_list_), width};
+  }
+
+  Index row_count() const { return heads_.size() * count_; }
+  Index head_of(Index member) const { return heads_.begin + member; }
   Tile tile_of(Index member, Range keys) const { return {head_of(member), {0, count_}, keys}; }
   Rows<S> queries(Index region) const { return queries_.from((region + 1) * most_rows_); }
 
@@ -109,64 +126,75 @@ class DecodeTask {
     return {origins_[row / count_] + rows_[row].maximum, rows_[row].sum};
   }
 
+  /// Calls visit(stream, its first row among all the terms' rows) for the terms' tables.
+  template <class Visit>
+  void for_each_table(const DistanceTerms<S>& terms, const Visit& visit) const {
+    for_each_term(terms, [&](const DistanceTerm<S>& term, Rows<const S> table, Index first) {
+      for (Index row = 0; row < term.rows(); row += longest_tile) {
+        visit(stream_of(table.from(row), std::min(longest_tile, term.rows() - row), table.stride),
+              first + row);
+      }
+    });
+  }
+
   void start(Range chunk) {
+    const Index rows = row_count();
+    const auto read = [&](Index region) {
+      call_.read_queries(unit_->sequence, heads_, {0, count_}, region, queries(region));
+      simd::scale_rows(queries(region), rows, call_.dim, static_cast<S>(call_.scale));
+    };
     const Range regions = call_.regions_of(unit_->sequence, tile_of(0, chunk));
-    for (Index member = 0; member < call_.group; ++member) {
-      const Index row = member * count_;
-      const auto read = [&](Index region) {
-        const Rows<S> to = queries(region).from(row);
-        call_.read_queries(unit_->sequence, head_of(member), {0, count_}, region, to);
-        return to;
-      };
-      for (Index region = regions.begin; region < regions.end; ++region) read(region);
-      origins_[member] = BiasAdder<S>::no_origin;
-      if (call_.key_table_rows == 0) continue;
-      const Rows<S> raw = read(EncodedCall<S>::raw);
-      for_each_term(call_.key_vectors(head_of(member)),
-                    [&](const DistanceTerm<S>& term, Rows<const S> table, Index first) {
-                      simd::score_stream<S, S>(stream_of(table, term.rows(), call_.dim), raw,
-                                               count_, by_key_row_.from(row, first));
-                    });
-    }
-    for (Index row = 0; row < row_count(); ++row) {
-      rows_[row] = {no_maximum<S>, 0, simd::norm_bound(queries(regions.begin)[row], call_.dim)};
-      std::fill_n(outputs_[row], call_.value_dim, S{0});
-      std::fill_n(by_value_row_[row], call_.value_table_rows, S{0});
+    for (Index region = regions.begin; region < regions.end; ++region) read(region);
+    if (skips(call_)) simd::bound_norms<S>(queries(0), rows, call_.dim, norms_);
+    std::fill_n(origins_, heads_.size(), BiasAdder<S>::no_origin);
+    std::fill_n(rows_, rows, Row{no_maximum<S>, 0});
+    std::fill_n(outputs_.data, rows * outputs_.stride, S{0});
+    std::fill_n(by_value_row_.data, rows * by_value_row_.stride, S{0});
+    if (call_.key_table_rows == 0) return;
+    read(EncodedCall<S>::raw);
+    for (Index member = 0, row = 0; row < rows; ++member, row += count_) {
+      for_each_table(call_.key_vectors(head_of(member)), [&](const Stream& table, Index first) {
+        simd::score_stream<S, S>(table, queries(EncodedCall<S>::raw).from(row), count_,
+                                 by_key_row_.from(row, first), packed_);
+      });
     }
   }
 
   bool can_skip(Range keys, const SoftmaxSum* nearest) const {
     float key_norm = 0;
-    for_each_run(keys, [&](const KeyRun& run, Index) {
-      const float* norms =
-          call_.cached->norms.row(run.place.batch, run.place.head, run.place.token);
-      key_norm = simd::largest_of(norms, run.count, key_norm);
-    });
+    call_.store.for_each_run(
+        unit_->sequence.keys, unit_->kv_head, keys, [&](const KeyRun& run, Index) {
+          const float* norms =
+              call_.cached->norms.row(run.place.batch, run.place.head, run.place.token);
+          key_norm = simd::largest_of(norms, run.count, key_norm);
+        });
     const NegligibleKeys<S> negligible(call_, unit_->sequence.keys.count);
     const Interval distances = pairs(0, keys).distances();
     for (Index row = row_count() - 1; row >= 0; --row) {
       const Index head = call_.first_head + head_of(row / count_);
       const double log_sum = (nearest ? nearest[row] : sum_of(row)).log();
       const double bound = call_.hooks.score_bound({head, distances});
-      if (!negligible(double{rows_[row].norm} * key_norm, bound, log_sum)) return false;
+      if (!negligible(double{norms_[row]} * key_norm, bound, log_sum)) return false;
     }
     return true;
   }
 
-  /// What the mask leaves of these keys, over all the heads of the group.
+  /// What the mask leaves of these keys, over all the task's heads.
   Coverage coverage(Range keys) const {
     const Visibility mask(call_, unit_->sequence);
     const Coverage first = mask.coverage(tile_of(0, keys));
     if (!call_.mask.boolean) return first;
-    for (Index member = 1; member < call_.group; ++member) {
+    for (Index member = 1; member < heads_.size(); ++member) {
       if (mask.coverage(tile_of(member, keys)) != first) return Coverage::some;
     }
     return first;
   }
 
-  Index tile_size(Range chunk) const {
-    if (chunk.empty() || call_.has_bound() || call_.encodes_keys) return short_tile;
-    return coverage(chunk) == Coverage::some ? short_tile : long_tile_;
+  Index tile_size() const {
+    if (call_.has_bound() || call_.encodes_keys) return short_tile;
+    Index size = longest_tile;
+    while (size > short_tile && size * row_count() > most_scores) size /= 2;
+    return size;
   }
 
   Range take_tile(Range& rest, Index size) const {
@@ -194,69 +222,44 @@ class DecodeTask {
     const bool all = seen == Coverage::all;
     order_ =
         all && !call_.encodes_keys && !has_pair_terms() ? ScoreOrder::as_read : ScoreOrder::as_keys;
+    lists_.move_to(*unit_, keys, next_);
     multiply_keys(keys);
-    for (Index member = 0; member < call_.group; ++member) add_terms(member, keys, seen);
+    for (Index member = 0; member < heads_.size(); ++member) add_terms(member, keys, seen);
     for (Index row = 0; row < row_count(); ++row) exponentiate(row, keys.size());
-    weigh_values(keys, all);
+    if (all) {
+      products_.weigh(lists_.values(order_), scores_, row_count(), outputs_);
+    } else {
+      weigh_visible_values();
+    }
     if (call_.value_table_rows == 0) return;
-    for (Index member = 0; member < call_.group; ++member) {
+    for (Index member = 0; member < heads_.size(); ++member) {
       scatter_rows(call_.value_vectors(head_of(member)), pairs(member, keys), grid(scores_, member),
                    grid(by_value_row_, member));
     }
   }
 
-  template <class Visit>
-  void for_each_run(Range keys, const Visit& visit) const {
-    call_.store.for_each_run(unit_->sequence.keys, unit_->kv_head, keys, visit);
-  }
-
-  /// How far ahead to prefetch, in bytes. The distances were tuned on Zen 4.
-  Address lead(const AnyView& tensor, const KeyRun& run, Range later) const {
-    if (run.count <= short_tile && !later.empty()) {  // The same spot in the next page or tile.
-      const Place next = call_.store.run(unit_->sequence.keys, unit_->kv_head, later).place;
-      return address_of(tensor.address(next)) - address_of(tensor.address(run.place));
-    }
-    const Index stride = tensor.strides().token;
-    if (stride != tensor.shape().dim) return 2 * stride * tensor.element_size();
-    // With little arithmetic for each byte, the processor's own prefetcher does better.
-    return row_count() <= tensor.element_size() ? 1024 : 2048;
-  }
-
-  /// Calls visit(stream, offset) for the keys or values where they are stored.
-  template <class Visit>
-  void for_each_stream(const AnyView& tensor, Range keys, const Visit& visit) const {
-    for_each_run(keys, [&](const KeyRun& run, Index offset) {
-      const Range rest{keys.begin + offset + run.count, keys.end};
-      visit(Stream{tensor.address(run.place), tensor.strides().token, run.count, tensor.shape().dim,
-                   lead(tensor, run, rest.empty() ? next_ : rest), order_},
-            offset);
-    });
-  }
-
   void multiply_keys(Range keys) const {
-    const auto product = [&](Index region, Grid<S> grid) {
-      const Rows<S> to = grid.by_query();
-      if (call_.encodes_keys) {
-        call_.read_keys(unit_->sequence, unit_->kv_head, keys, region, copied_);
-        simd::score_stream<S, S>(stream_of(copied_, keys.size(), call_.dim), queries(region),
-                                 row_count(), to);
-        return;
-      }
-      for_each_stream(call_.k, keys, [&](const Stream& stream, Index offset) {
-        products_.score(stream, queries(region), row_count(), to.from(0, offset));
-      });
+    const auto product = [&](Index region, Range part, Grid<S> grid) {
+      const Rows<S> to = grid.by_query().from(0, part.begin);
+      if (!call_.encodes_keys)
+        return products_.score(lists_.keys(part, order_), queries(region), row_count(), to,
+                               packed_);
+      if (part.empty()) return;
+      call_.read_keys(unit_->sequence, unit_->kv_head,
+                      {keys.begin + part.begin, keys.begin + part.end}, region, copied_);
+      simd::score_stream<S, S>(stream_of(copied_, part.size(), call_.dim), queries(region),
+                               row_count(), to, packed_);
     };
-    steps_.multiply(unit_->sequence, tile_of(0, keys), call_.group, grid(scores_, 0),
+    steps_.multiply(unit_->sequence, tile_of(0, keys), heads_.size(), grid(scores_, 0),
                     grid(spare_, 0), product);
   }
 
-  void add_terms(Index member, Range keys, Coverage seen) const {
+  void add_terms(Index member, Range keys, Coverage seen) {
     double& origin = origins_[member];
     const double old_origin = origin;
-    const DistanceTerms<S>& terms =
-        call_.key_table_rows > 0 ? call_.key_vectors(head_of(member)) : DistanceTerms<S>{};
+    if (call_.key_table_rows > 0) key_terms_ = call_.key_vectors(head_of(member));
     steps_.add_terms(unit_->sequence, tile_of(member, keys), seen,
-                     {terms, grid(by_key_row_, member)}, grid(scores_, member), origin);
+                     {key_terms_, grid(by_key_row_, member)}, grid(scores_, member), origin);
     if (origin == old_origin) return;
     for (Row& row : std::span(rows_ + member * count_, static_cast<std::size_t>(count_))) {
       row.maximum = rebased(row.maximum, old_origin, origin);
@@ -268,59 +271,79 @@ class DecodeTask {
     S* scores = scores_[row];
     Row& state = rows_[row];
     if (const S maximum = simd::largest_of(scores, keys, state.maximum); maximum > state.maximum) {
+      if (state.sum == 0) {
+        state = {maximum, simd::exponentiate_row(scores, keys, maximum)};
+        return;
+      }
       const S keep = std::exp(state.maximum - maximum);
       simd::scale_row(outputs_[row], call_.value_dim, keep);
-      simd::scale_row(by_value_row_[row], call_.value_table_rows, keep);
+      if (call_.value_table_rows > 0)
+        simd::scale_row(by_value_row_[row], call_.value_table_rows, keep);
       state.sum *= keep;
       state.maximum = maximum;
     }
     state.sum += simd::exponentiate_row(scores, keys, state.maximum);
   }
 
-  void weigh_values(Range keys, bool all_visible) const {
-    if (all_visible) {
-      return for_each_stream(call_.v, keys, [&](const Stream& stream, Index offset) {
-        products_.weigh(stream, scores_.from(0, offset), row_count(), outputs_);
-      });
-    }
+  /// Zero times NaN is NaN, so junk in a hidden value would show. A row that is not finite is
+  /// weighed again, without the values that have no weight.
+  void weigh_visible_values() const {
+    const Stream values = lists_.values(order_);
     const Index width = call_.value_dim;
-    call_.store.read(call_.v, unit_->sequence.keys, unit_->kv_head, keys, copied_);
-    multiply_visible<S>(copied_, keys.size(), width, grid(scores_, 0), row_count(),
-                        grid(outputs_, 0), cleaned_, [&](Rows<const S> values) {
-                          simd::weigh_stream<S, S>(stream_of(values, keys.size(), width), scores_,
-                                                   row_count(), outputs_);
-                        });
+    std::fill_n(tile_outputs_.data, row_count() * tile_outputs_.stride, S{0});
+    products_.weigh(values, scores_, row_count(), tile_outputs_);
+    const bool all_finite = simd::all_finite<S>(tile_outputs_, row_count(), width);
+    for (Index row = 0; !all_finite && row < row_count(); ++row) {
+      const Rows<S> sums = tile_outputs_.from(row);
+      if (simd::all_finite<S>(sums, 1, width)) continue;
+      Index count = 0;
+      for (Index key = 0; key < std::ssize(values.rows); ++key) {
+        own_list_[count] = values.rows.data()[key];
+        own_weights_[count] = scores_[row][key];
+        count += own_weights_[count] != 0;
+      }
+      std::fill_n(sums.data, width, S{0});
+      products_.weigh({{own_list_, own_list_ + count}, width}, {own_weights_}, 1, sums);
+    }
+    simd::add_rows<S>(outputs_, tile_outputs_, row_count(), width);
   }
 
   void finish(SoftmaxSum* sums) const {
-    for (Index row = 0; row < row_count(); ++row) sums[row] = sum_of(row);
+    for (Index member = 0, row = 0; member < heads_.size(); ++member) {
+      for (Index i = 0; i < count_; ++i, ++row)
+        sums[row] = {origins_[member] + rows_[row].maximum, rows_[row].sum};
+    }
     if (call_.value_table_rows == 0) return;
-    for (Index member = 0; member < call_.group; ++member) {
+    for (Index member = 0; member < heads_.size(); ++member) {
       const Index row = member * count_;
-      for_each_term(call_.value_vectors(head_of(member)), [&](const DistanceTerm<S>& term,
-                                                              Rows<const S> table, Index first) {
-        simd::weigh_stream<S, S>(stream_of(table, term.rows(), call_.value_dim),
-                                 by_value_row_.from(row, first), count_, outputs_.from(row));
+      for_each_table(call_.value_vectors(head_of(member)), [&](const Stream& table, Index first) {
+        simd::weigh_stream<S, S>(table, by_value_row_.from(row, first), count_, outputs_.from(row));
       });
     }
   }
 
   const EncodedCall<S>& call_;
   Index most_rows_;
-  Index long_tile_;
   ScoreSteps<S> steps_;
+  KeyLists lists_;
   Rows<S> queries_;
+  S* packed_;
   Rows<S> scores_;
   Rows<S> spare_;
   Rows<S> by_key_row_;
   Rows<S> by_value_row_;
   Rows<S> copied_;
-  S* cleaned_;
+  Rows<S> tile_outputs_;
+  const std::byte** own_list_;
+  S* own_weights_;
   Row* rows_;
+  S* norms_;
   double* origins_;  // One for each head.
 
   DecodeProducts<S> products_;
   const Unit* unit_ = nullptr;
+  Range heads_;
+  DistanceTerms<S> key_terms_;
   Index count_ = 0;                         // Queries in each head.
   Range next_;                              // The tile to prefetch.
   ScoreOrder order_ = ScoreOrder::as_keys;  // How the current tile's scores are ordered.

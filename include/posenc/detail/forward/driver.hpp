@@ -1,4 +1,4 @@
-// Sends each sequence of a call to the kernel that suits its number of queries.
+// Sends each sequence of a call to the kernel that suits its numbers of queries and keys.
 #pragma once
 
 #include "posenc/detail/call/cache_validation.hpp"
@@ -9,18 +9,30 @@
 
 namespace posenc::detail {
 
-/// With more queries than this, a vector of them is full enough for the prefill kernel.
-inline constexpr Index few_queries = 12;
+/// The decoding kernel wastes no lanes and copies no cache, but pays more for each query. So it
+/// takes a sequence that has this many keys or more.
+inline Index least_keys_to_decode(const CallLayout& call, Index queries) {
+  if (queries <= 12) return 0;
+  // Prefill would copy a half cache, but may have the processor's bfloat16 product.
+  const bool fills_lanes = queries >= 30 && padded<float>(queries) * 10 <= queries * 11;
+  const bool suits_prefill = queries > 64 || (fills_lanes && !call.k.holds<Eigen::half>());
+  return suits_prefill ? std::numeric_limits<Index>::max() : 128;
+}
 
 /// The scratch memory and the work of both kernels.
 template <class S>
 class Forward {
  public:
-  /// Plans for at least `most_keys` in each sequence.
+  /// Plans for sequences that may grow to `most_keys`, and so may pass from one kernel to the
+  /// other.
   Forward(const EncodedCall<S>& call, Index most_keys)
       : call_(call),
-        many_(load_of({few_queries + 1, max_elements + 1}, most_keys)),
-        few_(load_of({1, few_queries + 1}, most_keys)) {}
+        prefill_keys_{call, most_keys, false},
+        decode_keys_{call, most_keys, true},
+        many_(call, prefill_keys_),
+        few_(call, decode_keys_) {}
+
+  Forward(const Forward&) = delete;
 
   Index bytes() const {
     Arena prefill;
@@ -38,15 +50,27 @@ class Forward {
   }
 
  private:
-  EIGEN_DONT_INLINE Load load_of(Range query_counts, Index most_keys) const {
-    const auto keys_of = [&](const Sequence& sequence) {
-      const Index reach = sequence.queries.count + call_.mask.left + call_.mask.right;
-      return std::min(std::max(sequence.keys.count, most_keys), reach);
-    };
-    return {call_, call_.heads > 0 ? query_counts : Range{}, keys_of};
-  }
+  /// How many keys of a sequence one of the kernels works on, if it takes the sequence.
+  struct KeysTaken {
+    const EncodedCall<S>& call;
+    Index most_keys;
+    bool decodes;
+
+    std::optional<Index> operator()(const Sequence& sequence) const {
+      const Index queries = sequence.queries.count;
+      if (queries == 0 || call.heads == 0) return std::nullopt;
+      const Index reach = queries + call.mask.left + call.mask.right;
+      const Index keys = std::min(std::max(sequence.keys.count, most_keys), reach);
+      const Index least = least_keys_to_decode(call, queries);
+      if (decodes) return keys >= least ? std::optional(keys) : std::nullopt;
+      if (least == 0 || (keys >= least && most_keys == 0)) return std::nullopt;
+      return std::min(keys, least);
+    }
+  };
 
   const EncodedCall<S>& call_;
+  KeysTaken prefill_keys_;
+  KeysTaken decode_keys_;
   Load many_;
   Load few_;
 };

@@ -1,8 +1,8 @@
 // Keys and values made ready for many queries: encoded once for each KV head and region, converted
 // and made dense. Where the caller's memory is all that already, it is used as it is.
 //
-// A panel holds what the queries of one KV head can see. A round has only a few, which keeps this
-// memory small and warm.
+// A panel holds what the queries of one KV head can see. There are only a few at a time, which
+// keeps this memory small and warm.
 #pragma once
 
 #include "posenc/detail/call/encoded_call.hpp"
@@ -20,12 +20,137 @@ struct KeyRows {
   Rows<S> from(Index key) const { return rows.from(key - first); }
 };
 
+/// What all the panels of a call hold, and their memory.
+template <class S>
+struct PanelMemory {
+  static constexpr Index keys_per_norm = 32;
+
+  /// Rows that are far apart compete for the same few sets of the processor's cache.
+  static bool is_ready(const EncodedCall<S>& call, const AnyView& tensor) {
+    return tensor.holds<S>() && call.store.is_contiguous() &&
+           tensor.strides().token <= tensor.shape().dim;
+  }
+
+  static Index key_copies_of(const EncodedCall<S>& call) {
+    return call.encodes_keys || !is_ready(call, call.k) ? call.regions : 0;
+  }
+
+  const EncodedCall<S>& call;
+  Index room;
+  bool with_norms;
+  Index key_copies = key_copies_of(call);
+  bool copies_values = !is_ready(call, call.v);
+  S* keys = nullptr;
+  S* values = nullptr;
+  S* norms = nullptr;
+
+  bool holds_anything() const { return key_copies > 0 || copies_values || with_norms; }
+};
+
+/// One unit's keys and values. It is filled from its first key on, as far as it is asked to be.
+template <class S>
+class KeyPanel {
+ public:
+  KeyPanel(const PanelMemory<S>& memory, const Unit& unit, Index place, Index filled)
+      : memory_(memory), call_(memory.call), unit_(unit), place_(place), filled_(filled) {}
+
+  KeyRows<const S> keys(Index region) const {
+    if (memory_.key_copies == 0) return in_place(call_.k);
+    return {key_copy(region).rows, unit_.seen.begin};
+  }
+
+  KeyRows<const S> values() const {
+    if (!memory_.copies_values) return in_place(call_.v);
+    return {value_copy().rows, unit_.seen.begin};
+  }
+
+  /// An upper bound on the norms of these keys.
+  S norm_bound(Range keys) const {
+    const S* first = norm_at(keys.begin);
+    return simd::largest_of(first, norm_at(keys.end - 1) - first + 1, S{0});
+  }
+
+  /// The first key that no tile has needed yet.
+  Index filled() const { return filled_; }
+
+  void fill_to(Index key) {
+    if (key <= filled_) return;
+    const Index end = std::min(unit_.seen.end, filled_ + round_up(key - filled_, keys_per_norm));
+    if (memory_.holds_anything()) fill({filled_, end});
+    filled_ = end;
+  }
+
+  /// Asks for these keys and values: from the panel as far as it is filled, and else from the call.
+  EIGEN_DONT_INLINE void look_ahead(Range wanted, Index region, Lookahead& ahead) const {
+    constexpr Index cached_bytes = 256 << 10;  // So small a panel stays in the second-level cache.
+    constexpr Index size = sizeof(S);
+    const Range held{wanted.begin, std::min(wanted.end, filled_)};
+    if (!held.empty() && unit_.seen.size() * (call_.dim + call_.value_dim) * size > cached_bytes) {
+      ahead.add(values().from(held.begin).data, call_.value_dim * size, held.size(),
+                call_.value_dim * size);
+      ahead.add(keys(region).from(held.begin).data, call_.dim * size, held.size(),
+                call_.dim * size);
+    }
+    for (const AnyView* tensor : {&call_.v, &call_.k}) {
+      call_.store.for_each_run(
+          unit_.sequence.keys, unit_.kv_head, {std::max(wanted.begin, filled_), wanted.end},
+          [&](const KeyRun& run, Index) { tensor->look_ahead(run.place, run.count, ahead); });
+    }
+  }
+
+  /// Starts on a block of norms.
+  EIGEN_DONT_INLINE void fill(Range all) const {
+    const Sequence& sequence = unit_.sequence;
+    // The regions of all the keys are prepared, since a tile may span two blocks.
+    const Range regions = call_.regions_of(sequence, {0, {0, sequence.queries.count}, unit_.seen});
+    for (Index begin = all.begin; begin < all.end; begin += keys_per_norm) {
+      const Range block{begin, std::min(all.end, begin + keys_per_norm)};
+      for (Index region = regions.begin; region < std::min(regions.end, memory_.key_copies);
+           ++region)
+        call_.read_keys(sequence, unit_.kv_head, block, region, key_copy(region).from(begin));
+      if (memory_.copies_values)
+        call_.store.read(call_.v, sequence.keys, unit_.kv_head, block, value_copy().from(begin));
+      if (!memory_.with_norms) continue;
+      S norms[keys_per_norm];
+      simd::bound_norms(keys(0).from(begin), block.size(), call_.dim, norms);
+      *norm_at(begin) = simd::largest_of(norms, block.size(), S{0});
+    }
+  }
+
+ private:
+  static constexpr Index keys_per_norm = PanelMemory<S>::keys_per_norm;
+
+  KeyRows<const S> in_place(const AnyView& tensor) const {
+    return {tensor.rows<const S>(
+        {unit_.sequence.keys.batch, unit_.kv_head, unit_.sequence.keys.first})};
+  }
+
+  KeyRows<S> key_copy(Index region) const {
+    return {{memory_.keys + (region * memory_.room + place_) * call_.dim, call_.dim},
+            unit_.seen.begin};
+  }
+
+  KeyRows<S> value_copy() const {
+    return {{memory_.values + place_ * call_.value_dim, call_.value_dim}, unit_.seen.begin};
+  }
+
+  S* norm_at(Index key) const {
+    return memory_.norms + (place_ + key - unit_.seen.begin) / keys_per_norm;
+  }
+
+  const PanelMemory<S>& memory_;
+  const EncodedCall<S>& call_;
+  const Unit& unit_;
+  Index place_;
+  Index filled_;
+};
+
 template <class S>
 class KeyPanels {
  public:
   /// How many copies of keys or values a panel holds.
   static Index copies(const EncodedCall<S>& call) {
-    return key_copies(call) + (is_ready(call, call.v) ? 0 : 1);
+    return PanelMemory<S>::key_copies_of(call) + (PanelMemory<S>::is_ready(call, call.v) ? 0 : 1);
   }
 
   /// Panels lie one after another, each starting a block of norms.
@@ -35,108 +160,36 @@ class KeyPanels {
     return load.total_keys + load.units * (keys_per_norm - 1);
   }
 
-  /// A single thread gains nothing from a second panel, which would only cool the first.
-  static Index units_in_round(const Load& load) {
-    return load.workers == 1 ? 1 : Rounds::many_units(load);
+  KeyPanels(Arena& arena, const EncodedCall<S>& call, Index room, bool with_norms)
+      : memory_{call, room, with_norms} {
+    memory_.keys = arena.take<S>({memory_.key_copies, room, call.dim});
+    memory_.values = arena.take<S>({memory_.copies_values ? room : 0, call.value_dim});
+    memory_.norms = arena.take<S>({with_norms ? room / keys_per_norm : 0});
   }
 
-  KeyPanels(Arena& arena, const EncodedCall<S>& call, Index room, bool with_norms)
-      : call_(call),
-        room_(room),
-        key_copies_(key_copies(call)),
-        copies_values_(!is_ready(call, call.v)),
-        with_norms_(with_norms),
-        keys_(arena.take<S>({key_copies_, room, call.dim})),
-        values_(arena.take<S>({copies_values_ ? room : 0, call.value_dim})),
-        norms_(arena.take<S>({with_norms ? room / keys_per_norm : 0})) {}
-
+  /// Fills the panels of a round on all threads, for them to share.
   void prepare(Rounds& round) const {
-    if (key_copies_ == 0 && !copies_values_ && !with_norms_) return;
+    if (!memory_.holds_anything()) return;
     round.run([](const Unit& unit) { return ceil_div(unit.seen.size(), keys_per_task); },
               [&](const Unit& unit, Index task, Index) {
                 const Index first = unit.seen.begin + task * keys_per_task;
-                fill(unit, {first, std::min(unit.seen.end, first + keys_per_task)});
+                filled(unit).fill({first, std::min(unit.seen.end, first + keys_per_task)});
               });
   }
 
-  KeyRows<const S> keys(const Unit& unit, Index region) const {
-    if (key_copies_ == 0) return in_place(call_.k, unit);
-    return {key_copy(unit, region).rows, unit.seen.begin};
-  }
+  /// A panel that `prepare` has filled.
+  KeyPanel<S> filled(const Unit& unit) const { return {memory_, unit, unit.place, unit.seen.end}; }
 
-  KeyRows<const S> values(const Unit& unit) const {
-    if (!copies_values_) return in_place(call_.v, unit);
-    return {value_copy(unit).rows, unit.seen.begin};
-  }
-
-  /// An upper bound on the norms of these keys.
-  S norm_bound(const Unit& unit, Range keys) const {
-    const S* first = norm_at(unit, keys.begin);
-    return simd::largest_of(first, norm_at(unit, keys.end - 1) - first + 1, S{0});
+  /// A panel for one thread to fill as it goes.
+  KeyPanel<S> empty(const Unit& unit, Index place) const {
+    return {memory_, unit, place, unit.seen.begin};
   }
 
  private:
   static constexpr Index keys_per_task = 256;
-  static constexpr Index keys_per_norm = 32;
+  static constexpr Index keys_per_norm = PanelMemory<S>::keys_per_norm;
 
-  /// Rows that are far apart compete for the same few sets of the processor's cache.
-  static bool is_ready(const EncodedCall<S>& call, const AnyView& tensor) {
-    return tensor.holds<S>() && call.store.is_contiguous() &&
-           tensor.strides().token <= tensor.shape().dim;
-  }
-
-  static Index key_copies(const EncodedCall<S>& call) {
-    return call.encodes_keys || !is_ready(call, call.k) ? call.regions : 0;
-  }
-
-  static KeyRows<const S> in_place(const AnyView& tensor, const Unit& unit) {
-    return {
-        tensor.rows<const S>({unit.sequence.keys.batch, unit.kv_head, unit.sequence.keys.first})};
-  }
-
-  KeyRows<S> key_copy(const Unit& unit, Index region) const {
-    return {{keys_ + (region * room_ + unit.place) * call_.dim, call_.dim}, unit.seen.begin};
-  }
-
-  KeyRows<S> value_copy(const Unit& unit) const {
-    return {{values_ + unit.place * call_.value_dim, call_.value_dim}, unit.seen.begin};
-  }
-
-  S* norm_at(const Unit& unit, Index key) const {
-    return norms_ + (unit.place + key - unit.seen.begin) / keys_per_norm;
-  }
-
-  void fill(const Unit& unit, Range all) const {
-    const Sequence& sequence = unit.sequence;
-    // The regions of all the keys are prepared, since a tile may span two tasks.
-    const Range regions = call_.regions_of(sequence, {0, {0, sequence.queries.count}, unit.seen});
-    for (Index begin = all.begin; begin < all.end; begin += keys_per_norm) {
-      const Range block{begin, std::min(all.end, begin + keys_per_norm)};
-      for (Index region = regions.begin; region < std::min(regions.end, key_copies_); ++region) {
-        call_.read_keys(sequence, unit.kv_head, block, region, key_copy(unit, region).from(begin));
-      }
-      if (copies_values_)
-        call_.store.read(call_.v, sequence.keys, unit.kv_head, block, value_copy(unit).from(begin));
-      if (with_norms_) measure(unit, block);
-    }
-  }
-
-  void measure(const Unit& unit, Range block) const {
-    const Rows<const S> rows = keys(unit, 0).from(block.begin);
-    S largest = 0;
-    for (Index i = 0; i < block.size(); ++i)
-      largest = std::max(largest, simd::norm_bound(rows[i], call_.dim));
-    *norm_at(unit, block.begin) = largest;
-  }
-
-  const EncodedCall<S>& call_;
-  Index room_;
-  Index key_copies_;
-  bool copies_values_;
-  bool with_norms_;
-  S* keys_;
-  S* values_;
-  S* norms_;
+  PanelMemory<S> memory_;
 };
 
 }  // namespace posenc::detail

@@ -22,8 +22,11 @@ struct KeySide {
 
   /// Wide within the band, and narrow at its edge.
   Range tile(Index done) const {
-    const Index whole_edges = open < length ? (open - done) / edge_keys * edge_keys : tile_keys;
-    return keys(done, std::clamp(whole_edges, edge_keys, tile_keys));
+    const Index wide = open < length ? (open - done) / edge_keys * edge_keys : length - done;
+    if (open < length && wide < edge_keys) return keys(done, edge_keys);
+    // The last two wide tiles share their keys, so that neither is tiny.
+    const bool splits = wide > tile_keys && wide < tile_keys + tile_keys / 2;
+    return keys(done, splits ? tile_keys / 2 : std::min(wide, tile_keys));
   }
 };
 

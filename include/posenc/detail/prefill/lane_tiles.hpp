@@ -1,9 +1,7 @@
 // The shapes and layouts of the tiles that the prefill and backward kernels work on.
 #pragma once
 
-#include <optional>
-
-#include "posenc/detail/call/visibility.hpp"
+#include "posenc/detail/call/scheduling.hpp"
 #include "posenc/detail/simd/leaves.hpp"
 
 namespace posenc::detail {
@@ -43,13 +41,13 @@ void set_zero(Rows<S> rows, Index count) {
   std::fill_n(rows.data, count * rows.stride, S{0});
 }
 
-/// Transposes rows into lanes, after clearing the padding around them.
+/// Transposes rows into lanes, after clearing the padding around them, and scales them.
 template <class S>
-void to_lanes(Rows<S> rows, Index count, Index width, Rows<S> lanes) {
-  for (Index row = 0; row < padded<S>(count); ++row) {
-    std::fill(rows[row] + (row < count ? width : 0), rows[row] + rows.stride, S{0});
-  }
-  simd::transpose<S>(rows, lanes, count, width);
+void to_lanes(Rows<S> rows, Index count, Index width, S factor, Rows<S> lanes) {
+  for (Index row = 0; width < rows.stride && row < count; ++row)
+    std::fill(rows[row] + width, rows[row] + rows.stride, S{0});
+  set_zero(rows.from(count), padded<S>(count) - count);
+  simd::transpose<S>(rows, lanes, count, width, {&factor, 0});
 }
 
 /// to[row][lane] = <rows[row], lanes[.][lane]>
@@ -75,10 +73,19 @@ Product<S> weighing(Rows<const S> rows, Index count, Rows<const S> weights, Rows
           .accumulate = true};
 }
 
+/// Up to `tile_queries` queries of one head.
+struct QueryTile {
+  const Unit* unit = nullptr;
+  Index head = 0;
+  Range queries = {};
+
+  Place place() const { return unit->sequence.query_place(head, queries.begin); }
+};
+
 /// A tile whose queries start on a cache line.
 struct LaneTile : Tile {
   Index lane = 0;
-  std::optional<Index> next_key = {};  // Where the tile after it starts.
+  Range next_keys = {};  // Those of the tile after it, if any.
   Coverage coverage = Coverage::all;
 };
 

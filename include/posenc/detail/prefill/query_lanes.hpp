@@ -11,6 +11,12 @@
 namespace posenc::detail {
 
 template <class S>
+struct OldSums {
+  bool exist = true;
+  const S* factors = nullptr;  // If set, one for each lane.
+};
+
+template <class S>
 class QueryLanes {
  public:
   QueryLanes(Arena& arena, const EncodedCall<S>& call)
@@ -30,21 +36,35 @@ class QueryLanes {
   /// Makes the products with keys and values round their operands to bfloat16.
   void use(Bfloat16Product<S> product) { bfloat16_product_ = product; }
 
-  /// Call it once. `results` is where these queries' results will be written.
-  void load(const Unit& unit, Index head, Range queries, const AnyView& results) {
-    results_ = address_of(results.address(unit.sequence.query_place(head, queries.begin)));
-    unit_ = &unit;
+  /// What the next products will prefetch.
+  Lookahead& ahead() { return ahead_; }
+
+  /// Asks for the keys and values of the tile after this one.
+  void look_past(const LaneTile& tile, const KeyPanel<S>& panel) {
+    if (tile.next_keys.empty()) return;
+    panel.look_ahead(tile.next_keys,
+                     call_.regions_of(unit_->sequence, {head_, queries_, tile.next_keys}).begin,
+                     ahead_);
+  }
+
+  /// Without `keeps_rows`, rows(region) may be left unfilled.
+  void load(const QueryTile& job, bool keeps_rows) {
+    keeps_rows_ = keeps_rows;
+    const auto [unit, head, queries] = job;
+    unit_ = unit;
     head_ = head;
     queries_ = queries;
     origin_ = BiasAdder<S>::no_origin;
     const Visibility mask = visibility();
     seen_ = mask.keys_for_any(queries);
     inside_ = mask.keys_for_all(queries);
+    regions_ = {};
+    key_terms_.count = value_terms_.count = 0;
     if (seen_.empty()) return;
     const Tile all{head, queries, seen_};
-    regions_ = call_.regions_of(unit.sequence, all);
+    regions_ = call_.regions_of(unit->sequence, all);
     if (call_.uses(distance_table_stages)) {
-      const Interval distances = call_.visible_distances(unit.sequence, all);
+      const Interval distances = call_.visible_distances(unit->sequence, all);
       key_terms_ = call_.key_vectors(head).within(distances);
       value_terms_ = call_.value_vectors(head).within(distances);
     }
@@ -60,7 +80,16 @@ class QueryLanes {
   Range seen() const { return seen_; }
   Range regions() const { return regions_; }
 
-  /// The scaled queries of a region, or the raw ones, with one row each.
+  /// Multiplies `rows` by the scale, which the lanes carry already.
+  void scale_rows() const {
+    const auto scale = [&](Index region) {
+      simd::scale_rows(rows(region), queries_.size(), call_.dim, static_cast<S>(call_.scale));
+    };
+    if (call_.key_table_rows > 0 && !seen_.empty()) scale(EncodedCall<S>::raw);
+    for (Index region = regions_.begin; region < regions_.end; ++region) scale(region);
+  }
+
+  /// The queries of a region, or the raw ones, with one row each.
   Rows<S> rows(Index region) const { return rows_.from((region + 1) * tile_queries); }
 
   Rows<S> scores(const LaneTile& tile) const { return scores_.from(0, tile.lane); }
@@ -83,29 +112,29 @@ class QueryLanes {
     const KeySide past{start, false, start - seen_.begin, start - inside_.begin};
     walk_keys(future, past, skip, [&](Range keys, Range next) {
       LaneTile tile = tile_for(keys);
-      if (!next.empty()) tile.next_key = next.begin;
+      tile.next_keys = next;
       if (tile.coverage != Coverage::none) visit(tile);
     });
   }
 
-  /// to[key][lane] = <rows[key], lanes[.][lane]>, for the keys or values of a tile.
-  void project(const LaneTile& tile, KeyRows<const S> rows, Index width, Rows<S> lanes, Rows<S> to,
-               double scale = 1) const {
-    Product<S> product =
-        projection<S>(rows.from(tile.keys.begin), width, lanes.from(0, tile.lane), to);
-    product.ahead = tile.next_key ? address_of(rows.from(*tile.next_key).data) : next_queries();
+  /// to[key][lane] = <rows[key], lanes[.][lane]>, for some keys or values of a tile.
+  void project(const LaneTile& tile, Range keys, KeyRows<const S> rows, Index width, Rows<S> lanes,
+               Rows<S> to, double scale = 1) {
+    Product<S> product = projection<S>(rows.from(tile.keys.begin + keys.begin), width,
+                                       lanes.from(0, tile.lane), to.from(keys.begin));
+    product.ahead = &ahead_;
     // Rounding encoded queries or keys would give an error that grows with the scores.
     const bool as_stored = !call_.uses(Stage::queries) && !call_.encodes_keys;
-    if (!as_stored) return simd::multiply(product, tile.keys.size(), tile.queries.size());
-    run(product, tile.keys.size(), tile.queries.size(), scale);
+    if (!as_stored) return simd::multiply(product, keys.size(), tile.queries.size());
+    run(product, keys.size(), tile.queries.size(), scale);
   }
 
   /// Fills scores(tile) with the scaled products, after softcap.
-  void multiply_keys(const LaneTile& tile, const KeyPanels<S>& panels) const {
+  void multiply_keys(const LaneTile& tile, const KeyPanel<S>& panel) {
     steps_.multiply(unit_->sequence, tile, 1, grid_of(scores(tile)), grid_of(spare(tile)),
-                    [&](Index region, Grid<S> to) {
-                      project(tile, panels.keys(*unit_, region), call_.dim, lanes(region),
-                              to.by_key(), call_.scale);
+                    [&](Index region, Range keys, Grid<S> to) {
+                      project(tile, keys, panel.keys(region), call_.dim, lanes(region), to.by_key(),
+                              call_.scale);
                     });
   }
 
@@ -116,16 +145,17 @@ class QueryLanes {
                      origin_);
   }
 
-  /// Multiplies the sums by `keep`, and adds a tile's keys or values, weighted. Hidden ones have no
+  /// Adds a tile's keys or values, weighted, to what `old` says of the sums. Hidden ones have no
   /// effect.
   void weigh_visible(const LaneTile& tile, KeyRows<const S> all_rows, Index width, Rows<S> weights,
-                     Rows<S> all_sums, const S* keep = nullptr) const {
+                     Rows<S> all_sums, OldSums<S> old = {}) {
     const Rows<const S> rows = all_rows.from(tile.keys.begin);
     const Rows<S> sums = all_sums.from(0, tile.lane);
     const auto multiply = [&](Rows<const S> finite_rows) {
       Product<S> product = weighing<S>(finite_rows, tile.keys.size(), weights, sums);
-      product.keep = keep;
-      product.ahead = tile.next_key ? address_of(all_rows.from(*tile.next_key).data) : results_;
+      product.accumulate = old.exist;
+      product.keep = old.factors;
+      product.ahead = &ahead_;
       run(product, width, tile.queries.size(), 1);
     };
     if (tile.coverage == Coverage::all) return multiply(rows);
@@ -152,12 +182,6 @@ class QueryLanes {
  private:
   static Index widest(const EncodedCall<S>& call) { return std::max(call.dim, call.value_dim); }
 
-  /// Where the next task's queries lie, since tasks take the last queries first.
-  Address next_queries() const {
-    const Index first = std::max<Index>(0, queries_.begin - tile_queries);
-    return address_of(call_.q.address(unit_->sequence.query_place(head_, first)));
-  }
-
   /// `scale` is a factor that B carries.
   void run(const Product<S>& product, Index rows, Index lanes, double scale) const {
     if (!bfloat16_product_) return simd::multiply(product, rows, lanes);
@@ -179,8 +203,24 @@ class QueryLanes {
   Rows<S> lanes(Index region) const { return lanes_.from(region * padded<S>(call_.dim)); }
 
   void read(Index region, Rows<S> to) const {
-    call_.read_queries(unit_->sequence, head_, queries_, region, rows(region));
-    to_lanes(rows(region), queries_.size(), call_.dim, to);
+    const auto scale = static_cast<S>(call_.scale);
+    const bool copies = keeps_rows_ || call_.uses(Stage::queries);
+    const Index direct = copies ? 0 : call_.q.template in_whole_squares<S>(queries_.size());
+    if (direct > 0) {
+      simd::transpose<S>(
+          call_.q.template rows<const S>(unit_->sequence.query_place(head_, queries_.begin)), to,
+          direct, call_.dim, {&scale, 0});
+    }
+    // A block at a time, and in the same place if it may be, so that it stays in the first-level
+    // cache.
+    constexpr Index block = 32;
+    for (Index done = direct; done < queries_.size(); done += block) {
+      const Range part{queries_.begin + done,
+                       std::min(queries_.end, queries_.begin + done + block)};
+      const Rows<S> copy = rows(region).from(keeps_rows_ ? done : 0);
+      call_.read_queries(unit_->sequence, {head_, head_ + 1}, part, region, copy);
+      to_lanes(copy, part.size(), call_.dim, scale, to.from(0, done));
+    }
   }
 
   const EncodedCall<S>& call_;
@@ -195,7 +235,7 @@ class QueryLanes {
   Bfloat16Product<S> bfloat16_product_ = nullptr;
 
   const Unit* unit_ = nullptr;
-  Address results_ = 0;
+  bool keeps_rows_ = true;
   Index head_ = 0;
   Range queries_;
   Range seen_;
@@ -204,6 +244,7 @@ class QueryLanes {
   DistanceTerms<S> key_terms_;
   DistanceTerms<S> value_terms_;
   double origin_ = 0;
+  Lookahead ahead_;
 };
 
 }  // namespace posenc::detail

@@ -12,6 +12,9 @@
 // memory.
 #pragma once
 
+#include <optional>
+#include <utility>
+
 #include "posenc/detail/prefill/query_lanes.hpp"
 #include "posenc/detail/scores/skipping.hpp"
 
@@ -35,51 +38,83 @@ class PrefillTask {
     return call.has_bound() && call.options.skip_negligible;
   }
 
-  void run(Bfloat16Product<S> bfloat16_product, const KeyPanels<S>& panels, const Unit& unit,
-           Index head, Range queries, const AnyView& out) {
-    queries_.use(bfloat16_product);
-    queries_.load(unit, head, queries, out);
-    start(queries);
-    const NegligibleKeys<S> negligible(call_, queries_.seen().size());
+  void use(Bfloat16Product<S> product) { queries_.use(product); }
+
+  /// `next` is what this thread will probably take next, and `next_panel` its panel.
+  void run(const QueryTile& job, KeyPanel<S>& panel, const AnyView& out, const QueryTile& next,
+           const KeyPanel<S>& next_panel) {
+    queries_.load(job, skips(call_));
+    start(job.queries);
+    panel.fill_to(std::min(queries_.seen().end, job.unit->sequence.diagonal + job.queries.end));
+    queries_.ahead().clear();
+    // Asked for any sooner, the next task's memory would be evicted again before it is used.
+    Index keys_until_handover = std::max<Index>(queries_.seen().size() - 3 * tile_keys / 2, 0);
     const bool skipping = skips(call_);
     queries_.walk(
         [&](Range keys) {
-          return skipping &&
-                 can_skip({head, queries, keys}, panels.norm_bound(unit, keys), negligible);
+          if (!skipping) return false;
+          panel.fill_to(keys.end);
+          return can_skip({job.head, job.queries, keys}, panel.norm_bound(keys));
         },
-        [&](const LaneTile& tile) { attend(tile, panels, unit); });
-    finish(unit.sequence.query_place(head, queries.begin), queries.size(), out);
+        [&](const LaneTile& tile) {
+          panel.fill_to(tile.keys.end);
+          if (keys_until_handover >= 0 && (keys_until_handover -= tile.keys.size()) < 0)
+            look_ahead(job, out, next, next_panel);
+          queries_.look_past(tile, panel);
+          attend(tile, panel, job.queries.size());
+        });
+    finish(job.place(), job.queries.size(), out);
   }
 
  private:
   void start(Range queries) {
-    set_zero(outputs_, padded<S>(call_.value_dim));
+    has_outputs_ = false;
     set_zero(by_value_row_, queries_.value_terms().rows());
     std::fill_n(softmax_.maxima, tile_queries, no_maximum<S>);
     std::fill_n(softmax_.sums, tile_queries, S{0});
     if (!skips(call_) || queries_.seen().empty()) return;
-    for (Index i = 0; i < queries.size(); ++i)
-      norms_[i] = simd::norm_bound(queries_.rows(0)[i], call_.dim);
+    negligible_.emplace(call_, queries_.seen().size());
+    simd::bound_norms<S>(queries_.rows(0), queries.size(), call_.dim, norms_);
+  }
+
+  /// What no tile of keys will ask for: the outputs, and all that the next task starts with.
+  void look_ahead(const QueryTile& job, const AnyView& out, const QueryTile& next,
+                  const KeyPanel<S>& next_panel) {
+    Lookahead& ahead = queries_.ahead();
+    if (next.unit) {
+      const Index first = next_panel.filled();
+      const Index end = Visibility(call_, next.unit->sequence).keys_for_any(next.queries).end;
+      if (next.unit != job.unit || first >= queries_.seen().end)
+        next_panel.look_ahead({first, std::min(end, first + tile_keys)}, 0, ahead);
+      call_.q.look_ahead(next.place(), next.queries.size(), ahead);
+    }
+    out.look_ahead(job.place(), job.queries.size(), ahead);
+  }
+
+  void clear_outputs() {
+    set_zero(outputs_, call_.value_dim);
+    has_outputs_ = true;
   }
 
   SoftmaxSum sum_of(Index lane) const {
     return {queries_.origin() + softmax_.maxima[lane], softmax_.sums[lane]};
   }
 
-  bool can_skip(const Tile& tile, double key_norm, const NegligibleKeys<S>& negligible) const {
+  bool can_skip(const Tile& tile, double key_norm) const {
     const PairBlock pairs = queries_.pairs(tile);
     const double bound = call_.hooks.score_bound({pairs.head, pairs.distances()});
     for (Index i = 0; i < pairs.queries; ++i) {
-      if (!negligible(norms_[i] * key_norm, bound, sum_of(i).log())) return false;
+      if (!(*negligible_)(norms_[i] * std::abs(call_.scale) * key_norm, bound, sum_of(i).log()))
+        return false;
     }
     return true;
   }
 
-  void attend(const LaneTile& tile, const KeyPanels<S>& panels, const Unit& unit) {
+  void attend(const LaneTile& tile, const KeyPanel<S>& panel, Index queries) {
     const double old_origin = queries_.origin();
-    queries_.multiply_keys(tile, panels);
+    queries_.multiply_keys(tile, panel);
     queries_.add_terms(tile);
-    if (queries_.origin() != old_origin) {
+    if (has_outputs_ && queries_.origin() != old_origin) {
       for (Index i = 0; i < tile_queries; ++i) {
         softmax_.maxima[i] = rebased(softmax_.maxima[i], old_origin, queries_.origin());
       }
@@ -87,24 +122,37 @@ class PrefillTask {
     const Rows<S> weights = queries_.scores(tile);
     const SoftmaxLanes<S> softmax = softmax_.from(tile.lane);
     simd::exponentiate_lanes(weights, tile.keys.size(), tile.queries.size(), softmax);
-    simd::scale_lanes(by_value_row_.from(0, tile.lane), queries_.value_terms().rows(),
-                      tile.queries.size(), softmax.keep);
-    queries_.weigh_visible(tile, panels.values(unit), call_.value_dim, weights, outputs_,
-                           softmax.keep);
+    if (!has_outputs_ && tile.queries.size() < queries) clear_outputs();
+    queries_.weigh_visible(tile, panel.values(), call_.value_dim, weights, outputs_,
+                           {.exist = std::exchange(has_outputs_, true), .factors = softmax.keep});
+    if (call_.value_table_rows == 0) return;
+    simd::scale_columns(by_value_row_.from(0, tile.lane), queries_.value_terms().rows(),
+                        tile.queries.size(), softmax.keep);
     scatter_rows(queries_.value_terms(), queries_.pairs(tile), grid_of(weights),
                  grid_of(by_value_row_).from(tile.lane));
   }
 
-  void finish(Place first, Index count, const AnyView& out) const {
+  void finish(Place first, Index count, const AnyView& out) {
+    if (!has_outputs_) clear_outputs();
+    const Index width = call_.value_dim;
+    set_zero(outputs_.from(width), padded<S>(width) - width);
     queries_.weigh_terms(queries_.value_terms(), by_value_row_, outputs_);
-    S factors[tile_queries] = {};
-    for (Index i = 0; i < count; ++i) {
-      const Place query{first.batch, first.head, first.token + i};
-      factors[i] = static_cast<S>(finish_row(call_, query, sum_of(i)));
+    S* factors = softmax_.keep;
+    if (call_.options.log_sum_exp || call_.options.sinks) {
+      for (Index i = 0; i < count; ++i)
+        factors[i] = static_cast<S>(
+            finish_row(call_, {first.batch, first.head, first.token + i}, sum_of(i)));
+    } else {
+      for (Index i = 0; i < count; ++i)
+        factors[i] = softmax_.sums[i] == 0 ? 0 : 1 / softmax_.sums[i];
     }
-    simd::scale_lanes(outputs_, call_.value_dim, count, factors);
-    simd::transpose<S>(outputs_, output_rows_, call_.value_dim, count);
-    out.write(first, count, output_rows_);
+    std::fill(factors + count, factors + padded<S>(count), S{0});
+    const Index direct = out.in_whole_squares<S>(count);
+    if (direct > 0) simd::transpose<S>(outputs_, out.rows<S>(first), width, direct, {factors, 1});
+    if (direct == count) return;
+    simd::transpose<S>(outputs_.from(0, direct), output_rows_, width, count - direct,
+                       {factors + direct, 1});
+    out.write({first.batch, first.head, first.token + direct}, count - direct, output_rows_);
   }
 
   const EncodedCall<S>& call_;
@@ -114,6 +162,8 @@ class PrefillTask {
   Rows<S> by_value_row_;
   SoftmaxLanes<S> softmax_;
   S* norms_;
+  std::optional<NegligibleKeys<S>> negligible_;
+  bool has_outputs_ = false;  // The first tile overwrites them, which saves clearing them.
 };
 
 }  // namespace posenc::detail

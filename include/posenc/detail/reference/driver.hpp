@@ -43,16 +43,18 @@ class ReferenceHead {
     const Index kv_head = head / call.group;
     const Range queries{0, sequence.queries.count};
     const Range keys{0, sequence.keys.count};
-    raw_queries_ = filled(queries, call.dim, [&](Rows<S> to) {
-      call.read_queries(sequence, head, queries, EncodedCall<S>::raw, to);
-    });
+    const auto scaled_queries = [&](Index region) {
+      return filled(queries, call.dim, [&](Rows<S> to) {
+        call.read_queries(sequence, {head, head + 1}, queries, region, to);
+        simd::scale_rows(to, queries.size(), call.dim, static_cast<S>(call.scale));
+      });
+    };
+    raw_queries_ = scaled_queries(EncodedCall<S>::raw);
     values_ = filled(keys, call.value_dim, [&](Rows<S> to) {
       call.store.read(call.v, sequence.keys, kv_head, keys, to);
     });
     for (Index region = 0; region < call.regions && !keys.empty(); ++region) {
-      queries_.push_back(filled(queries, call.dim, [&](Rows<S> to) {
-        call.read_queries(sequence, head, queries, region, to);
-      }));
+      queries_.push_back(scaled_queries(region));
       keys_.push_back(filled(keys, call.dim, [&](Rows<S> to) {
         call.read_keys(sequence, kv_head, keys, region, to);
       }));

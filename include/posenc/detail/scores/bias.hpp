@@ -26,7 +26,7 @@ class BiasAdder {
   void add(const PairBlock& pairs, Grid<S> scores, double& origin) const {
     Bias bias{by_diagonal_, by_pair_};
     ScoreTile tile(pairs, bias);
-    if (call_.uses(Stage::scores)) call_.hooks.add_scores(tile);
+    call_.hooks.add_scores(tile);
     if (bias.uses_pairs) {
       add_pairs(pairs, bias.uses_diagonals, scores, origin);
     } else if (bias.uses_diagonals) {

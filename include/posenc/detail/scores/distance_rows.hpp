@@ -19,10 +19,14 @@ class RowTransfer {
     for (const DistanceTerm<S>& term : terms) {
       const Interval distances = pairs_.distances();
       const Index row = term.row_of(distances.min);
-      if (row != term.row_of(distances.max)) {
-        for (Index key = 0; key < pairs_.keys; ++key) one_key(term, key, by_row);
-      } else {
+      if (row == term.row_of(distances.max)) {
         one_row(by_row.from(0, row));
+      } else if (by_pair_.query_stride == 1 && pairs_.has_even_diagonals()) {
+        simd::transfer_diagonals<gathers>(
+            by_pair_.by_key(), by_row.by_key(),
+            {pairs_.keys, pairs_.queries, pairs_.distance(0, 0) - term.distances.min, term.rows()});
+      } else {
+        each_pair(term, by_row);
       }
       by_row = by_row.from(0, term.rows());
     }
@@ -51,26 +55,11 @@ class RowTransfer {
     }
   }
 
-  void one_key(const DistanceTerm<S>& term, Index key, Grid<S> by_row) const {
-    const Grid<S> column = by_pair_.from(0, key);
-    const Index queries = pairs_.queries;
-    if (column.query_stride != 1 || pairs_.query_positions.ids) {
-      for (Index i = 0; i < queries; ++i) {
-        join(column(i, 0), by_row(i, term.row_of(pairs_.distance(i, key))));
-      }
-      return;
+  void each_pair(const DistanceTerm<S>& term, Grid<S> by_row) const {
+    for (Index key = 0; key < pairs_.keys; ++key) {
+      for (Index query = 0; query < pairs_.queries; ++query)
+        join(by_pair_(query, key), by_row(query, term.row_of(pairs_.distance(query, key))));
     }
-    // Each query selects the row before its predecessor's, until the table ends on either side.
-    const Index first_row = pairs_.distance(0, key) - term.distances.min;
-    const Index begin = std::clamp<Index>(first_row - (term.rows() - 1), 0, queries);
-    const Index end = std::clamp<Index>(first_row, 0, queries);
-    join_run(&column(0, 0), &by_row(0, term.rows() - 1), begin);
-    for (Index i = begin; i < end; ++i) join(column.data[i], by_row(i, first_row - i));
-    join_run(&column(end, 0), &by_row(end, 0), queries - end);
-  }
-
-  static void join_run(S* pairs, S* rows, Index count) {
-    if (count > 0) simd::add_row(gathers ? pairs : rows, gathers ? rows : pairs, count);
   }
 
   const PairBlock& pairs_;

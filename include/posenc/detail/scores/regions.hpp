@@ -5,35 +5,41 @@
 
 namespace posenc::detail {
 
-/// Copies the pairs whose distance is in [low, high).
+/// The distances of some regions. The outermost reach past any pair.
 template <class S>
-void copy_by_distance(const PairBlock& pairs, Position low, Position high, Grid<S> from,
-                      Grid<S> to) {
-  const bool even = pairs.query_positions.consecutive(pairs.queries);
-  for (Index key = 0; key < pairs.keys; ++key) {
-    if (even) {
-      const Position farthest = pairs.distance(0, key);
-      const Index end = std::min<Index>(pairs.queries, farthest - low + 1);
-      for (Index i = std::max<Index>(0, farthest - high + 1); i < end; ++i)
-        to(i, key) = from(i, key);
-    } else {
-      for (Index i = 0; i < pairs.queries; ++i) {
-        const Position distance = pairs.distance(i, key);
-        if (distance >= low && distance < high) to(i, key) = from(i, key);
-      }
-    }
-  }
-}
-
-template <class S>
-EIGEN_DONT_INLINE void copy_region(const EncodedCall<S>& call, const PairBlock& pairs, Index region,
-                                   Grid<S> from, Grid<S> to) {
+Range distances_of(const EncodedCall<S>& call, Range regions) {
   constexpr Position beyond = 4 * max_position;
   const auto cut = [&](Index i) {
     if (i < 0 || i == call.regions - 1) return i < 0 ? -beyond : beyond;
     return std::clamp(call.cuts[static_cast<std::size_t>(i)], -beyond, beyond);
   };
-  copy_by_distance(pairs, cut(region - 1), cut(region), from, to);
+  return {cut(regions.begin - 1), cut(regions.end - 1)};
+}
+
+/// Keys of a block, among which lie all its pairs at these distances.
+inline Range keys_at(const PairBlock& pairs, Range distances) {
+  if (!pairs.has_even_diagonals()) return {0, pairs.keys};
+  const Position first = pairs.distance(0, 0);
+  return {std::clamp<Index>(distances.begin - first, 0, pairs.keys),
+          std::clamp<Index>(distances.end - first + pairs.queries - 1, 0, pairs.keys)};
+}
+
+/// Copies the pairs at these distances.
+template <class S>
+EIGEN_DONT_INLINE void copy_at(const PairBlock& pairs, Range distances, Grid<S> from, Grid<S> to) {
+  if (pairs.has_even_diagonals()) {
+    const Position first = pairs.distance(0, 0);
+    const Range offsets{distances.begin - first, distances.end - first};
+    return simd::copy_band<S>(from.rows(), to.rows(),
+                              Band::of(to, pairs.queries, pairs.keys, offsets));
+  }
+  for (Index key = 0; key < pairs.keys; ++key) {
+    for (Index query = 0; query < pairs.queries; ++query) {
+      const Position distance = pairs.distance(query, key);
+      if (distance >= distances.begin && distance < distances.end)
+        to(query, key) = from(query, key);
+    }
+  }
 }
 
 }  // namespace posenc::detail

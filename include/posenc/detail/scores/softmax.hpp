@@ -20,8 +20,7 @@ S rebased(S maximum, double old_origin, double new_origin) {
 
 /// Writes a query's log-sum-exp, and returns the factor that turns its weighted sum into its
 /// output.
-EIGEN_DONT_INLINE inline double finish_row(const CallLayout& call, const Place& query,
-                                           SoftmaxSum keys) {
+inline double finish_row(const CallLayout& call, const Place& query, SoftmaxSum keys) {
   const AttentionOptions& options = call.options;
   if (options.log_sum_exp) {
     const double sink = options.sinks ? options.sinks[query.head] : -infinity<double>;

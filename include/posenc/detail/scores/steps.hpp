@@ -29,19 +29,23 @@ class ScoreSteps {
       : call_(call), bias_(arena, call, queries, keys) {}
 
   /// The grids hold the tile's queries for `heads` heads, one head after another.
-  /// product(region, grid) must fill the grid with that region's products.
+  /// product(region, keys, grid) must fill the grid with that region's products, for at least these
+  /// keys of the tile.
   template <class Multiply>
   void multiply(const Sequence& sequence, const Tile& tile, Index heads, Grid<S> scores,
                 Grid<S> spare, const Multiply& product) const {
     const Range regions = call_.regions_of(sequence, tile);
     const Index queries = tile.queries.size();
-    for (Index region = regions.begin; region < regions.end; ++region) {
-      product(region, region == regions.begin ? scores : spare);
-      if (region == regions.begin) continue;
-      for (Index head = 0; head < heads; ++head) {
-        copy_region(call_, call_.pairs(sequence, tile), region, spare.from(head * queries),
-                    scores.from(head * queries));
-      }
+    if (regions.size() == 1) product(regions.begin, {0, tile.keys.size()}, scores);
+    for (Index region = regions.begin; regions.size() > 1 && region < regions.end; ++region) {
+      // The outer regions also take the hidden pairs beyond them, so that every score is written.
+      const bool first = region == regions.begin;
+      const Range distances = distances_of(
+          call_, {first ? 0 : region, region + 1 == regions.end ? call_.regions : region + 1});
+      const PairBlock pairs = call_.pairs(sequence, tile);
+      product(region, keys_at(pairs, distances), first ? scores : spare);
+      for (Index head = 0; !first && head < heads; ++head)
+        copy_at(pairs, distances, spare.from(head * queries), scores.from(head * queries));
     }
     const std::optional<double>& softcap = call_.options.softcap;
     if (!softcap) return;
@@ -55,9 +59,13 @@ class ScoreSteps {
   /// For one head. `origin` is what has been taken out of these queries' scores, and may move.
   void add_terms(const Sequence& sequence, const Tile& tile, Coverage coverage,
                  KeyTableProducts<S> tables, Grid<S> scores, double& origin) const {
-    const PairBlock pairs = call_.pairs(sequence, tile);
-    bias_.add(pairs, scores, origin);
-    gather_rows(tables.terms, pairs, tables.by_row, scores);
+    if (call_.uses(Stage::scores)) {
+      bias_.add(call_.pairs(sequence, tile), scores, origin);
+    } else {
+      origin = 0;
+    }
+    if (call_.key_table_rows > 0)
+      gather_rows(tables.terms, call_.pairs(sequence, tile), tables.by_row, scores);
     if (coverage != Coverage::all) Visibility(call_, sequence).hide(tile, scores);
   }
 

@@ -41,13 +41,38 @@ bool all_finite(Rows<const S> rows, Index count, Index width) {
 }
 
 template <class S>
+void bound_norms(Rows<const S> rows, Index count, Index width, S* norms) {
+  POSENC_ON_ACTIVE_TIER(bound_norms(rows, count, width, norms));
+}
+
+template <class S>
+void hide_unflagged(Rows<S> scores, Rows<const unsigned char> flags, Index count, Index keys) {
+  POSENC_ON_ACTIVE_TIER(hide_unflagged(scores, flags, count, keys));
+}
+
+template <class S>
 void multiply(const Product<S>& product, Index rows, Index lanes) {
   POSENC_ON_ACTIVE_TIER(multiply(product, rows, lanes));
 }
 
 template <class S>
-void transpose(Rows<const S> from, Rows<S> to, Index rows, Index columns) {
-  POSENC_ON_ACTIVE_TIER(transpose(from, to, rows, columns));
+void transpose(Rows<const S> from, Rows<S> to, Index rows, Index columns, Rows<const S> factors) {
+  POSENC_ON_ACTIVE_TIER(transpose(from, to, rows, columns, factors));
+}
+
+template <class S>
+void copy_band(Rows<const S> from, Rows<S> to, const Band& band) {
+  POSENC_ON_ACTIVE_TIER(change_band<false>(from, to, band));
+}
+
+template <class S>
+void hide_band(Rows<S> scores, const Band& band) {
+  POSENC_ON_ACTIVE_TIER(change_band<true, S>({}, scores, band));
+}
+
+template <bool gathers, class S>
+void transfer_diagonals(Rows<S> by_pair, Rows<S> by_row, const Diagonals& shape) {
+  POSENC_ON_ACTIVE_TIER(DiagonalTransfer<S, gathers>::run(by_pair, by_row, shape));
 }
 
 template <class S>
@@ -61,8 +86,8 @@ S exponentiate_row(S* scores, Index keys, S maximum) {
 }
 
 template <class S>
-void scale_lanes(Rows<S> rows, Index count, Index lanes, const S* factors) {
-  POSENC_ON_ACTIVE_TIER(scale_lanes(rows, count, lanes, factors));
+void scale_columns(Rows<S> rows, Index count, Index width, const S* factors) {
+  POSENC_ON_ACTIVE_TIER(scale_columns(rows, count, width, factors));
 }
 
 template <class S>
@@ -83,23 +108,24 @@ void differentiate_softcap(double softcap, Rows<const S> capped, Rows<S> d_score
 }
 
 template <class S, class T>
-void score_stream(const Stream& keys, Rows<const S> queries, Index rows, Rows<S> scores) {
-  POSENC_ON_ACTIVE_TIER(StreamProducts<S, T>::score(keys, queries, rows, scores));
+void score_stream(const Stream& keys, Rows<const S> queries, Index rows, Rows<S> scores,
+                  S* scratch) {
+  POSENC_ON_ACTIVE_TIER(score_stream<S, T>(keys, queries, rows, scores, scratch));
 }
 
 template <class S, class T>
 void weigh_stream(const Stream& values, Rows<const S> weights, Index rows, Rows<S> sums) {
-  POSENC_ON_ACTIVE_TIER(StreamProducts<S, T>::weigh(values, weights, rows, sums));
+  POSENC_ON_ACTIVE_TIER(weigh_stream<S, T>(values, weights, rows, sums));
 }
 
 template <class S>
-void evaluate_waves(const WaveTable& table, Index first, const double* position, S amplitude,
+void evaluate_waves(const WaveTable<S>& table, Index first, const double* position,
                     WaveBlock<S>& block) {
-  POSENC_ON_ACTIVE_TIER(evaluate_waves(table, first, position, amplitude, block));
+  POSENC_ON_ACTIVE_TIER(evaluate_waves(table, first, position, block));
 }
 
 template <class S>
-void rotate(const WaveTable& table, const Rotation<S>& rotation) {
+void rotate(const WaveTable<S>& table, const Rotation<S>& rotation) {
   POSENC_ON_ACTIVE_TIER(rotate(table, rotation));
 }
 

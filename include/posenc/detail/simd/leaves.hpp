@@ -2,8 +2,6 @@
 // mask or lambda, and its callers see no vector width. S is float or double.
 #pragma once
 
-#include <cmath>
-
 #include "posenc/detail/simd/operands.hpp"
 
 #ifndef POSENC_COMPILED
@@ -24,6 +22,10 @@ S dot(const S* a, const S* b, Index count);
 template <class S>
 void scale_rows(Rows<S> rows, Index count, Index width, S factor);
 
+/// rows[row][column] *= factors[column]
+template <class S>
+void scale_columns(Rows<S> rows, Index count, Index width, const S* factors);
+
 /// Row by row, in order. A stride may be zero or negative, and the rows of `to` may overlap.
 template <class S>
 void add_rows(Rows<S> to, Rows<const S> from, Index count, Index width);
@@ -39,15 +41,35 @@ S largest_of(const S* values, Index count, S least);
 template <class S>
 bool all_finite(Rows<const S> rows, Index count, Index width);
 
+/// Each row's Euclidean length, or a little more where squares underflow. NaN gives infinity, so
+/// that it can be compared.
+template <class S>
+void bound_norms(Rows<const S> rows, Index count, Index width, S* norms);
+
+/// Sets scores[row][key] to minus infinity where flags[row][key] is zero.
+template <class S>
+void hide_unflagged(Rows<S> scores, Rows<const unsigned char> flags, Index count, Index keys);
+
 // Tiles in scratch memory. These may read and write up to the end of a padded row.
 
 /// B and C have `lanes` columns.
 template <class S>
 void multiply(const Product<S>& product, Index rows, Index lanes);
 
-/// The counts of both rows and columns must be padded.
+/// to[column][row] = from[row][column] * *factors[column], with both counts padded.
 template <class S>
-void transpose(Rows<const S> from, Rows<S> to, Index rows, Index columns);
+void transpose(Rows<const S> from, Rows<S> to, Index rows, Index columns, Rows<const S> factors);
+
+template <class S>
+void copy_band(Rows<const S> from, Rows<S> to, const Band& band);
+
+/// Sets a band to minus infinity.
+template <class S>
+void hide_band(Rows<S> scores, const Band& band);
+
+/// With `gathers`, by_pair[key][lane] += by_row[the row that it selects][lane]; else the reverse.
+template <bool gathers, class S>
+void transfer_diagonals(Rows<S> by_pair, Rows<S> by_row, const Diagonals& shape);
 
 /// Turns scores[key][lane] into weights, and takes them into the softmax of each lane.
 template <class S>
@@ -56,10 +78,6 @@ void exponentiate_lanes(Rows<S> scores, Index keys, Index lanes, SoftmaxLanes<S>
 /// Turns each score into e^(score - maximum), and returns their sum.
 template <class S>
 S exponentiate_row(S* scores, Index keys, S maximum);
-
-/// rows[row][lane] *= factors[lane]
-template <class S>
-void scale_lanes(Rows<S> rows, Index count, Index lanes, const S* factors);
 
 /// Turns scores into weights P, and dP into P (dP - delta). A hidden pair gets zeros even if its dP
 /// is NaN.
@@ -82,9 +100,11 @@ Bfloat16Product<S> bfloat16_product();
 
 // Decoding, from keys and values that are stored as T.
 
-/// scores[row][key] = <queries[row], key>
+/// scores[row][key] = <queries[row], key>. Both have room for a multiple of 4 rows, and `scratch`
+/// for as many values as the queries. A row of scores has room for 3 more than the keys.
 template <class S, class T>
-void score_stream(const Stream& keys, Rows<const S> queries, Index rows, Rows<S> scores);
+void score_stream(const Stream& keys, Rows<const S> queries, Index rows, Rows<S> scores,
+                  S* scratch);
 
 /// sums[row] += the sum of weights[row][key] * value
 template <class S, class T>
@@ -93,12 +113,13 @@ void weigh_stream(const Stream& values, Rows<const S> weights, Index rows, Rows<
 // Sinusoids.
 
 /// Fills a block with the waves from `first` on, at a position that has a value for each axis.
+/// It does not read the table's steps.
 template <class S>
-void evaluate_waves(const WaveTable& table, Index first, const double* position, S amplitude,
+void evaluate_waves(const WaveTable<S>& table, Index first, const double* position,
                     WaveBlock<S>& block);
 
 template <class S>
-void rotate(const WaveTable& table, const Rotation<S>& rotation);
+void rotate(const WaveTable<S>& table, const Rotation<S>& rotation);
 
 // Shorthands.
 
@@ -110,15 +131,6 @@ void scale_row(S* row, Index width, S factor) {
 template <class S>
 void add_row(S* to, const S* from, Index width) {
   add_rows<S>({to}, {from}, 1, width);
-}
-
-/// The Euclidean length, or a little more where squares underflow. NaN gives infinity, so that it
-/// can be compared.
-template <class S>
-S norm_bound(const S* row, Index width) {
-  const S lost = static_cast<S>(width) * std::numeric_limits<S>::min();
-  const S norm = std::sqrt(dot(row, row, width) + lost);
-  return std::isnan(norm) ? infinity<S> : norm;
 }
 
 }  // namespace posenc::detail::simd

@@ -1,7 +1,9 @@
 // What the larger leaf loops are given: pointers, strides and counts, but never a vector.
 #pragma once
 
-#include "posenc/detail/base/memory.hpp"
+#include <span>
+
+#include "posenc/detail/base/lookahead.hpp"
 #include "posenc/detail/base/rows.hpp"
 
 namespace posenc::detail {
@@ -16,8 +18,8 @@ struct Product {
   Rows<const S> b;
   Index steps = 0;
   bool accumulate = false;
-  const S* keep = nullptr;        // If set, a factor for each lane of the old C.
-  Address ahead = address_of(a);  // As many bytes as A has are prefetched from here meanwhile.
+  const S* keep = nullptr;     // If set, a factor for each lane of the old C.
+  Lookahead* ahead = nullptr;  // If set, what to prefetch meanwhile.
 };
 
 /// Like `multiply`, with operands rounded to bfloat16. B carries the factor `scale`, which is kept
@@ -45,45 +47,73 @@ struct SoftmaxLanes {
 /// places in every row, which is more than the processor's prefetcher can tell from the stream.
 enum class ScoreOrder { as_keys, as_read };
 
-/// Consecutive keys or values, in any storage type.
+/// Where some keys or values lie. A list serves plain tensors, pages and rings alike.
+using RowList = std::span<const std::byte* const>;
+
+/// Keys or values in any storage type.
 struct Stream {
-  const void* data = nullptr;
-  Index stride = 0;
-  Index count = 0;
+  RowList rows;
   Index width = 0;
-  Address lead = 0;  // How many bytes past each load to prefetch.
+  RowList next = {};  // Those that will be read after them.
   ScoreOrder order = ScoreOrder::as_keys;
 };
 
-/// Frequencies in turns per position, each the sum of a coarse part and the rest.
-struct WaveTable {
-  static constexpr Index max_axes = 8;
-  static constexpr Index waves_per_block = 64;  // Evaluated at once, on the stack.
+/// The entries of a matrix whose column, less their row, is among some offsets.
+struct Band {
+  Index rows = 0;
+  Index columns = 0;
+  Range offsets;
 
-  Rows<const double>
-      coarse;  // [axis][wave], padded to whole blocks; zero where a wave reads another axis.
-  Rows<const double> rest;
-  Index axes = 1;
-  Index waves = 0;
+  /// The pairs of a grid whose key's number, less their query's, is among the offsets.
+  template <class S>
+  static Band of(Grid<S> grid, Index queries, Index keys, Range offsets) {
+    if (grid.key_stride == 1) return {queries, keys, offsets};
+    return {keys, queries, {1 - offsets.end, 1 - offsets.begin}};
+  }
 };
+
+/// A tile in which the pair (key, lane) selects row first_row + key - lane of a table, clipped.
+struct Diagonals {
+  Index keys = 0;
+  Index lanes = 0;
+  Index first_row = 0;
+  Index rows = 0;
+};
+
+inline constexpr Index max_wave_axes = 8;
+inline constexpr Index waves_per_block = 64;
+
+/// A position is split into a multiple of this and a remainder, whose waves come from a table.
+inline constexpr Index wave_steps = 32;
 
 template <class S>
 struct alignas(cache_line) WaveBlock {
-  S sine[WaveTable::waves_per_block];
-  S cosine[WaveTable::waves_per_block];
+  S sine[waves_per_block];
+  S cosine[waves_per_block];
+};
+
+/// Frequencies in turns per position, each the sum of a coarse part and the rest.
+template <class S>
+struct WaveTable {
+  // [axis][wave], padded to whole blocks; zero where a wave reads another axis.
+  Rows<const double> coarse;
+  Rows<const double> rest;
+  const WaveBlock<S>* steps = nullptr;  // [block][axis][remainder]
+  Index axes = 1;
+  Index waves = 0;
 };
 
 /// A few tokens to rotate in place, in all their heads.
 template <class S>
 struct Rotation {
-  static constexpr Index max_tokens = 16;
+  static constexpr Index max_tokens = wave_steps;
 
   Rows<S> rows;  // Head 0's tokens, from the first channel that rotates.
   Index heads = 1;
   Index head_stride = 0;
   Index tokens = 0;
   const double* positions = nullptr;  // [token][axis]
-  S amplitude = 1;
+  double amplitude = 1;
   bool adjacent = false;  // Channel 2m turns with 2m + 1, and else m with m + waves.
 };
 

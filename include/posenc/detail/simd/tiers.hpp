@@ -13,7 +13,9 @@
 #include <bit>
 #include <cmath>
 #include <complex>
+#include <cstring>
 #include <numbers>
+#include <utility>
 
 #include "posenc/detail/platform/tier.hpp"
 #include "posenc/detail/simd/operands.hpp"

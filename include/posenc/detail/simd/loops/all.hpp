@@ -7,6 +7,9 @@
 #include "posenc/detail/simd/loops/rows.hpp"
 #include "posenc/detail/simd/loops/product.hpp"
 #include "posenc/detail/simd/loops/softmax.hpp"
+#include "posenc/detail/simd/loops/masks.hpp"
+#include "posenc/detail/simd/loops/diagonals.hpp"
 #include "posenc/detail/simd/loops/streams.hpp"
+#include "posenc/detail/simd/loops/strips.hpp"
 #include "posenc/detail/simd/loops/waves.hpp"
 // clang-format on

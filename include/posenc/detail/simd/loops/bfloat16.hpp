@@ -8,7 +8,9 @@ class Bfloat16Step {
  public:
   using V = Vec<S>;
 
-  static constexpr Index bytes = 2 * sizeof(float);
+  static constexpr int repeats = 1;
+
+  POSENC_INLINE static V broadcast(const S* a) { return V::all(*a); }
 
   POSENC_INLINE static V apply(V a, V b, V sum) {
     return {_mm512_dpbf16_ps(sum.lanes, __builtin_bit_cast(__m512bh, a.lanes),

@@ -1,5 +1,11 @@
 // The elementary functions that the kernels need, on whole vectors.
 
+template <class S>
+POSENC_INLINE Vec<S> lane_numbers() {
+  static constexpr S numbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+  return Vec<S>::load(numbers);
+}
+
 /// Coefficients come lowest order first.
 template <class S, std::size_t N>
 POSENC_INLINE Vec<S> polynomial(Vec<S> x, const std::array<S, N>& coefficients) {
@@ -87,15 +93,15 @@ POSENC_INLINE Vec<double> fraction_of(Vec<double> sum) {
 }
 
 /// The Taylor series of cos(2 pi t) (`odd` 0) or sin(2 pi t) / t (`odd` 1) in t^2, long enough
-/// for |t| <= 1/4.
+/// for |t| <= 1/4 and a result in S.
 template <class S, int odd>
 inline constexpr auto turn_series = [] {
   constexpr long double turn = 2 * std::numbers::pi_v<long double>;
-  std::array<S, std::same_as<S, float> ? 7 : 11> series{};
+  std::array<double, std::same_as<S, float> ? 8 : 11> series{};
   long double term = odd ? turn : 1;
   int order = odd;
-  for (S& coefficient : series) {
-    coefficient = static_cast<S>(term);
+  for (double& coefficient : series) {
+    coefficient = static_cast<double>(term);
     order += 2;
     term *= -turn * turn / (order * (order - 1));
   }
@@ -110,8 +116,8 @@ struct SineCosine {
 
 /// Of an angle within half a turn of zero, given in turns.
 template <class S>
-POSENC_INLINE SineCosine<S> sine_cosine_of(Vec<S> turns) {
-  using V = Vec<S>;
+POSENC_INLINE SineCosine<double> sine_cosine_of(Vec<double> turns) {
+  using V = Vec<double>;
   // Mirroring about a quarter turn keeps the sine and negates the cosine.
   const V t = max(min(turns, V::all(0.5) - turns), V::all(-0.5) - turns);
   const V sign = if_less(V::all(0.25), abs(turns), V::all(-1), V::all(1));

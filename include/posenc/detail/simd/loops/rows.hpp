@@ -5,6 +5,11 @@ void convert_rows(Rows<const From> from, Rows<To> to, Index rows, Index width) {
   using V = Vec<std::conditional_t<ComputeScalar<To>, To, From>>;
   for (Index row = 0; row < rows; ++row) {
     Index c = 0;
+    for (; c + 4 * V::size <= width; c += 4 * V::size) {
+      POSENC_UNROLL
+      for (Index i = 0; i < 4 * V::size; i += V::size)
+        V::load(from[row] + c + i).store(to[row] + c + i);
+    }
     for (; c + V::size <= width; c += V::size) V::load(from[row] + c).store(to[row] + c);
     for (; c < width; ++c) to[row][c] = converted<To>(from[row][c]);
   }
@@ -30,6 +35,18 @@ void scale_rows(Rows<S> rows, Index count, Index width, S factor) {
     Index c = 0;
     for (; c + V::size <= width; c += V::size) (V::load(row + c) * V::all(factor)).store(row + c);
     for (; c < width; ++c) row[c] *= factor;
+  }
+}
+
+template <class S>
+void scale_columns(Rows<S> rows, Index count, Index width, const S* factors) {
+  using V = Vec<S>;
+  for (Index i = 0; i < count; ++i) {
+    S* row = rows[i];
+    Index c = 0;
+    for (; c + V::size <= width; c += V::size)
+      (V::load(row + c) * V::load(factors + c)).store(row + c);
+    for (; c < width; ++c) row[c] *= factors[c];
   }
 }
 
@@ -88,4 +105,31 @@ bool all_finite(Rows<const S> rows, Index count, Index width) {
     vector_zero = vector_zero + row_zero;
   }
   return zero + sum(vector_zero) == 0;
+}
+
+template <class S>
+void bound_norms(Rows<const S> rows, Index count, Index width, S* norms) {
+  using V = Vec<S>;
+  const S lost = static_cast<S>(width) * std::numeric_limits<S>::min();
+  // Four rows at once hide the latency of their sums. The last row stands in for any that are
+  // missing.
+  for (Index first = 0; first < count; first += 4) {
+    const S* four[4];
+    V sums[4];
+    POSENC_UNROLL
+    for (int i = 0; i < 4; ++i) four[i] = rows[std::min(first + i, count - 1)], sums[i] = V::all(0);
+    Index c = 0;
+    for (; c + V::size <= width; c += V::size) {
+      POSENC_UNROLL
+      for (int i = 0; i < 4; ++i)
+        sums[i] = fma(V::load(four[i] + c), V::load(four[i] + c), sums[i]);
+    }
+    S squares[4];
+    V::store_sums(sums, squares);
+    for (Index i = 0; i < std::min<Index>(4, count - first); ++i) {
+      S total = squares[i] + lost;
+      for (Index rest = c; rest < width; ++rest) total += four[i][rest] * four[i][rest];
+      norms[first + i] = total >= 0 ? std::sqrt(total) : infinity<S>;
+    }
+  }
 }

@@ -30,24 +30,17 @@ void exponentiate_lanes(Rows<S> tile, Index keys, Index lanes, SoftmaxLanes<S> s
 template <class S>
 S exponentiate_row(S* scores, Index keys, S maximum) {
   using V = Vec<S>;
-  std::fill(scores + keys, scores + round_up(keys, V::size), -infinity<S>);
   V total = V::all(0);
   for (Index key = 0; key < keys; key += V::size) {
-    const V weight = exp_nonpositive(V::load(scores + key) - V::all(maximum));
+    V score = V::load(scores + key);
+    if (key + V::size > keys)
+      score = if_less(lane_numbers<S>(), V::all(static_cast<S>(keys - key)), score,
+                      V::all(-infinity<S>));
+    const V weight = exp_nonpositive(score - V::all(maximum));
     weight.store(scores + key);
     total = total + weight;
   }
   return sum(total);
-}
-
-template <class S>
-void scale_lanes(Rows<S> rows, Index count, Index lanes, const S* factors) {
-  using V = Vec<S>;
-  for (Index lane = 0; lane < lanes; lane += V::size) {
-    const V factor = V::load(factors + lane);
-    for (Index row = 0; row < count; ++row)
-      (V::load(rows[row] + lane) * factor).store(rows[row] + lane);
-  }
 }
 
 template <class S>

@@ -66,16 +66,36 @@ POSENC_INLINE Shorts narrowed(Words bits) {
   return _mm_packus_epi32(_mm256_castsi256_si128(bits), _mm256_extracti128_si256(bits, 1));
 }
 
+POSENC_INLINE Floats narrowed(Doubles low, Doubles high) {
+  return _mm256_insertf128_ps(_mm256_castps128_ps256(_mm256_cvtpd_ps(low)), _mm256_cvtpd_ps(high),
+                              1);
+}
+POSENC_INLINE Floats from_bytes(const std::int8_t* from) {
+  return _mm256_cvtepi32_ps(
+      _mm256_cvtepi8_epi32(_mm_loadl_epi64(reinterpret_cast<const __m128i*>(from))));
+}
+
 /// These fold a wider register, so here they have nothing to do.
 POSENC_INLINE __m256 sum_in_256_bits(Floats a) { return a; }
 POSENC_INLINE __m256d sum_in_256_bits(Doubles a) { return a; }
 POSENC_INLINE __m256 largest_in_256_bits(Floats a) { return a; }
 POSENC_INLINE __m256d largest_in_256_bits(Doubles a) { return a; }
 
-/// 128 bits from each of several places, `stride` floats apart.
-POSENC_INLINE Floats load_pieces(const float* from, Index stride) {
-  return _mm256_insertf128_ps(_mm256_castps128_ps256(_mm_loadu_ps(from)),
-                              _mm_loadu_ps(from + stride), 1);
+/// Transposes a square of pieces.
+POSENC_INLINE void transpose_pieces(Floats (&rows)[2]) {
+  const Floats first = _mm256_permute2f128_ps(rows[0], rows[1], 0x20);
+  rows[1] = _mm256_permute2f128_ps(rows[0], rows[1], 0x31);
+  rows[0] = first;
+}
+
+/// The same 128 bits in every piece.
+POSENC_INLINE Floats broadcast_piece(const float* from) {
+  return _mm256_broadcast_ps(reinterpret_cast<const __m128*>(from));
+}
+
+template <int index>
+POSENC_INLINE __m128 piece_of(Floats a) {
+  return _mm256_extractf128_ps(a, index);
 }
 
 /// Writes the pieces of a and of b in turn.

@@ -62,6 +62,14 @@ POSENC_INLINE Shorts to_halves(Floats a) {
 POSENC_INLINE Words widened(Shorts bits) { return _mm512_cvtepu16_epi32(bits); }
 POSENC_INLINE Shorts narrowed(Words bits) { return _mm512_cvtepi32_epi16(bits); }
 
+POSENC_INLINE Floats narrowed(Doubles low, Doubles high) {
+  return _mm512_insertf32x8(_mm512_castps256_ps512(_mm512_cvtpd_ps(low)), _mm512_cvtpd_ps(high), 1);
+}
+POSENC_INLINE Floats from_bytes(const std::int8_t* from) {
+  return _mm512_cvtepi32_ps(
+      _mm512_cvtepi8_epi32(_mm_loadu_si128(reinterpret_cast<const __m128i*>(from))));
+}
+
 POSENC_INLINE __m256 sum_in_256_bits(Floats a) {
   return _mm512_castps512_ps256(a) + _mm512_extractf32x8_ps(a, 1);
 }
@@ -75,11 +83,24 @@ POSENC_INLINE __m256d largest_in_256_bits(Doubles a) {
   return _mm256_max_pd(_mm512_castpd512_pd256(a), _mm512_extractf64x4_pd(a, 1));
 }
 
-POSENC_INLINE Floats load_pieces(const float* from, Index stride) {
-  Floats pieces = _mm512_castps128_ps512(_mm_loadu_ps(from));
-  pieces = _mm512_insertf32x4(pieces, _mm_loadu_ps(from + stride), 1);
-  pieces = _mm512_insertf32x4(pieces, _mm_loadu_ps(from + 2 * stride), 2);
-  return _mm512_insertf32x4(pieces, _mm_loadu_ps(from + 3 * stride), 3);
+POSENC_INLINE void transpose_pieces(Floats (&rows)[4]) {
+  const Floats upper_even = _mm512_shuffle_f32x4(rows[0], rows[1], 0x88);
+  const Floats upper_odd = _mm512_shuffle_f32x4(rows[0], rows[1], 0xDD);
+  const Floats lower_even = _mm512_shuffle_f32x4(rows[2], rows[3], 0x88);
+  const Floats lower_odd = _mm512_shuffle_f32x4(rows[2], rows[3], 0xDD);
+  rows[0] = _mm512_shuffle_f32x4(upper_even, lower_even, 0x88);
+  rows[1] = _mm512_shuffle_f32x4(upper_odd, lower_odd, 0x88);
+  rows[2] = _mm512_shuffle_f32x4(upper_even, lower_even, 0xDD);
+  rows[3] = _mm512_shuffle_f32x4(upper_odd, lower_odd, 0xDD);
+}
+
+POSENC_INLINE Floats broadcast_piece(const float* from) {
+  return _mm512_broadcast_f32x4(_mm_loadu_ps(from));
+}
+
+template <int index>
+POSENC_INLINE __m128 piece_of(Floats a) {
+  return _mm512_extractf32x4_ps(a, index);
 }
 
 POSENC_INLINE void store_pieces(float* to, Floats a, Floats b) {

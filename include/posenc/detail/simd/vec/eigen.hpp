@@ -21,6 +21,9 @@ struct Vec {
   using Packet = typename packets::packet_traits<S>::type;
   static constexpr Index size = packets::packet_traits<S>::size;
 
+  /// The equal parts of a vector that can be filled and summed apart at little cost.
+  static constexpr Index pieces = 1;
+
   Packet lanes;
 
   POSENC_INLINE static Vec all(S value) { return {packets::pset1<Packet>(value)}; }
@@ -72,6 +75,7 @@ struct Vec {
     return {held};
   }
 
+  POSENC_INLINE friend Vec operator-(Vec a) { return {packets::pnegate(a.lanes)}; }
   POSENC_INLINE friend Vec operator+(Vec a, Vec b) { return {packets::padd(a.lanes, b.lanes)}; }
   POSENC_INLINE friend Vec operator-(Vec a, Vec b) { return {packets::psub(a.lanes, b.lanes)}; }
   POSENC_INLINE friend Vec operator*(Vec a, Vec b) { return {packets::pmul(a.lanes, b.lanes)}; }
@@ -126,8 +130,9 @@ struct Vec {
     for (Index i = 0; i < 2 * size; ++i) to[i] = values[i % 2][i / 2];
   }
 
-  /// Transposes `size` rows of `size` values.
-  POSENC_FLATTEN static void transpose(const S* from, Index from_stride, S* to, Index to_stride) {
+  /// Transposes `size` rows of `size` values, and multiplies each new row by its factor.
+  POSENC_FLATTEN static void transpose(const S* from, Index from_stride, S* to, Index to_stride,
+                                       Rows<const S> factors) {
     packets::PacketBlock<Packet, size> block;
     POSENC_UNROLL
     for (Index i = 0; i < size; ++i) {
@@ -135,7 +140,17 @@ struct Vec {
     }
     packets::ptranspose(block);
     POSENC_UNROLL
-    for (Index i = 0; i < size; ++i) Vec{block.packet[i]}.store(to + i * to_stride);
+    for (Index i = 0; i < size; ++i)
+      (Vec{block.packet[i]} * all(*factors[i])).store(to + i * to_stride);
+  }
+
+  /// Reads one piece's values.
+  POSENC_INLINE static Vec in_every_piece(const S* from) { return load(from); }
+
+  /// to[piece][i] = the sum of that piece of vector i, plus its old value if it `adds`
+  POSENC_INLINE static void store_piece_sums(const Vec (&four)[4], Rows<S> to, bool adds) {
+    POSENC_UNROLL
+    for (int i = 0; i < 4; ++i) to.data[i] = sum(four[i]) + (adds ? to.data[i] : 0);
   }
 
   /// Writes the sum of each vector's lanes.

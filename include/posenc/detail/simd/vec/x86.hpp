@@ -23,23 +23,21 @@ template <>
 struct RegisterOf<float> {
   using Lanes = Floats;
   using Bits [[gnu::vector_size(sizeof(Floats))]] = std::uint32_t;
-  using InOtherType [[gnu::vector_size(2 * sizeof(Floats))]] = double;
 };
 
 template <>
 struct RegisterOf<double> {
   using Lanes = Doubles;
   using Bits [[gnu::vector_size(sizeof(Doubles))]] = std::uint64_t;
-  using InOtherType [[gnu::vector_size(sizeof(Doubles) / 2)]] = float;
 };
 
 template <ComputeScalar S>
 struct Vec {
   using Lanes = typename RegisterOf<S>::Lanes;
   using Bits = typename RegisterOf<S>::Bits;
-  using InOtherType = typename RegisterOf<S>::InOtherType;
 
   static constexpr Index size = sizeof(Lanes) / sizeof(S);
+  static constexpr Index pieces = std::same_as<S, float> ? size / 4 : 1;
 
   Lanes lanes;
 
@@ -49,14 +47,14 @@ struct Vec {
   POSENC_INLINE static Vec load(const T* from) {
     if constexpr (std::same_as<T, S>) {
       return {load_lanes(from)};
-    } else if constexpr (ComputeScalar<T>) {
-      InOtherType stored;
-      __builtin_memcpy(&stored, from, sizeof stored);
-      return {__builtin_convertvector(stored, Lanes)};
     } else if constexpr (std::same_as<S, double>) {
       S values[size];
       for (Index i = 0; i < size; ++i) values[i] = converted<S>(from[i]);
       return load(values);
+    } else if constexpr (std::same_as<T, double>) {
+      return {narrowed(load_lanes(from), load_lanes(from + size / 2))};
+    } else if constexpr (std::same_as<T, std::int8_t>) {
+      return {from_bytes(from)};
     } else if constexpr (std::same_as<T, Eigen::half>) {
       return {from_halves(load_shorts(from))};
     } else {
@@ -90,6 +88,7 @@ struct Vec {
 
   POSENC_INLINE Vec as_rounded() const { return in_register(); }
 
+  POSENC_INLINE friend Vec operator-(Vec a) { return {-a.lanes}; }
   POSENC_INLINE friend Vec operator+(Vec a, Vec b) { return {a.lanes + b.lanes}; }
   POSENC_INLINE friend Vec operator-(Vec a, Vec b) { return {a.lanes - b.lanes}; }
   POSENC_INLINE friend Vec operator*(Vec a, Vec b) { return {a.lanes * b.lanes}; }
@@ -145,16 +144,17 @@ struct Vec {
                  __builtin_bit_cast(Floats, zip_high(a.lanes, b.lanes)));
   }
 
-  /// The loads put each piece of 128 bits in its final place, so the shuffles stay within pieces.
-  POSENC_INLINE static void transpose(const S* from, Index from_stride, S* to, Index to_stride) {
+  /// First within each piece of 128 bits, and then the pieces.
+  POSENC_INLINE static void transpose(const S* from, Index from_stride, S* to, Index to_stride,
+                                      Rows<const S> factors) {
     constexpr int piece = 16 / sizeof(S);
-    for (Index column = 0; column < size; column += piece) {
+    constexpr int count = size / piece;
+    Floats squares[piece][count];
+    POSENC_UNROLL
+    for (int group = 0; group < count; ++group) {
       Lanes rows[piece];
       POSENC_UNROLL
-      for (int i = 0; i < piece; ++i) {
-        const auto* first = reinterpret_cast<const float*>(from + i * from_stride + column);
-        rows[i] = __builtin_bit_cast(Lanes, load_pieces(first, 4 * from_stride));
-      }
+      for (int i = 0; i < piece; ++i, from += from_stride) rows[i] = load(from).in_register().lanes;
       if constexpr (piece == 4) {
         const Lanes zipped[4] = {zip_low(rows[0], rows[2]), zip_high(rows[0], rows[2]),
                                  zip_low(rows[1], rows[3]), zip_high(rows[1], rows[3])};
@@ -163,10 +163,47 @@ struct Vec {
       }
       POSENC_UNROLL
       for (int i = 0; i < piece / 2; ++i) {
-        store_lanes(to + (column + 2 * i) * to_stride, zip_low(rows[i], rows[i + piece / 2]));
-        store_lanes(to + (column + 2 * i + 1) * to_stride, zip_high(rows[i], rows[i + piece / 2]));
+        squares[2 * i][group] = __builtin_bit_cast(Floats, zip_low(rows[i], rows[i + piece / 2]));
+        squares[2 * i + 1][group] =
+            __builtin_bit_cast(Floats, zip_high(rows[i], rows[i + piece / 2]));
       }
     }
+    POSENC_UNROLL
+    for (int i = 0; i < piece; ++i) transpose_pieces(squares[i]);
+    POSENC_UNROLL
+    for (int row = 0; row < size; ++row, to += to_stride, factors = factors.from(1))
+      store_lanes(to, __builtin_bit_cast(Lanes, squares[row % piece][row / piece]) *
+                          broadcast(*factors.data));
+  }
+
+  POSENC_INLINE static Vec in_every_piece(const S* from) {
+    if constexpr (pieces == 1) {
+      return load(from);
+    } else {
+      return {broadcast_piece(from)};
+    }
+  }
+
+  POSENC_INLINE static void store_piece_sums(const Vec (&four)[4], Rows<S> to, bool adds) {
+    if constexpr (pieces == 1) {
+      POSENC_UNROLL
+      for (int i = 0; i < 4; ++i) to.data[i] = sum(four[i]) + (adds ? to.data[i] : 0);
+    } else {
+      const Lanes even =
+          zip_low(four[0].lanes, four[2].lanes) + zip_high(four[0].lanes, four[2].lanes);
+      const Lanes odd =
+          zip_low(four[1].lanes, four[3].lanes) + zip_high(four[1].lanes, four[3].lanes);
+      const Lanes sums = zip_low(even, odd) + zip_high(even, odd);
+      if (adds) return store_each_piece<true>(sums, to);
+      store_each_piece<false>(sums, to);
+    }
+  }
+
+  template <bool adds, int index = 0>
+  POSENC_INLINE static void store_each_piece(Floats a, Rows<float> to) {
+    _mm_storeu_ps(to[index],
+                  adds ? piece_of<index>(a) + _mm_loadu_ps(to[index]) : piece_of<index>(a));
+    if constexpr (index + 1 < pieces) store_each_piece<adds, index + 1>(a, to);
   }
 
   /// Folding four vectors together takes a third of the steps.

@@ -1,0 +1,71 @@
+// Memory that will be needed soon. A product prefetches it a little at a time while it computes, so
+// that waiting for memory and arithmetic overlap.
+#pragma once
+
+#include <algorithm>
+
+#include "posenc/detail/base/memory.hpp"
+
+namespace posenc::detail {
+
+/// A stack: what was added last is the most urgent. What does not fit is left out.
+class Lookahead {
+ public:
+  /// The multiply-adds for each byte that is prefetched, which takes about half of a core's
+  /// bandwidth.
+  static constexpr Index usual_pace = 12;
+
+  /// Memory for a loop to prefetch as it goes, an equal part in each of some steps.
+  struct Stretch {
+    Address at;
+    Index steps;
+    Index step_bytes;
+  };
+
+  /// How many times the usual bandwidth is doubled.
+  int haste = 0;
+
+  void clear() { top_ = {}, size_ = 0; }
+
+  /// The stride is in bytes too.
+  EIGEN_DONT_INLINE void add(const void* start, Index stride, Index count, Index bytes) {
+    if (count <= 0 || bytes <= 0) return;
+    if (top_.rows > 0 && size_ < capacity) below_[size_++] = top_;
+    const Index skew = address_of(start) & (cache_line - 1);
+    const bool dense = stride == bytes;
+    top_ = {address_of(start) - skew, 0, skew + (dense ? count * bytes : bytes), stride,
+            dense ? 1 : count};
+  }
+
+  /// For at most this many steps. Each prefetches 2^shift bytes.
+  POSENC_INLINE Stretch take(Index steps, int usual_shift, int most_shift) {
+    if (top_.rows == 0) return {address_of(this), steps, 0};
+    const int shift = std::min(usual_shift + haste, most_shift);
+    const Index to_row_end = ((top_.bytes - top_.done - 1) >> shift) + 1;
+    const Stretch taken{top_.row + top_.done, std::min(steps, to_row_end), Index{1} << shift};
+    top_.done += taken.steps << shift;
+    if (to_row_end <= steps) {
+      top_.done = 0;
+      top_.row += top_.stride;
+      if (--top_.rows == 0 && size_ > 0) top_ = below_[--size_];
+    }
+    return taken;
+  }
+
+ private:
+  static constexpr Index capacity = 32;
+
+  struct Region {
+    Address row;
+    Index done;  // Bytes of that row.
+    Index bytes;
+    Index stride;
+    Index rows;
+  };
+
+  Region top_{};
+  Index size_ = 0;
+  Region below_[capacity];
+};
+
+}  // namespace posenc::detail
