@@ -12,7 +12,7 @@ void expect_formula_for_every_number_of_queries(Index group) {
                               .key_heads = 1,
                               .queries = queries,
                               .keys = 120 + queries % 13,
-                              .dim = 2 + 2 * (queries % 11),
+                              .dim = 4 + 2 * (queries % 11),
                               .value_dim = 1 + queries % 19,
                               .causal = true});
     const auto entries = catalogue<ComputeOf<T>>(problem.call);

@@ -52,7 +52,10 @@ class Waves {
       coarse_[at] = static_cast<double>(coarse);
       rest_[at] = static_cast<double>(turns - coarse);
     }
-    make_steps();
+    steps_.resize(coarse_.size() / waves_per_block * detail::wave_steps);
+    for (Index axis = 0; axis < axes_; ++axis) {
+      for (Index wave = 0; wave < size_; ++wave) make_steps(axis, wave);
+    }
   }
 
   Index size() const { return size_; }
@@ -111,16 +114,26 @@ class Waves {
     return {{coarse_.data(), stride()}, {rest_.data(), stride()}, steps_.data(), axes_, size_};
   }
 
-  void make_steps() {
-    steps_.resize(
-        static_cast<std::size_t>(stride() / waves_per_block * axes_ * detail::wave_steps));
-    detail::WaveBlock<S>* block = steps_.data();
-    for (Index first = 0; first < size_; first += waves_per_block) {
-      for (Index i = 0; i < axes_ * detail::wave_steps; ++i) {
-        double position[max_axes] = {};
-        position[i / detail::wave_steps] = static_cast<double>(i % detail::wave_steps);
-        detail::simd::evaluate_waves<S>(table(), first, position, *block++);
+  /// Fills a wave's column of the table on one axis. Each step is a product of at most five exact
+  /// ones. No kernel is called, so a global encoding does not choose the instruction set.
+  void make_steps(Index axis, Index wave) {
+    const auto at = static_cast<std::size_t>(axis * stride() + wave);
+    detail::WaveBlock<S>* blocks =
+        steps_.data() + (wave / waves_per_block * axes_ + axis) * detail::wave_steps;
+    double sines[detail::wave_steps] = {0}, cosines[detail::wave_steps] = {1};
+    for (Index step = 0; step < detail::wave_steps; ++step) {
+      const Index high = step & (step - 1), low = step - high;
+      if (high > 0) {
+        sines[step] = sines[high] * cosines[low] + cosines[high] * sines[low];
+        cosines[step] = cosines[high] * cosines[low] - sines[high] * sines[low];
+      } else if (step > 0) {
+        const double turns = double(step) * coarse_[at];
+        const double fraction = turns - std::round(turns) + double(step) * rest_[at];
+        sines[step] = std::sin(2 * std::numbers::pi * fraction);
+        cosines[step] = std::cos(2 * std::numbers::pi * fraction);
       }
+      blocks[step].sine[wave % waves_per_block] = static_cast<S>(sines[step]);
+      blocks[step].cosine[wave % waves_per_block] = static_cast<S>(cosines[step]);
     }
   }
 
