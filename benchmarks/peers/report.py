@@ -46,7 +46,7 @@ def summary_row(outcome: Outcome) -> list[str]:
         verdict = [f"≥ {outcome.target:g}", "yes" if middle >= outcome.target else "**no**"]
     times = [milliseconds(best[library]) if library in best else "" for library in LIBRARIES]
     return [
-        outcome.title + (f", {outcome.queries} queries" if outcome.queries else ""),
+        outcome.title + (f", queries: {outcome.queries}" if outcome.queries else ""),
         *times,
         f"{middle:.2f}",
         *verdict,

@@ -22,10 +22,13 @@ class Lookahead {
     Index step_bytes;
   };
 
-  /// How many times the usual bandwidth is doubled.
+  /// Prefetching goes 2^haste times as fast as usual, for work that does little with each byte.
   int haste = 0;
 
-  void clear() { top_ = {}, size_ = 0; }
+  void clear() {
+    top_ = {};
+    size_ = 0;
+  }
 
   /// The stride is in bytes too.
   EIGEN_DONT_INLINE void add(const void* start, Index stride, Index count, Index bytes) {
@@ -37,7 +40,8 @@ class Lookahead {
             dense ? 1 : count};
   }
 
-  /// For at most this many steps. Each prefetches 2^shift bytes.
+  /// The next stretch, of at most this many steps. A step takes 2^usual_shift bytes at the usual
+  /// pace, and never more than 2^most_shift.
   POSENC_INLINE Stretch take(Index steps, int usual_shift, int most_shift) {
     if (top_.rows == 0) return {address_of(this), steps, 0};
     const int shift = std::min(usual_shift + haste, most_shift);

@@ -9,7 +9,6 @@ namespace posenc::detail {
 template <class S>
 class Decode {
  public:
-  /// A round has room for the results of a number of rows.
   Decode(Arena& arena, const EncodedCall<S>& call, const Load& load)
       : call_(call),
         most_queries_(load.most_queries),
@@ -59,8 +58,9 @@ class Decode {
  private:
   static constexpr Index least_chunk = DecodeTask<S>::longest_tile;
   static constexpr Index most_chunks = 64;
-  static constexpr Index most_results =
-      2048;  // The rows of all a unit's chunks, if it has several.
+
+  /// The rows of all a unit's chunks, if it has several.
+  static constexpr Index most_results = 2048;
 
   /// A unit's tasks: chunks of its keys, times slices of its query heads.
   struct Split {
@@ -76,10 +76,8 @@ class Decode {
   Split split_of(const Unit& unit) const {
     Split split;
     const Index rows = rows_of(unit);
-    constexpr Index usual_rows = DecodeTask<S>::usual_rows;
-    if (rows > usual_rows)
-      split.slices =
-          ceil_div(call_.group, std::max<Index>(usual_rows / unit.sequence.queries.count, 1));
+    if (constexpr Index most = DecodeTask<S>::most_rows; rows > most)
+      split.slices = ceil_div(call_.group, most / unit.sequence.queries.count);
     if (unit.seen.size() <= least_chunk) return split;
     const Index chunks = std::clamp<Index>(most_results / rows, 1, most_chunks);
     split.chunk_size = std::max(
@@ -88,6 +86,7 @@ class Decode {
     return split;
   }
 
+  /// How many rows of results a round has room for.
   Index rows_in_round(const Load& load) const {
     const Index rows = call_.group * load.most_queries;
     const Index largest = std::max(rows, std::min(most_chunks * rows, most_results));

@@ -10,8 +10,8 @@
 // them.
 #pragma once
 
-#include "posenc/detail/call/storage_products.hpp"
 #include "posenc/detail/decode/key_lists.hpp"
+#include "posenc/detail/decode/visible_values.hpp"
 #include "posenc/detail/scores/skipping.hpp"
 #include "posenc/detail/scores/softmax.hpp"
 #include "posenc/detail/scores/steps.hpp"
@@ -34,30 +34,26 @@ class DecodeTask {
   static constexpr Index longest_tile = 2048;
   static constexpr Index short_tile = 256;
 
-  /// A task takes at most this many rows, unless one head has more.
-  static constexpr Index usual_rows = 128;
+  /// In a task. One head's queries must fit.
+  static constexpr Index most_rows = 128;
 
   DecodeTask(Arena& arena, const EncodedCall<S>& call, Index most_queries)
       : call_(call),
-        most_rows_(
-            round_up(std::min(call.group * most_queries, std::max(usual_rows, most_queries)), 4) +
-            4),
-        steps_(arena, call, std::min(most_queries, most_scores / longest_tile),
-               longest_tile + most_queries),
+        room_(room_for_rows(std::min(call.group * most_queries, most_rows))),
+        steps_(arena, call, most_queries, longest_tile, most_scores),
         lists_(arena, call, longest_tile),
-        queries_(take(arena, (call.regions + 1) * most_rows_, call.dim)),
-        packed_(take(arena, most_rows_, call.dim).data),
+        queries_(take(arena, (call.regions + 1) * room_, call.dim)),
+        packed_(take(arena, room_, call.dim).data),
         scores_(take_scores(arena, true)),
         spare_(take_scores(arena, call.regions > 1)),
-        by_key_row_(take(arena, most_rows_, call.key_table_rows + skew)),
-        by_value_row_(take(arena, most_rows_, call.value_table_rows)),
+        by_key_row_(take(arena, room_, call.key_table_rows + skew)),
+        by_value_row_(take(arena, room_, call.value_table_rows)),
         copied_(take(arena, call.encodes_keys ? short_tile : 0, call.dim)),
-        tile_outputs_(take(arena, most_rows_, call.value_dim)),
+        visible_values_(arena, room_, longest_tile, call.value_dim),
         own_list_(arena.take<const std::byte*>({longest_tile})),
-        own_weights_(arena.take<S>({longest_tile})),
-        rows_(arena.take<Row>({most_rows_})),
-        norms_(arena.take<S>({most_rows_})),
-        origins_(arena.take<double>({most_rows_})) {}
+        rows_(arena.take<Row>({room_})),
+        norms_(arena.take<S>({room_})),
+        origins_(arena.take<double>({room_})) {}
 
   /// Skipping needs the norms of the keys as they are multiplied, which only a cache has.
   static bool skips(const EncodedCall<S>& call) {
@@ -86,13 +82,16 @@ class DecodeTask {
   }
 
  private:
-  static constexpr Index most_scores = 1 << 15;  // In a long tile, so that they stay in the cache.
+  static constexpr Index most_scores = most_rows * short_tile;  // So that they stay in the cache.
   static constexpr Index skew = line_values<S>;  // Spreads the rows over the cache's sets.
 
   struct Row {
     S maximum;
     S sum;
   };
+
+  /// The products write whole blocks of rows, and one head's block may start at any row.
+  static Index room_for_rows(Index rows) { return round_up(rows, 4) + 4; }
 
   static Rows<S> take(Arena& arena, Index rows, Index width) {
     const Index stride = padded<S>(width);
@@ -101,9 +100,8 @@ class DecodeTask {
 
   /// Their stride is set with the size of a tile.
   Rows<S> take_scores(Arena& arena, bool needed) const {
-    const Index scores =
-        std::min(most_rows_ * longest_tile, std::max(2 * most_scores, most_rows_ * short_tile));
-    return {arena.take<S>({needed ? scores + most_rows_ * skew : 0})};
+    const Index scores = std::min(room_ * longest_tile, 2 * most_scores);
+    return {arena.take<S>({needed ? scores + room_ * skew : 0})};
   }
 
   Stream stream_of(Rows<const S> rows, Index count, Index width) const {
@@ -113,7 +111,7 @@ class DecodeTask {
   Index row_count() const { return heads_.size() * count_; }
   Index head_of(Index member) const { return heads_.begin + member; }
   Tile tile_of(Index member, Range keys) const { return {head_of(member), {0, count_}, keys}; }
-  Rows<S> queries(Index region) const { return queries_.from((region + 1) * most_rows_); }
+  Rows<S> queries(Index region) const { return queries_.from((region + 1) * room_); }
 
   PairBlock pairs(Index member, Range keys) const {
     return call_.pairs(unit_->sequence, tile_of(member, keys));
@@ -229,7 +227,7 @@ class DecodeTask {
     if (all) {
       products_.weigh(lists_.values(order_), scores_, row_count(), outputs_);
     } else {
-      weigh_visible_values();
+      visible_values_.weigh(products_, lists_.values(order_), scores_, row_count(), outputs_);
     }
     if (call_.value_table_rows == 0) return;
     for (Index member = 0; member < heads_.size(); ++member) {
@@ -285,29 +283,6 @@ class DecodeTask {
     state.sum += simd::exponentiate_row(scores, keys, state.maximum);
   }
 
-  /// Zero times NaN is NaN, so junk in a hidden value would show. A row that is not finite is
-  /// weighed again, without the values that have no weight.
-  void weigh_visible_values() const {
-    const Stream values = lists_.values(order_);
-    const Index width = call_.value_dim;
-    std::fill_n(tile_outputs_.data, row_count() * tile_outputs_.stride, S{0});
-    products_.weigh(values, scores_, row_count(), tile_outputs_);
-    const bool all_finite = simd::all_finite<S>(tile_outputs_, row_count(), width);
-    for (Index row = 0; !all_finite && row < row_count(); ++row) {
-      const Rows<S> sums = tile_outputs_.from(row);
-      if (simd::all_finite<S>(sums, 1, width)) continue;
-      Index count = 0;
-      for (Index key = 0; key < std::ssize(values.rows); ++key) {
-        own_list_[count] = values.rows.data()[key];
-        own_weights_[count] = scores_[row][key];
-        count += own_weights_[count] != 0;
-      }
-      std::fill_n(sums.data, width, S{0});
-      products_.weigh({{own_list_, own_list_ + count}, width}, {own_weights_}, 1, sums);
-    }
-    simd::add_rows<S>(outputs_, tile_outputs_, row_count(), width);
-  }
-
   void finish(SoftmaxSum* sums) const {
     for (Index member = 0, row = 0; member < heads_.size(); ++member) {
       for (Index i = 0; i < count_; ++i, ++row)
@@ -323,7 +298,7 @@ class DecodeTask {
   }
 
   const EncodedCall<S>& call_;
-  Index most_rows_;
+  Index room_;  // For rows.
   ScoreSteps<S> steps_;
   KeyLists lists_;
   Rows<S> queries_;
@@ -333,9 +308,8 @@ class DecodeTask {
   Rows<S> by_key_row_;
   Rows<S> by_value_row_;
   Rows<S> copied_;
-  Rows<S> tile_outputs_;
+  VisibleValues<S> visible_values_;
   const std::byte** own_list_;
-  S* own_weights_;
   Row* rows_;
   S* norms_;
   double* origins_;  // One for each head.

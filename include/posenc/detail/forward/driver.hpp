@@ -11,11 +11,14 @@ namespace posenc::detail {
 
 /// The decoding kernel wastes no lanes and copies no cache, but pays more for each query. So it
 /// takes a sequence that has this many keys or more.
-inline Index least_keys_to_decode(const CallLayout& call, Index queries) {
+template <class S>
+Index least_keys_to_decode(const EncodedCall<S>& call, Index queries) {
   if (queries <= 12) return 0;
+  const bool only_prefill_skips = PrefillTask<S>::skips(call) && !DecodeTask<S>::skips(call);
   // Prefill would copy a half cache, but may have the processor's bfloat16 product.
   const bool fills_lanes = queries >= 30 && padded<float>(queries) * 10 <= queries * 11;
-  const bool suits_prefill = queries > 64 || (fills_lanes && !call.k.holds<Eigen::half>());
+  const bool suits_prefill =
+      queries > 64 || only_prefill_skips || (fills_lanes && !call.k.template holds<Eigen::half>());
   return suits_prefill ? std::numeric_limits<Index>::max() : 128;
 }
 

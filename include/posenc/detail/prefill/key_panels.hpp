@@ -98,7 +98,7 @@ class KeyPanel {
     }
   }
 
-  /// Starts on a block of norms.
+  /// The keys must start a block of those that share a norm.
   EIGEN_DONT_INLINE void fill(Range all) const {
     const Sequence& sequence = unit_.sequence;
     // The regions of all the keys are prepared, since a tile may span two blocks.

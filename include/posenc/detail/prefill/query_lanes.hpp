@@ -21,7 +21,7 @@ class QueryLanes {
  public:
   QueryLanes(Arena& arena, const EncodedCall<S>& call)
       : call_(call),
-        steps_(arena, call, tile_queries, tile_keys),
+        steps_(arena, call, tile_queries, tile_keys, tile_queries * tile_keys),
         rows_(take_rows<S>(arena, call.dim, call.regions + 1)),
         lanes_(take_lanes<S>(arena, call.dim, call.regions)),
         scores_(take_lanes<S>(arena, tile_keys)),

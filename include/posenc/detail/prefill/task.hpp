@@ -7,9 +7,10 @@
 // never sums across a vector.
 //
 // At width 128 in float, Q^T and the outputs take 40 KiB each and S takes 30 KiB, so a task's own
-// data stays in the first two levels of cache. K and V stream past once for each task, prefetched a
-// tile ahead. Each of their values serves 64 multiply-adds, so arithmetic sets the pace, not
-// memory.
+// data stays in the first two levels of cache. K and V stream past once for each task. Each of
+// their values serves 64 multiply-adds, so arithmetic sets the pace, as long as the products
+// prefetch what comes next: the next tile, and near the end the outputs and the next task's first
+// inputs.
 #pragma once
 
 #include <optional>

@@ -17,11 +17,11 @@ class BiasAdder {
  public:
   static constexpr double no_origin = -1e300;
 
-  BiasAdder(Arena& arena, const EncodedCall<S>& call, Index queries, Index keys)
+  BiasAdder(Arena& arena, const EncodedCall<S>& call, Index diagonals, Index pairs)
       : call_(call),
-        by_diagonal_(arena.take<double>({queries + keys})),
-        by_pair_(arena.take<double>({call.uses(Stage::scores) ? queries : 0, keys})),
-        rounded_(arena.take<S>({queries + keys})) {}
+        by_diagonal_(arena.take<double>({diagonals})),
+        by_pair_(arena.take<double>({call.uses(Stage::scores) ? pairs : 0})),
+        rounded_(arena.take<S>({diagonals})) {}
 
   void add(const PairBlock& pairs, Grid<S> scores, double& origin) const {
     Bias bias{by_diagonal_, by_pair_};

@@ -24,9 +24,9 @@ struct KeyTableProducts {
 template <class S>
 class ScoreSteps {
  public:
-  /// For tiles of at most this size.
-  ScoreSteps(Arena& arena, const EncodedCall<S>& call, Index queries, Index keys)
-      : call_(call), bias_(arena, call, queries, keys) {}
+  /// For tiles with at most this many queries, keys and pairs of them.
+  ScoreSteps(Arena& arena, const EncodedCall<S>& call, Index queries, Index keys, Index pairs)
+      : call_(call), bias_(arena, call, queries + keys, std::min(queries * keys, pairs)) {}
 
   /// The grids hold the tile's queries for `heads` heads, one head after another.
   /// product(region, keys, grid) must fill the grid with that region's products, for at least these
@@ -36,16 +36,10 @@ class ScoreSteps {
                 Grid<S> spare, const Multiply& product) const {
     const Range regions = call_.regions_of(sequence, tile);
     const Index queries = tile.queries.size();
-    if (regions.size() == 1) product(regions.begin, {0, tile.keys.size()}, scores);
-    for (Index region = regions.begin; regions.size() > 1 && region < regions.end; ++region) {
-      // The outer regions also take the hidden pairs beyond them, so that every score is written.
-      const bool first = region == regions.begin;
-      const Range distances = distances_of(
-          call_, {first ? 0 : region, region + 1 == regions.end ? call_.regions : region + 1});
-      const PairBlock pairs = call_.pairs(sequence, tile);
-      product(region, keys_at(pairs, distances), first ? scores : spare);
-      for (Index head = 0; !first && head < heads; ++head)
-        copy_at(pairs, distances, spare.from(head * queries), scores.from(head * queries));
+    if (regions.size() == 1) {
+      product(regions.begin, {0, tile.keys.size()}, scores);
+    } else {
+      multiply_regions(call_.pairs(sequence, tile), regions, heads, scores, spare, product);
     }
     const std::optional<double>& softcap = call_.options.softcap;
     if (!softcap) return;
@@ -70,6 +64,20 @@ class ScoreSteps {
   }
 
  private:
+  template <class Multiply>
+  void multiply_regions(const PairBlock& pairs, Range regions, Index heads, Grid<S> scores,
+                        Grid<S> spare, const Multiply& product) const {
+    for (Index region = regions.begin; region < regions.end; ++region) {
+      // The outer regions also take the hidden pairs beyond them, so that every score is written.
+      const bool first = region == regions.begin;
+      const Range distances = distances_of(
+          call_, {first ? 0 : region, region + 1 == regions.end ? call_.regions : region + 1});
+      product(region, keys_at(pairs, distances), first ? scores : spare);
+      for (Index row = 0; !first && row < heads * pairs.queries; row += pairs.queries)
+        copy_at(pairs, distances, spare.from(row), scores.from(row));
+    }
+  }
+
   const EncodedCall<S>& call_;
   BiasAdder<S> bias_;
 };

@@ -77,6 +77,7 @@ class StripProducts {
 
   static constexpr Index piece = V::size / V::pieces;
   static constexpr Index strip_values = 16384 / sizeof(S);
+  static constexpr Index lead = 64;  // How many keys ahead the prefetching is.
   static constexpr int most_vectors = vector_registers == 32 ? 6 : 3;
 
   struct PieceStep : MultiplyAdd<S> {
@@ -92,7 +93,7 @@ class StripProducts {
     const Index most_keys = strip_values / most_channels;
     for (Index key = 0; key < count; key += most_keys) {
       const Range keys{key, std::min(count, key + most_keys)};
-      look_ahead({keys.begin + 64, keys.end + 64});
+      look_ahead({keys.begin + lead, keys.end + lead});
       for (Index c = 0; c < stream_.width; c += most_channels) {
         const Range channels{c, std::min(stream_.width, c + most_channels)};
         convert_({stream_.rows.data() + key, stream_.rows.data() + keys.end}, channels, strip_);
