@@ -28,19 +28,27 @@ POSENC_HOLD_STORAGE(double);
 POSENC_HOLD_STORAGE(Eigen::half);
 POSENC_HOLD_STORAGE(Eigen::bfloat16);
 
-#define POSENC_HOLD_COMPUTE(S)          \
-  POSENC_HOLD(forward_pass<S>);         \
-  POSENC_HOLD(forward_bytes<S>);        \
-  POSENC_HOLD(backward_pass<S>);        \
-  POSENC_HOLD(reference_pass<S>);       \
-  POSENC_HOLD(validate_tokens<S>);      \
-  POSENC_HOLD(encode_pass<S>);          \
-  POSENC_HOLD(embed_backward_pass<S>);  \
-  POSENC_HOLD(write_tokens<S>);         \
-  POSENC_HOLD(simd::add_rows<S>);       \
-  POSENC_HOLD(simd::scale_rows<S>);     \
-  POSENC_HOLD(simd::scale_columns<S>);  \
-  POSENC_HOLD(simd::evaluate_waves<S>); \
+POSENC_HOLD(measure_token<double>);
+
+#define POSENC_HOLD_COMPUTE(S)              \
+  POSENC_HOLD(simd::score_stream<S, Int8>); \
+  POSENC_HOLD(simd::weigh_stream<S, Int8>); \
+  POSENC_HOLD(simd::read_coded<S, Int8>);   \
+  POSENC_HOLD(simd::write_coded<S, Int8>);  \
+  POSENC_HOLD(simd::hadamard_rows<S>);      \
+  POSENC_HOLD(paged_pass<S>);               \
+  POSENC_HOLD(forward_pass<S>);             \
+  POSENC_HOLD(forward_bytes<S>);            \
+  POSENC_HOLD(backward_pass<S>);            \
+  POSENC_HOLD(reference_pass<S>);           \
+  POSENC_HOLD(validate_tokens<S>);          \
+  POSENC_HOLD(encode_pass<S>);              \
+  POSENC_HOLD(embed_backward_pass<S>);      \
+  POSENC_HOLD(write_tokens<S>);             \
+  POSENC_HOLD(simd::add_rows<S>);           \
+  POSENC_HOLD(simd::scale_rows<S>);         \
+  POSENC_HOLD(simd::scale_columns<S>);      \
+  POSENC_HOLD(simd::evaluate_waves<S>);     \
   POSENC_HOLD(simd::rotate<S>)
 
 POSENC_HOLD_COMPUTE(float);

@@ -1,11 +1,9 @@
 // Seeded random calls: any shape, layout, alignment, mask, positions and encoding, each also
 // through a cache, pages, a ragged batch or a merge.
 // POSENC_RANDOM_SECONDS=600 keeps drawing calls for that long, from POSENC_RANDOM_SEED onwards.
-#include <chrono>
-#include <cstdlib>
-
 #include "support/catalogue.hpp"
 #include "support/routes.hpp"
+#include "support/seeds.hpp"
 #include "support/threads.hpp"
 #include "support/training.hpp"
 
@@ -23,6 +21,9 @@ void draw_masks(Call& call, Random& random) {
   if (random.one_in(4)) add_padding(call, random);
   if (random.one_in(5)) add_boolean_mask(call, random);
   if (random.one_in(5)) call.diagonal = random.between(-call.queries - 2, call.keys + 2);
+  if (random.one_in(4)) call.first = random.pick({1, 4, 100});
+  if (random.one_in(6)) call.chunk = random.between(1, call.keys + 1);
+  if (random.one_in(6)) add_blocks(call, random);
 }
 
 void draw_positions(Call& call, Random& random) {
@@ -142,18 +143,6 @@ void check_call(std::uint64_t seed) {
   }
 }
 
-std::uint64_t setting(const char* name) {
-  const char* text = std::getenv(name);
-  return text != nullptr ? std::stoull(text) : 0;
-}
-
-TEST(RandomCalls, FollowTheFormulas) {
-  using Clock = std::chrono::steady_clock;
-  const auto end = Clock::now() + std::chrono::seconds(setting("POSENC_RANDOM_SECONDS"));
-  const std::uint64_t first = setting("POSENC_RANDOM_SEED");
-  int calls = 0;
-  while (!HasFailure() && (calls < 300 || Clock::now() < end)) check_call(first + calls++);
-  RecordProperty("calls", calls);
-}
+TEST(RandomCalls, FollowTheFormulas) { for_each_seed(300, check_call); }
 
 }  // namespace test::random_calls_test

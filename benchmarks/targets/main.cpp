@@ -10,6 +10,7 @@
 #include "benchmarks/common/encodings.hpp"
 #include "benchmarks/targets/decoding.hpp"
 #include "benchmarks/targets/limits.hpp"
+#include "benchmarks/targets/serving.hpp"
 #include "benchmarks/targets/training.hpp"
 
 namespace bench {
@@ -144,6 +145,7 @@ std::vector<Row> rows() {
       decoding_from_half(llama, at_least(0.90)),
       decoding_from_half(narrow, at_least(0.70)),
       decoding_from_half(latent, at_least(0.65)),
+      {"decode/int8", "speed / half cache's", at_least(avx2 ? 1.4 : 1.6), int8_gain},
       {"decode/pages", "time / contiguous keys'", at_most(1.1), pages_over_contiguous},
       {"decode/padding", "time / no mask's", at_most(1.2), padding_over_unmasked},
       decoding_share<float>("16_queries/float", llama, chat_cache, 16, at_least(0.65)),
@@ -154,6 +156,11 @@ std::vector<Row> rows() {
       largest_step<Eigen::half>(multi_head),
       largest_step<float>(narrow),
       largest_step<Eigen::half>(narrow),
+      {"serve/8_sequences", "time / a KvCache's", at_most(1.05), paged_over_contiguous},
+      {"serve/shared_prefix", "speed / unshared", at_least(2), shared_prefix_gain},
+      {"serve/tree", "time / a chain's", at_most(1.1), tree_over_chain},
+      {"serve/bookkeeping", "time at ten times the pool / at one", at_most(1.05),
+       bookkeeping_growth},
       rope_alone("halves", pe::Pairing::halves),
       rope_alone("adjacent", pe::Pairing::adjacent),
 #ifdef _OPENMP

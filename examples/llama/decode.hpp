@@ -1,4 +1,5 @@
-// Decoding through a KvCache, each layer with the encoding that config.json gives it.
+// Decoding through a KvCache, each layer with the encoding that config.json gives it. All that a
+// decoding loop asks of posenc is in Decoder::feed.
 #pragma once
 
 #include <vector>
@@ -7,17 +8,30 @@
 
 namespace llama {
 
+template <class Storage = float>
 class Decoder {
  public:
   // Borrows the model, and has room for `capacity` tokens.
-  Decoder(const Model& model, Index capacity);
+  Decoder(const Model& model, Index capacity) : model_(model) {
+    const pe::hf::Config& config = model.config;
+    const pe::Shape shape{.heads = config.kv_heads(), .tokens = capacity, .dim = config.head_dim()};
+    for (Index index = 0; index < config.layers(); ++index) caches_.emplace_back(shape);
+  }
 
   // Continues the sequence with these tokens, and gives their last hidden states.
-  Matrix feed(Tokens tokens);
+  Matrix feed(Tokens tokens) {
+    return forward(
+        model_, tokens, [&](Index index, Input q, Input k, Input v, pe::View<float> out) {
+          pe::KvCache<Storage>& cache = caches_[index];
+          const auto layer = model_.config.layer<float>(index, cache.size() + std::ssize(tokens));
+          cache.append(k, v, layer.encoding);
+          pe::attention(q, cache, out, layer.encoding, layer.options);
+        });
+  }
 
  private:
   const Model& model_;
-  std::vector<pe::KvCache<float>> caches_;
+  std::vector<pe::KvCache<Storage>> caches_;
 };
 
 // The `count` tokens that follow the prompt when the likeliest is always taken.

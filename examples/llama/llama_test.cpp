@@ -5,7 +5,9 @@
 #include <nlohmann/json.hpp>
 
 #include "decode.hpp"
+#include "divergence.hpp"
 #include "perplexity.hpp"
+#include "serve.hpp"
 #include "support/safetensors.hpp"
 
 namespace llama {
@@ -32,6 +34,34 @@ TEST(Llama, LogitsMatchTransformersHoweverThePromptIsCut) {
       EXPECT_LT(difference(found, expected.middleRows(first, piece)), 1e-3) << first;
     }
   }
+}
+
+TEST(Llama, BatchedPromptsThatShareAPrefixGiveWhatEachGivesAlone) {
+  const Model model = load(tiny);
+  const support::Safetensors reference(tiny / "reference.safetensors");
+  const auto prompt = reference.values<Token>("tokens");
+  const auto expected = reference.values<Token>("greedy");
+  std::vector<Request> requests{{prompt, std::ssize(expected)}};
+  for (const Index shared : {90, 70, 0, 100}) {
+    requests.push_back({{prompt.begin(), prompt.begin() + shared}, 5 + shared / 4});
+    requests.back().prompt.insert(requests.back().prompt.end(), {shared % 96, 1, 2});
+  }
+  // The smaller pool makes requests give way to one another.
+  for (const Index pool_tokens : {1024, 256}) {
+    const Served served = serve(model, requests, {pool_tokens, 48});
+    EXPECT_EQ(served.replies[0], expected);
+    for (std::size_t i = 1; i < requests.size(); ++i)
+      EXPECT_EQ(served.replies[i], greedy(model, requests[i].prompt, requests[i].count)) << i;
+    EXPECT_GE(served.shared_tokens, 90 + 70);
+  }
+  EXPECT_THROW(serve(model, requests, {.pool_tokens = 64}), pe::Error);
+}
+
+TEST(Llama, FewerBitsInTheCacheMoveThePredictionsFurther) {
+  const auto prompt = support::Safetensors(tiny / "reference.safetensors").values<Token>("tokens");
+  const std::vector<Divergence> rows = cache_divergences(load(tiny), prompt);
+  EXPECT_GT(rows[0].mean_kl, 0);
+  EXPECT_GT(rows[2].mean_kl, 10 * rows[0].mean_kl);
 }
 
 TEST(Llama, LossesMatchTransformers) {

@@ -4,7 +4,9 @@
 #include <iostream>
 
 #include "decode.hpp"
+#include "divergence.hpp"
 #include "perplexity.hpp"
+#include "serve.hpp"
 #include "support/safetensors.hpp"
 
 namespace llama {
@@ -44,6 +46,34 @@ void print_perplexity(const Model& model, Tokens tokens, const std::vector<std::
   }
 }
 
+// Prints each reply on a line. Returns whether each is what its prompt gives alone.
+bool print_batch(const Model& model, Tokens tokens, const std::vector<Token>& lengths,
+                 Index count) {
+  std::vector<Request> requests;
+  for (const Index length : lengths) {
+    pe::require(length >= 0 && length <= std::ssize(tokens), "'lengths' does not fit 'tokens'");
+    requests.push_back({{tokens.begin(), tokens.begin() + length}, count});
+    tokens = tokens.subspan(length);
+  }
+  const Served served = serve(model, requests);
+  std::size_t same = 0;
+  for (std::size_t i = 0; i < requests.size(); ++i) {
+    same += served.replies[i] == greedy(model, requests[i].prompt, count);
+    for (const Token token : served.replies[i]) std::cout << token << ' ';
+    std::cout << '\n';
+  }
+  std::cerr << served.steps << " steps; " << served.shared_tokens << " prompt tokens were shared; "
+            << same << " of " << requests.size() << " replies are what the prompt gives alone.\n";
+  return same == requests.size();
+}
+
+void print_divergences(const Model& model, Tokens tokens) {
+  const std::vector<Divergence> rows = cache_divergences(model, tokens);
+  std::puts("| Cache | Mean KL divergence from float | Same likeliest token |\n|---|---|---|");
+  for (const Divergence& row : rows)
+    std::printf("| %s | %.1e | %.1f%% |\n", row.storage.c_str(), row.mean_kl, 100 * row.same_top);
+}
+
 int run(int argc, char** argv) {
   std::string folder;
   std::string input;
@@ -60,7 +90,10 @@ int run(int argc, char** argv) {
     return command;
   };
   CLI::App* generate = add_command("generate", "Print the ids that greedy decoding adds");
-  generate->add_option("--count", count, "Tokens to add")->check(CLI::Range(1, 100000));
+  CLI::App* batch = add_command("batch", "The same for several prompts, of the input's 'lengths'");
+  for (CLI::App* command : {generate, batch})
+    command->add_option("--count", count, "Tokens to add")->check(CLI::Range(1, 100000));
+  CLI::App* caches = add_command("caches", "Print how far narrower caches move the predictions");
   CLI::App* perplexity = add_command("perplexity", "Print perplexity by position, as CSV");
   perplexity->add_option("--methods", methods, "Default: all")->check(CLI::IsMember(methods));
   add_command("check", "Compare with the input's 'logits' and 'greedy', from transformers");
@@ -71,6 +104,10 @@ int run(int argc, char** argv) {
   const Model model = load(folder);
   if (*generate) {
     for (const Token token : greedy(model, tokens, count)) std::cout << token << '\n';
+  } else if (*batch) {
+    return print_batch(model, tokens, file.values<Token>("lengths"), count) ? 0 : 1;
+  } else if (*caches) {
+    print_divergences(model, tokens);
   } else if (*perplexity) {
     print_perplexity(model, tokens, methods);
   } else if (!check(model, tokens, file)) {

@@ -1,5 +1,6 @@
 // A Llama-architecture model in float. Eigen does everything but attention, which the caller
-// supplies: decode.cpp with a KvCache, perplexity.cpp with each long-context method.
+// supplies: decode.hpp with a KvCache, serve.cpp with a PagedKvCache, and perplexity.cpp with each
+// long-context method.
 #pragma once
 
 #include <cstdint>

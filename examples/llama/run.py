@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 import tempfile
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -29,13 +30,18 @@ def parse_arguments() -> argparse.Namespace:
     generate = commands.add_parser("generate", help="continue a prompt, greedily")
     check = commands.add_parser("check", help="compare logits and 64 tokens with transformers")
     perplexity = commands.add_parser("perplexity", help="measure past the trained length")
-    for command in (generate, check, perplexity):
+    batch = commands.add_parser("batch", help="continue several prompts at once, as a server does")
+    caches = commands.add_parser("caches", help="compare narrower caches with a float one")
+    for command in (generate, check, perplexity, batch, caches):
         command.add_argument(
             "--model", default="HuggingFaceTB/SmolLM-135M", help="a name or folder (%(default)s)"
         )
     generate.add_argument("prompt")
-    generate.add_argument("--count", type=positive, default=64, help="tokens to add (%(default)s)")
-    for command, length in ((check, 512), (perplexity, 16384)):
+    batch.add_argument("prompts", nargs="+")
+    batch.add_argument("--prefix", default="", help="text that comes before every prompt")
+    for command in (generate, batch):
+        command.add_argument("--count", type=positive, default=64, help="new tokens (%(default)s)")
+    for command, length in ((check, 512), (perplexity, 16384), (caches, 2048)):
         command.add_argument("--text", type=Path, help="a UTF-8 file (the First Book of Samuel)")
         command.add_argument("--length", type=positive, default=length, help="tokens (%(default)s)")
     perplexity.add_argument("--methods", nargs="+", help="which to run (all)")
@@ -85,14 +91,32 @@ def save_tokens(ids: list[int], path: Path) -> None:
     save_file({"tokens": np.array(ids, dtype=np.int64)}, path)
 
 
+def until_stop(ids: list[int], folder: Path) -> list[int]:
+    stops = np.ravel(json.loads((folder / "config.json").read_bytes()).get("eos_token_id"))
+    return ids[: next((index for index, token in enumerate(ids) if token in stops), len(ids))]
+
+
 def generate(arguments: argparse.Namespace, tokenizer: Tokenizer, folder: Path, file: Path) -> None:
     prompt = tokenizer.encode(arguments.prompt).ids
     save_tokens(prompt, file)
     command = [PROGRAM, "generate", str(folder), str(file), f"--count={arguments.count}"]
     ids = [int(line) for line in subprocess.check_output(command).split()]
-    stops = np.ravel(json.loads((folder / "config.json").read_bytes()).get("eos_token_id"))
-    end = next((index for index, token in enumerate(ids) if token in stops), len(ids))
-    print(tokenizer.decode(prompt + ids[:end]))
+    print(tokenizer.decode(prompt + until_stop(ids, folder)))
+
+
+def batch(arguments: argparse.Namespace, tokenizer: Tokenizer, folder: Path, file: Path) -> None:
+    prompts = [tokenizer.encode(arguments.prefix + text).ids for text in arguments.prompts]
+    arrays = {"tokens": list(chain(*prompts)), "lengths": list(map(len, prompts))}
+    save_file({name: np.array(values, dtype=np.int64) for name, values in arrays.items()}, file)
+    command = [PROGRAM, "batch", str(folder), str(file), f"--count={arguments.count}"]
+    lines = subprocess.check_output(command).splitlines()
+    for text, line in zip(arguments.prompts, lines, strict=True):
+        print(text + tokenizer.decode(until_stop(list(map(int, line.split())), folder)), end="\n\n")
+
+
+def caches(arguments: argparse.Namespace, tokenizer: Tokenizer, folder: Path, file: Path) -> None:
+    save_tokens(first_tokens(tokenizer, arguments.text, arguments.length), file)
+    subprocess.check_call([PROGRAM, "caches", folder, file])
 
 
 def check(arguments: argparse.Namespace, tokenizer: Tokenizer, folder: Path, file: Path) -> None:
@@ -123,7 +147,7 @@ def perplexity(
 
 def main() -> None:
     arguments = parse_arguments()
-    run = {"generate": generate, "check": check, "perplexity": perplexity}[arguments.command]
+    run = {f.__name__: f for f in (generate, batch, caches, check, perplexity)}[arguments.command]
     try:
         folder = find_model(arguments.model)
         try:

@@ -8,6 +8,7 @@
 #include "posenc/attention/forward.hpp"
 #include "posenc/attention/kv_cache.hpp"
 #include "posenc/attention/merge.hpp"
+#include "posenc/attention/paged_kv_cache.hpp"
 #include "posenc/attention/reference.hpp"
 #include "posenc/core/instruction_set.hpp"
 #include "posenc/core/version.hpp"

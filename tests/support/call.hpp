@@ -23,6 +23,8 @@ struct Call {
   std::valarray<bool> allowed = {};        // [batch][head][query][key], within allowed_shape
   pe::Shape allowed_shape = {};
   std::optional<Index> diagonal = {};
+  Index first = 0, chunk = 0;
+  std::vector<pe::MaskBlock> blocks = {};
 
   std::optional<Position> key_start = {}, query_start = {};
   std::vector<Position> key_ids = {}, query_ids = {};  // [batch][axis][token]
@@ -43,6 +45,9 @@ struct Call {
     if (causal) o.mask = o.mask & pe::Mask::causal();
     if (sliding) o.mask = o.mask & pe::Mask::sliding(*sliding);
     if (band) o.mask = o.mask & pe::Mask::band(band->first, band->second);
+    o.mask = o.mask.with_first(first);
+    if (!blocks.empty()) o.mask = o.mask.with_blocks(blocks);
+    if (chunk > 0) o.mask = o.mask & pe::Mask::chunks(chunk);
     if (!padding.empty()) o.mask = o.mask & pe::Mask::padding(padding);
     if (allowed.size() > 0)
       o.mask = o.mask & pe::Mask::boolean(pe::head_major(&allowed[0], allowed_shape));
@@ -60,10 +65,19 @@ struct Call {
   Index own_key(Index query) const { return query + diagonal.value_or(keys - queries); }
 
   bool sees(Index b, Index head, Index query, Index key) const {
-    const Index back = own_key(query) - key;
-    if (causal && back < 0) return false;
-    if (sliding && (back < 0 || back >= *sliding)) return false;
-    if (band && (back > band->first || -back > band->second)) return false;
+    const Index own = own_key(query), back = own - key;
+    Index pads = 0;
+    while (first + chunk > 0 && !padding.empty() && pads < keys && !padding[b * keys + pads])
+      ++pads;
+    const bool too_far = (sliding && back >= *sliding) || (band && back > band->first);
+    const bool too_late = ((causal || sliding) && back < 0) || (band && -back > band->second);
+    const auto holds_both = [&](const pe::MaskBlock& block) {
+      return block.sequence == b && block.first <= own && key < block.first + block.tokens;
+    };
+    const auto chunk_of = [&](Index i) { return std::floor(double(i - pads) / double(chunk)); };
+    if (too_far && key >= pads + first) return false;
+    if (too_late && std::ranges::none_of(blocks, holds_both)) return false;
+    if (chunk > 0 && chunk_of(own) != chunk_of(key)) return false;
     if (!padding.empty() && padding[b * keys + key] == 0) return false;
     if (allowed.size() == 0) return true;
     const Index plane = b % allowed_shape.batch * allowed_shape.heads + head % allowed_shape.heads;
@@ -109,6 +123,16 @@ inline void add_boolean_mask(Call& call, Random& random) {
   call.allowed_shape = shape;
   call.allowed.resize(shape.batch * shape.heads * shape.tokens * shape.dim);
   for (bool& allowed : call.allowed) allowed = !random.one_in(3);
+}
+
+inline void add_blocks(Call& call, Random& random) {
+  for (Index b = 0; b < call.batch; ++b) {
+    for (Index key = random.between(0, 3); key < call.keys;) {
+      const Index tokens = std::min(random.between(1, call.keys / 2 + 1), call.keys - key);
+      call.blocks.push_back({b, key, tokens});
+      key += tokens + random.pick({0, 2});
+    }
+  }
 }
 
 // Positions that mostly count up, but also repeat, jump and go back.
@@ -167,6 +191,15 @@ inline std::vector<Variant> variants(const Call& plain) {
   mixed.softcap = 3;
   add_padding(mixed, random);
   add_sinks(mixed, random);
+
+  Call& images = add("first keys and blocks in a window");
+  images.sliding = plain.keys / 5 + 1;
+  images.first = 3;
+  add_blocks(images, random);
+
+  Call& chunked = add("chunks after padding");
+  chunked.chunk = plain.keys / 3 + 1;
+  add_padding(chunked, random);
   return all;
 }
 

@@ -16,6 +16,28 @@ void feed(pe::KvCache<T>& cache, const Vector& values) {
   cache.append(column(Vector(values.size())).view(), column(values).view(), pe::NoEncoding{});
 }
 
+// A step of one chunk.
+inline std::vector<pe::Chunk> only(std::int64_t sequence, Index tokens) {
+  return {{sequence, tokens}};
+}
+
+template <class T>
+void feed(pe::PagedKvCache<T>& cache, std::int64_t sequence, const Vector& values,
+          const pe::AppendOptions& options = {}) {
+  cache.append(only(sequence, std::ssize(values)), column(Vector(values.size())).view(),
+               column(values).view(), pe::NoEncoding{}, options);
+}
+
+template <class T>
+Tensor<float> means(const pe::PagedKvCache<T>& cache, const std::vector<pe::Chunk>& step,
+                    const pe::Mask& mask = pe::Mask::causal()) {
+  Vector zeros;
+  for (const pe::Chunk& chunk : step) zeros.resize(zeros.size() + chunk.tokens);
+  Tensor<float> out = column(zeros);
+  pe::attention(column(zeros).view(), cache, step, out.view(), pe::NoEncoding{}, {.mask = mask});
+  return out;
+}
+
 template <class T>
 Tensor<float> means(const pe::KvCache<T>& cache, Index queries, const pe::Mask& mask = {}) {
   Tensor<float> out = column(Vector(queries));

@@ -50,7 +50,9 @@ class Router {
     const Index left =
         std::min(call_.sliding.value_or(none + 1) - 1, call_.band ? call_.band->first : none);
     const bool reaches_back = left < none && left > call_.own_key(0);
-    if (reaches_back || call_.keys < std::max<Index>(call_.queries, 1)) dropped = 0;
+    const bool counts_from_start = call_.first + call_.chunk > 0 || !call_.blocks.empty();
+    if (reaches_back || counts_from_start || call_.keys < std::max<Index>(call_.queries, 1))
+      dropped = 0;
     // Encoded keys would be rounded once more in a 16-bit type.
     pe::KvCacheOptions settings{
         .value_dim = call_.value_dim,
@@ -112,6 +114,7 @@ class Router {
     call.queries = query_offsets.back();
     call.keys = key_offsets.back();
     if (!call.padding.empty()) call.padding.insert(call.padding.begin(), keys, 1);
+    for (pe::MaskBlock& block : call.blocks) ++block.sequence;
     if (!call.key_ids.empty()) call.key_ids.insert(call.key_ids.begin(), keys, 7);
     if (!call.query_ids.empty()) call.query_ids.insert(call.query_ids.begin(), queries, 9);
     if (call.allowed.size() > 0) {
@@ -151,9 +154,13 @@ class Router {
     const auto shard = [&](bool first) {
       Call call = call_;
       if (!first) call.sinks.clear();
-      call.padding.resize(call.batch * call.keys, 1);
-      for (Index i = 0; i < std::ssize(call.padding); ++i)
-        if ((i % call.keys < call.keys / 3) != first) call.padding[i] = 0;
+      call.allowed_shape = {call.batch, call.heads, call.queries, call.keys};
+      call.allowed.resize(call.batch * call.heads * call.queries * call.keys);
+      Index pair = 0;
+      for_each_row(call.q_shape(), [&](Index b, Index h, Index query) {
+        for (Index key = 0; key < call.keys; ++key)
+          call.allowed[pair++] = (key < call.keys / 3) == first && call_.sees(b, h, query, key);
+      });
       Result<ComputeOf<T>> part(call.out_shape());
       pe::AttentionOptions options = options_of(call);
       options.log_sum_exp = part.log_sum_exp;

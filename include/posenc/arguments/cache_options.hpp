@@ -1,9 +1,10 @@
-// The optional arguments of a KvCache.
+// The arguments of KvCache and PagedKvCache.
 #pragma once
 
+#include <cstdint>
 #include <optional>
 
-#include "posenc/core/types.hpp"
+#include "posenc/core/positions.hpp"
 
 namespace posenc {
 
@@ -26,6 +27,49 @@ struct KvCacheOptions {
   std::optional<Rolling> rolling = {};
   /// Says that the cache holds a slice of the model's KV heads, and where that starts.
   std::optional<Index> first_kv_head = {};
+};
+
+/// The last tokens of one sequence, as a part of a step. The id is the caller's own.
+struct Chunk {
+  std::int64_t sequence = 0;
+  Index tokens = 0;
+};
+
+/// Makes one sequence a copy of another.
+struct Fork {
+  std::int64_t from = 0;
+  std::int64_t to = 0;
+};
+
+/// Lets an append free the tokens that lie behind its queries' window.
+struct CacheWindow {
+  /// As in Mask::sliding: the token's own key is counted.
+  Index keys = 0;
+  /// These are never freed, and keep their positions.
+  Index keep_first = 0;
+  /// How many tokens can be taken back, besides those of the latest append.
+  Index rollback = 0;
+};
+
+struct PagedKvCacheOptions {
+  /// Unset, values are as wide as keys.
+  std::optional<Index> value_dim = {};
+  KeyStorage keys = KeyStorage::automatic;
+  /// The tokens in a page.
+  Index page_size = 64;
+  /// Unset, a sequence holds all its tokens.
+  std::optional<CacheWindow> window = {};
+  /// Says that the cache holds a slice of the model's KV heads, and where that starts.
+  std::optional<Index> first_kv_head = {};
+};
+
+struct AppendOptions {
+  /// Ids are laid out as [axis][token of the step]. Unset, each sequence counts on from its last.
+  Positions positions = {};
+
+  /// Makes each chunk a tree of drafts. For each token of the step: the index of its parent within
+  /// the chunk, which comes before it, or -1 if it follows what the sequence held.
+  Integers parents = {};
 };
 
 }  // namespace posenc

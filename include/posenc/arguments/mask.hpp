@@ -2,15 +2,25 @@
 // query meets the last key, unless AttentionOptions::diagonal moves that.
 //
 //   options.mask = Mask::causal() & Mask::padding(is_real_token);
+//   options.mask = Mask::sliding(1024).with_blocks(images);
 #pragma once
 
 #include <algorithm>
 #include <optional>
+#include <utility>
 
 #include "posenc/core/borrowed.hpp"
 #include "posenc/core/view.hpp"
 
 namespace posenc {
+
+/// Consecutive tokens that see each other, such as an image's or a prefix's.
+struct MaskBlock {
+  Index sequence = 0;  ///< Its number in the call.
+  Index first = 0;     ///< An index among that sequence's keys.
+  Index tokens = 0;
+};
+
 namespace detail {
 
 using Flag = unsigned char;
@@ -21,10 +31,24 @@ concept FlagLike = std::integral<T> && sizeof(T) == 1;
 struct MaskParts {
   static constexpr Index unlimited = 4 * max_elements;
 
+  // How far from its own key a query sees, with no exception.
   Index left = unlimited;
   Index right = unlimited;
+
+  // How far back it sees, except for the first keys.
+  Index usual_left = unlimited;
+  Index first = 0;
+
+  // How far ahead it sees, except within its block.
+  Index usual_right = unlimited;
+  std::optional<std::span<const MaskBlock>> blocks = {};
+
+  Index chunk = 0;
   std::optional<std::span<const Flag>> padding = {};
   std::optional<View<const Flag>> boolean = {};
+
+  /// The most keys just before its own that a query sees.
+  Index behind() const { return std::min({left, usual_left, chunk > 0 ? chunk - 1 : unlimited}); }
 };
 
 }  // namespace detail
@@ -48,8 +72,13 @@ class Mask {
   static Mask band(Index left, Index right) {
     require(left >= 0 && right >= 0, "Mask::band: the reach is ", left, " and ", right,
             ", but must not be negative");
-    constexpr Index unlimited = detail::MaskParts::unlimited;
     return Mask({.left = std::min(left, unlimited), .right = std::min(right, unlimited)});
+  }
+
+  /// The keys of the token's own chunk. Chunks count from the first key that is not padding.
+  static Mask chunks(Index tokens) {
+    require(tokens > 0, "Mask::chunks: a chunk has ", tokens, " tokens, but needs at least 1");
+    return Mask({.chunk = std::min(tokens, unlimited)});
   }
 
   /// Borrows bools or bytes laid out as [batch][key]. Zero hides a key. A std::vector<bool> holds
@@ -68,17 +97,52 @@ class Mask {
     return Mask({.boolean = View(as_flags(visible.data()), visible.shape(), visible.strides())});
   }
 
+  /// The same mask, but its window does not hide the first `keys` keys: attention sinks. They count
+  /// from the first key that is not padding.
+  [[nodiscard]] Mask with_first(Index keys) const {
+    require(keys >= 0, "Mask::with_first: the number of keys is ", keys,
+            ", but must not be negative");
+    require(parts_.first == 0, "Mask::with_first: the mask has its first keys already");
+    if (keys == 0) return *this;
+    Mask mask = *this;
+    mask.parts_.first = std::min(keys, unlimited);
+    mask.parts_.usual_left = std::exchange(mask.parts_.left, unlimited);
+    return mask;
+  }
+
+  /// The same mask, but a token also sees the later keys of its block. Borrows the blocks, which
+  /// are in order and do not overlap.
+  template <detail::BorrowedArray<const MaskBlock> R>
+  [[nodiscard]] Mask with_blocks(R&& blocks) const {
+    require(!parts_.blocks, "Mask::with_blocks: the mask has its blocks already");
+    Mask mask = *this;
+    mask.parts_.blocks.emplace(std::data(blocks), static_cast<std::size_t>(std::size(blocks)));
+    mask.parts_.usual_right = std::exchange(mask.parts_.right, unlimited);
+    return mask;
+  }
+
   /// A key is seen only if both masks allow it.
   friend Mask operator&(const Mask& a, const Mask& b) {
     const detail::MaskParts& x = a.parts_;
     const detail::MaskParts& y = b.parts_;
     require(!(x.padding && y.padding) && !(x.boolean && y.boolean),
             "Mask: at most one padding mask and one boolean mask can be combined");
-    return Mask({std::min(x.left, y.left), std::min(x.right, y.right),
-                 x.padding ? x.padding : y.padding, x.boolean ? x.boolean : y.boolean});
+    require(!(x.first && y.first) && !(x.blocks && y.blocks) && !(x.chunk && y.chunk),
+            "Mask: of two that are combined, only one can have first keys, blocks or chunks");
+    return Mask({.left = std::min(x.left, y.left),
+                 .right = std::min(x.right, y.right),
+                 .usual_left = std::min(x.usual_left, y.usual_left),
+                 .first = x.first + y.first,
+                 .usual_right = std::min(x.usual_right, y.usual_right),
+                 .blocks = x.blocks ? x.blocks : y.blocks,
+                 .chunk = x.chunk + y.chunk,
+                 .padding = x.padding ? x.padding : y.padding,
+                 .boolean = x.boolean ? x.boolean : y.boolean});
   }
 
  private:
+  static constexpr Index unlimited = detail::MaskParts::unlimited;
+
   explicit Mask(const detail::MaskParts& parts) : parts_(parts) {}
 
   static const detail::Flag* as_flags(const void* data) {

@@ -1,10 +1,10 @@
-// Keys and values kept between decoding steps, in float, double, Eigen::half or Eigen::bfloat16.
+// Keys and values kept between decoding steps, in float, double, half, bfloat16 or Int8.
 //
 //   KvCache<Eigen::half> cache({.heads = 8, .tokens = capacity, .dim = 128});
 //   cache.append(k, v, encoding);
 //   attention(q, cache, out, encoding, options);
 //
-// Keys are stored encoded where the encoding allows it. An append or a copy that fails, for any
+// Keys are stored encoded where the encoding allows it. An append, load or copy that fails, for any
 // reason, changes nothing.
 #pragma once
 
@@ -12,7 +12,7 @@
 
 #include "posenc/attention/encode.hpp"
 #include "posenc/attention/forward.hpp"
-#include "posenc/detail/cache/ring_cache.hpp"
+#include "posenc/detail/cache/ring_file.hpp"
 
 #ifndef POSENC_COMPILED
 #include "posenc/detail/cache/writer.hpp"
@@ -20,7 +20,7 @@
 
 namespace posenc {
 
-template <StorageScalar T>
+template <CacheStorage T>
 class KvCache {
  public:
   /// `shape` is that of the keys, with the capacity as its tokens.
@@ -76,6 +76,12 @@ class KvCache {
   }
 
   void clear() { truncate(0); }
+
+  /// The stream must be binary.
+  void save(std::ostream& out) const { detail::RingFile<T>::save(state_, out); }
+
+  /// Replaces what the cache held. It reads just what `save` wrote, so layers can share a stream.
+  void load(std::istream& in) { detail::RingFile<T>::load(state_, in); }
 
  private:
   friend const detail::RingCache<T>& state_of(const KvCache& self) { return self.state_; }

@@ -31,6 +31,13 @@ struct PositionRun {
     return ids ? ids[axis * axis_stride + token] : start + step * token;
   }
 
+  /// One past a token's greatest position on any axis.
+  Position after(Index token) const {
+    Position last = at(token);
+    for (Index axis = 1; axis < axes; ++axis) last = std::max(last, at(token, axis));
+    return last + 1;
+  }
+
   PositionRun from(Index token) const {
     return {start + step * token, step, ids ? ids + token : nullptr, axis_stride, axes};
   }

@@ -45,6 +45,13 @@ template <class T>
 concept StorageScalar = ComputeScalar<std::remove_const_t<T>> ||
     std::same_as<const T, const Eigen::half> || std::same_as<const T, const Eigen::bfloat16>;
 
+/// Stands for a cache's 8-bit format: a byte for each channel, and a scale for each token and head.
+enum class Int8 : std::int8_t {};
+
+/// A type that a cache is stored in.
+template <class T>
+concept CacheStorage = StorageScalar<T> || std::same_as<T, Int8>;
+
 namespace detail {
 
 constexpr Index ceil_div(Index n, Index step) { return (n + step - 1) / step; }

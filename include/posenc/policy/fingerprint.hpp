@@ -13,34 +13,48 @@ namespace posenc {
 class Fingerprint {
  public:
   explicit Fingerprint(std::string_view name) {
-    for (const char letter : name) mix(static_cast<std::uint64_t>(letter));
+    for (const char letter : name) *this = with(static_cast<unsigned char>(letter));
   }
 
   /// Takes in any number or enumerator.
   template <class Number>
   [[nodiscard]] Fingerprint with(Number number) const {
     if constexpr (std::is_floating_point_v<Number>) {
-      return with(std::bit_cast<std::uint64_t>(static_cast<double>(number)));
+      const auto bits = std::bit_cast<std::uint64_t>(static_cast<double>(number));
+      return mixed(bits, (bits + (1U << (unsure_bits - 1))) >> unsure_bits);
     } else {
-      return Fingerprint(*this).mix(static_cast<std::uint64_t>(number));
+      return mixed(static_cast<std::uint64_t>(number), static_cast<std::uint64_t>(number));
     }
   }
 
   [[nodiscard]] Fingerprint with(Fingerprint other) const {
-    return Fingerprint(*this).mix(other.hash_);
+    return mixed(other.hash_, other.portable_hash_);
   }
 
   friend bool operator==(Fingerprint, Fingerprint) = default;
 
  private:
-  Fingerprint& mix(std::uint64_t word) {
+  /// A power's last bits differ between platforms. So the hash that saved caches hold takes each
+  /// real number at a float's precision. It is part of their format, and must never change.
+  static constexpr int unsure_bits = 29;
+
+  friend std::uint64_t portable_hash_of(Fingerprint self) { return self.portable_hash_; }
+
+  static std::uint64_t mix(std::uint64_t hash, std::uint64_t word) {
     constexpr std::uint64_t golden_ratio = 0x9E3779B97F4A7C15;
-    hash_ = (hash_ ^ word) * golden_ratio;
-    hash_ = (hash_ ^ (hash_ >> 32)) * golden_ratio + 1;
-    return *this;
+    hash = (hash ^ word) * golden_ratio;
+    return (hash ^ (hash >> 32)) * golden_ratio + 1;
+  }
+
+  Fingerprint mixed(std::uint64_t word, std::uint64_t portable_word) const {
+    Fingerprint result = *this;
+    result.hash_ = mix(hash_, word);
+    result.portable_hash_ = mix(portable_hash_, portable_word);
+    return result;
   }
 
   std::uint64_t hash_ = 0;
+  std::uint64_t portable_hash_ = 0;
 };
 
 }  // namespace posenc

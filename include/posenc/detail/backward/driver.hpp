@@ -127,8 +127,8 @@ class Backward {
   /// Makes one sum for all the rows that a head's tiles select, which each tile then finds.
   void start_distance_tables(const Unit& unit, const GradientFinder<S>& finder) const {
     if (!call_.uses(distance_table_stages) || unit.seen.empty()) return;
-    const Interval distances =
-        call_.visible_distances(unit.sequence, {0, {0, unit.sequence.queries.count}, unit.seen});
+    const Interval distances = call_.visible_distances(
+        unit.sequence, {0, {0, unit.sequence.queries.count}, unit.seen.hull()});
     for (Index head = unit.kv_head * call_.group; head < (unit.kv_head + 1) * call_.group; ++head) {
       for (const DistanceTerms<S>& terms : {call_.key_vectors(head), call_.value_vectors(head)}) {
         for (const DistanceTerm<S>& term : terms.within(distances)) {

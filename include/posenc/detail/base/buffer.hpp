@@ -16,7 +16,7 @@ class Buffer {
   Buffer() = default;
 
   explicit Buffer(const Shape& shape) {
-    require_shape("KvCache", shape);
+    require_shape("the cache", shape);
     const Index values = shape.empty() ? 0 : shape.batch * shape.heads * shape.tokens * shape.dim;
     lines_.reset(new Line[static_cast<std::size_t>(ceil_div(values, line_values<T>))]);
     view_ = head_major(reinterpret_cast<T*>(lines_.get()), shape);

@@ -35,13 +35,7 @@ class CachePositions {
     return PositionSource::of_ids(row(0, 0), {batch_, axes_}, size_, 2 * capacity_);
   }
 
-  /// One past the greatest position of a sequence's last token.
-  Position next(Index batch) const {
-    const PositionRun run = source().run(batch);
-    Position last = run.at(size_ - 1);
-    for (Index axis = 1; axis < axes_; ++axis) last = std::max(last, run.at(size_ - 1, axis));
-    return last + 1;
-  }
+  Position next(Index batch) const { return source().run(batch).after(size_ - 1); }
 
   /// The positions of `count` new tokens: those given, or else one on from each sequence's last.
   /// The result is valid until the next call.

@@ -5,11 +5,15 @@
 #include <optional>
 
 #include "posenc/arguments/cache_options.hpp"
+#include "posenc/detail/cache/key_transform.hpp"
 #include "posenc/detail/cache/positions.hpp"
 #include "posenc/detail/cache/storage.hpp"
 #include "posenc/detail/call/overlap.hpp"
 
 namespace posenc::detail {
+
+template <class T>
+class RingFile;
 
 template <class T>
 class RingCache {
@@ -22,12 +26,11 @@ class RingCache {
         shape_(shape),
         options_(options),
         ring_{shape.tokens, checked_kept(shape, options)},
-        keys_(shape),
-        values_(resized(shape.tokens, value_dim())),
+        tokens_(shape, value_dim()),
         pending_(resized(options.rolling ? std::min(shape.tokens, ring_.kept + usual_append) : 0,
                          shape.dim)),
         raw_kept_(resized(ring_.kept, shape.dim)),
-        staging_(Shape{1, shape.heads, staged_tokens, std::max(shape.dim, value_dim())}),
+        writer_(shape.heads, std::max(shape.dim, value_dim())),
         positions_(shape.batch, shape.tokens, ring_.kept) {}
 
   /// Copies only the slots in use.
@@ -35,13 +38,12 @@ class RingCache {
     if (!exists_) return {};
     RingCache twin(shape_, options_);
     twin.ring_ = ring_;
-    twin.fingerprint_ = fingerprint_;
+    twin.transform_ = transform_;
     twin.any_overflowed_ = any_overflowed_;
     twin.positions_.copy_from(positions_);
     for_each_move({0, size()}, 0, [&](TokenMove move) {
       move.from = move.to;
-      twin.keys_.copy_tokens(keys_, move);
-      twin.values_.copy_tokens(values_, move);
+      twin.tokens_.copy_tokens(tokens_, move);
     });
     for (Index batch = 0; batch < shape_.batch; ++batch)
       twin.raw_kept_.copy_tokens(raw_kept_, batch, 0, 0, std::min(ring_.kept, size()));
@@ -53,13 +55,13 @@ class RingCache {
   const Shape& shape() const { return shape_; }
   const Ring& ring() const { return ring_; }
   const CachePositions& positions() const { return positions_; }
-  bool keys_encoded() const { return fingerprint_.has_value(); }
+  bool keys_encoded() const { return transform_.encodes(); }
 
   void truncate(Index tokens) {
     positions_.truncate(tokens);
     if (tokens > 0) return;
     ring_.evicted = 0;
-    fingerprint_.reset();
+    transform_ = {};
     any_overflowed_ = false;
   }
 
@@ -77,24 +79,24 @@ class RingCache {
     const PositionSource added = positions_.resolve(given, count);
     positions_.require_axes(added);
     const bool decides = size() == 0 && options_.keys == KeyStorage::automatic;
-    const std::optional<Fingerprint> fingerprint = decides ? hooks.key_fingerprint() : fingerprint_;
+    const KeyTransform transform = decides ? KeyTransform(hooks.key_fingerprint()) : transform_;
     validate_tokens({.name = call,
                      .stage = Stage::keys,
                      .x = k,
                      .positions = added,
                      .first_head = options_.first_kv_head,
-                     .stores_raw_keys = !fingerprint},
+                     .stores_raw_keys = !transform.encodes()},
                     hooks);
     if (count == 0) return;
 
-    const KeyWriter<S> writer{*this, hooks, fingerprint.has_value()};
+    const KeyWriter<S> writer{*this, hooks, transform.encodes()};
     keep_raw(k);
     if (positions_.dropped_by(count) == 0) {
       append_to_free_slots(k, v, added, writer);
     } else {
       append_and_drop(k, v, added, writer);
     }
-    fingerprint_ = fingerprint;
+    transform_ = transform;
   }
 
   /// Calls visit(tensors) for attention over the cache.
@@ -108,12 +110,14 @@ class RingCache {
                             .encoded = keys_encoded(),
                             .any_overflowed = any_overflowed_,
                             .positions = positions_.source(),
-                            .norms = keys_.norms.view(),
-                            .value_norms = values_.norms.view()};
-    return visit(CallTensors{call, q, keys_.rows.view(), values_.rows.view(), &cached});
+                            .norms = tokens_.keys.norms.view(),
+                            .value_norms = tokens_.values.norms.view()};
+    return visit(CallTensors{call, q, tokens_.keys.view, tokens_.values.view, &cached});
   }
 
  private:
+  friend class RingFile<T>;
+
   /// An append that drops tokens and is longer than this allocates room for its keys to wait in.
   static constexpr Index usual_append = 256;
 
@@ -145,12 +149,15 @@ class RingCache {
 
   Index value_dim() const { return options_.value_dim.value_or(shape_.dim); }
 
+  void require_exists(const char* call) const {
+    require(exists_, call, ": the cache has been moved from; assign it another first");
+  }
+
   template <class S>
   void require_usable(const char* call, const Hooks<S>& hooks) const {
-    require(exists_, call, ": the cache has been moved from; assign it another first");
-    require(!fingerprint_ || fingerprint_ == hooks.key_fingerprint(), call,
-            ": the cache's keys were encoded in another way; use the encoding that they were "
-            "appended with, or store them with KeyStorage::raw");
+    require_exists(call);
+    require(!keys_encoded() || transform_.suits(hooks.key_fingerprint()), call, ": the cache's ",
+            KeyTransform::advice);
   }
 
   /// The first tokens are kept raw as well, to be encoded afresh whenever rolling moves them.
@@ -169,8 +176,8 @@ class RingCache {
                             const KeyWriter<S>& write_keys) {
     const Index count = k.shape().tokens;
     for_each_move({size(), size() + count}, 0, [&](TokenMove move) {
-      write_keys(k, added, keys_, move);
-      write<S>(v, values_, move, {});
+      write_keys(k, added, tokens_.keys, move);
+      write<S>(v, tokens_.values, move, {});
     });
     positions_.append(added, count);
   }
@@ -201,9 +208,9 @@ class RingCache {
 
     // Nothing fails from here on.
     ring_.evicted += dropped;
-    for_each_move({0, kept}, 0, [&](TokenMove move) { keys_.copy_tokens(pending, move); });
-    for_each_move(recent, kept, [&](TokenMove move) { keys_.copy_tokens(pending, move); });
-    const auto write_values = [&](TokenMove move) { write<S>(v, values_, move, {}); };
+    for_each_move({0, kept}, 0, [&](TokenMove move) { tokens_.keys.copy_tokens(pending, move); });
+    for_each_move(recent, kept, [&](TokenMove move) { tokens_.keys.copy_tokens(pending, move); });
+    const auto write_values = [&](TokenMove move) { write<S>(v, tokens_.values, move, {}); };
     for_each_move({old_size, kept}, 0, write_values);
     for_each_move(recent, first, write_values);
   }
@@ -211,9 +218,7 @@ class RingCache {
   template <class S>
   void write(const AnyView& from, const TokenStore<T>& to, TokenMove move,
              const std::optional<KeyEncoding<S>>& encoding) {
-    S* staging = reinterpret_cast<S*>(staging_.view().data());
-    any_overflowed_ |=
-        write_tokens<S>(from, to.rows.view(), to.norms.view(), move, staging, encoding);
+    any_overflowed_ |= writer_.write(from, to, move, encoding);
   }
 
   /// Sends a source's tokens, from `first` on, to the slots of these indices, a run at a time.
@@ -232,14 +237,13 @@ class RingCache {
   Shape shape_;
   KvCacheOptions options_;
   Ring ring_;
-  TokenStore<T> keys_;
-  TokenStore<T> values_;
+  KeysAndValues<T> tokens_;
   TokenStore<T> pending_;
   Buffer<double> raw_kept_;
-  Buffer<double> staging_;
+  TokenWriter writer_;
   CachePositions positions_;
-  std::optional<Fingerprint> fingerprint_;  // Set while the stored keys are encoded.
-  bool any_overflowed_ = false;             // Since it was last empty; it saves attention a search.
+  KeyTransform transform_;
+  bool any_overflowed_ = false;  // Since it was last empty; it saves attention a search.
 };
 
 }  // namespace posenc::detail

@@ -11,13 +11,32 @@
 
 namespace posenc::detail {
 
-enum class Format { float32, float64, float16, bfloat16 };
+/// Saved caches hold these numbers.
+enum class Format { float32 = 1, float64, float16, bfloat16, int8 };
 
-template <StorageScalar T>
+template <CacheStorage T>
 inline constexpr Format format_of = std::same_as<const T, const float>         ? Format::float32
                                     : std::same_as<const T, const double>      ? Format::float64
                                     : std::same_as<const T, const Eigen::half> ? Format::float16
+                                    : std::same_as<T, Int8>                    ? Format::int8
                                                                                : Format::bfloat16;
+
+template <class S>
+struct RowConversions {
+  void (*read)(Rows<const std::byte> from, Rows<S> to, Index count, Index width);
+  void (*write)(Rows<S> from, Rows<std::byte> to, Index count, Index width);
+};
+
+/// A format that stores a row as a whole. Only a program that uses one compiles its loops.
+struct RowCodec : RowConversions<float>, RowConversions<double> {
+  /// A channel's rounding error is at most this times the row's norm.
+  double channel_error;
+};
+
+template <std::same_as<Int8> T>
+inline constexpr RowCodec codec_of = {{&simd::read_coded<float, T>, &simd::write_coded<float, T>},
+                                      {&simd::read_coded<double, T>, &simd::write_coded<double, T>},
+                                      1 / 250.0};
 
 /// The first of some consecutive tokens in a tensor.
 struct Place {
@@ -31,17 +50,29 @@ class AnyView {
   AnyView() = default;
 
   /// Only tensors made from writable views are ever written.
-  template <StorageScalar T>
+  template <CacheStorage T>
   AnyView(const View<T>& view)
       : data_(const_cast<std::remove_const_t<T>*>(view.data())),
         shape_(view.shape()),
         strides_(view.strides()),
         format_(format_of<T>),
-        element_size_(sizeof(T)) {}
+        element_size_(sizeof(T)) {
+    if constexpr (!StorageScalar<T>) codec_ = &codec_of<T>;
+  }
+
+  /// Dense memory in the same storage type, which has no codec.
+  AnyView like(std::byte* data, const Shape& shape) const {
+    AnyView other = *this;
+    other.data_ = data;
+    other.shape_ = shape;
+    other.strides_ = head_major(data, shape).strides();
+    return other;
+  }
 
   const Shape& shape() const { return shape_; }
   const Strides& strides() const { return strides_; }
   Index element_size() const { return element_size_; }
+  const RowCodec* codec() const { return codec_; }
 
   template <class T>
   bool holds() const {
@@ -64,6 +95,7 @@ class AnyView {
     read_rows(address(place), strides_.token, count, to);
   }
 
+  /// A codec may leave the rows rotated.
   template <class S>
   void write(Place place, Index count, Rows<S> from) const {
     write_rows(address(place), strides_.token, count, from);
@@ -93,7 +125,7 @@ class AnyView {
     ahead.add(address(place), strides_.token * element_size_, count, shape_.dim * element_size_);
   }
 
-  /// One value, exactly. It is slow.
+  /// One value, exactly, if there is no codec. It is slow.
   double value(Place place, Index channel) const {
     double found = 0;
     with_type(
@@ -111,6 +143,8 @@ class AnyView {
   template <class S>
   EIGEN_DONT_INLINE void read_rows(const std::byte* first, Index stride, Index count,
                                    Rows<S> to) const {
+    if (const RowConversions<S>* coded = codec_)
+      return coded->read({first, stride}, to, count, shape_.dim);
     with_type([&]<class T>(T*) {
       simd::convert_rows<T>({reinterpret_cast<const T*>(first), stride}, to, count, shape_.dim);
     });
@@ -119,6 +153,8 @@ class AnyView {
   template <class S>
   EIGEN_DONT_INLINE void write_rows(std::byte* first, Index stride, Index count,
                                     Rows<S> from) const {
+    if (const RowConversions<S>* coded = codec_)
+      return coded->write(from, {first, stride}, count, shape_.dim);
     with_type([&]<class T>(T*) {
       simd::convert_rows<S, T>(from, {reinterpret_cast<T*>(first), stride}, count, shape_.dim);
     });
@@ -137,6 +173,7 @@ class AnyView {
   Strides strides_;
   Format format_ = Format::float32;
   Index element_size_ = 0;
+  const RowCodec* codec_ = nullptr;
 };
 
 }  // namespace posenc::detail

@@ -11,6 +11,8 @@ struct CallTensors {
   AnyView k = {};
   AnyView v = {};
   const CachedKeys* cached = nullptr;
+
+  bool is_paged() const { return cached && cached->page_size > 0; }
 };
 
 }  // namespace posenc::detail

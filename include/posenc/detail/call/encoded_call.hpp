@@ -15,7 +15,7 @@ class EncodedCall : public CallLayout {
       : CallLayout(tensors, call_options),
         hooks(encoding),
         stages(hooks.stages()),
-        encodes_keys(uses(Stage::keys) && !(cached ? cached->encoded : options.keys_encoded)),
+        encodes_keys(uses(Stage::keys) && !all_keys_encoded()),
         cuts(hooks.cuts()),
         regions(std::ssize(cuts) + 1) {
     validate(*this);
@@ -39,6 +39,18 @@ class EncodedCall : public CallLayout {
           std::max(value_table_rows, checked_rows("value", value_vectors(head), value_dim));
     }
   }
+
+  /// A part of a call that has been validated, with the same encoding.
+  EncodedCall(const EncodedCall& whole, const CallTensors& tensors,
+              const AttentionOptions& call_options)
+      : CallLayout(tensors, call_options),
+        hooks(whole.hooks),
+        stages(whole.stages),
+        encodes_keys(whole.encodes_keys),
+        cuts(whole.cuts),
+        regions(whole.regions),
+        key_table_rows(whole.key_table_rows),
+        value_table_rows(whole.value_table_rows) {}
 
   bool uses(Stage any) const { return has_any(stages, any); }
 
@@ -88,9 +100,9 @@ class EncodedCall : public CallLayout {
   /// Copies out keys, encoded for a region.
   EIGEN_DONT_INLINE void read_keys(const Sequence& of, Index kv_head, Range keys, Index region,
                                    Rows<S> to) const {
-    store.read(k, of.keys, kv_head, keys, to);
+    store.read(k, of, kv_head, keys, to);
     TokenTile<S> tile = key_tile(of, kv_head, keys, region, to);
-    if (encodes_keys) hooks.encode_keys(tile);
+    if (encodes_keys && !of.keys_encoded) hooks.encode_keys(tile);
   }
 
   static constexpr Index raw = -1;

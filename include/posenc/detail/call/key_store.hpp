@@ -1,10 +1,9 @@
-// Where a call's keys and values are: in plain tensors, in the pages of paged
-// attention, or in a cache's ring.
+// Where a call's keys and values are: in plain tensors, in the caller's pages, in a KvCache's ring
+// or in a PagedKvCache's pool.
 #pragma once
 
 #include "posenc/arguments/options.hpp"
-#include "posenc/core/positions.hpp"
-#include "posenc/detail/call/any_view.hpp"
+#include "posenc/detail/call/sequence.hpp"
 
 namespace posenc::detail {
 
@@ -28,15 +27,21 @@ struct Ring {
 /// Stands for the norm of a key or value that was finite until it was stored.
 inline constexpr float overflowed = -1;
 
-/// What a KvCache knows about its tokens.
+/// What a cache knows about its tokens.
 struct CachedKeys {
-  Ring ring;
+  // A KvCache has these.
+  Ring ring = {};
   Index size = 0;
   bool rolls = false;
-  bool encoded = false;
+
+  // A PagedKvCache has these. Its slots are one row of the batch, a page after another.
+  Index page_size = 0;
+  std::span<const Sequence> sequences = {};
+
+  bool encoded = false;  // In every sequence.
   bool any_overflowed = false;
-  PositionSource positions;
-  View<const float> norms;  // One for each key, in the same slots.
+  PositionSource positions = {};  // With pages, only the number of axes.
+  View<const float> norms;        // One for each key, in the same slots.
   View<const float> value_norms;
 };
 
@@ -57,6 +62,7 @@ class KeyStore {
         pages_(options.pages),
         cached_(cached) {
     if (cached) shape_.tokens = cached->size;
+    if (cached && cached->page_size > 0) shape_.batch = sequences;
     if (!pages_) return;
     const Index most = pages_.size() / std::max<Index>(sequences, 1);
     pages_per_sequence_ = std::clamp<Index>(options.pages_per_sequence.value_or(most), 0, most);
@@ -67,7 +73,9 @@ class KeyStore {
   /// The shape that the keys would have in a plain tensor.
   const Shape& shape() const { return shape_; }
 
-  bool is_contiguous() const { return !pages_ && !(cached_ && cached_->rolls); }
+  bool is_contiguous() const {
+    return !pages_ && !(cached_ && (cached_->rolls || cached_->page_size > 0));
+  }
 
   /// The block table's entry for a key.
   Index page_of(const Extent& sequence, Index key) const {
@@ -77,12 +85,18 @@ class KeyStore {
   bool in_pool(Index page) const { return page >= 0 && page < pool_size_; }
 
   /// The run that starts at the first of these keys.
-  EIGEN_DONT_INLINE KeyRun run(const Extent& sequence, Index head, Range keys) const {
+  EIGEN_DONT_INLINE KeyRun run(const Sequence& of, Index head, Range keys) const {
+    const Extent& sequence = of.keys;
     if (pages_) {
       // Validation has shown that a page outside the pool is hidden, so any other can stand in.
       const Index page = page_of(sequence, keys.begin);
       const Index within = keys.begin % page_size_;
       return {{in_pool(page) ? page : 0, head, within}, std::min(keys.size(), page_size_ - within)};
+    }
+    if (const Index size = cached_ ? cached_->page_size : 0; size > 0) {
+      const Index within = keys.begin % size;
+      return {{0, head, of.pages[keys.begin / size] * size + within},
+              std::min(keys.size(), size - within)};
     }
     if (cached_) {
       return {{sequence.batch, head, cached_->ring.slot_of(keys.begin)},
@@ -93,7 +107,7 @@ class KeyStore {
 
   /// Calls visit(run, offset), where the offset counts from the first of the keys.
   template <class Visit>
-  void for_each_run(const Extent& sequence, Index head, Range keys, const Visit& visit) const {
+  void for_each_run(const Sequence& sequence, Index head, Range keys, const Visit& visit) const {
     for (Index key = keys.begin; key < keys.end;) {
       const KeyRun found = run(sequence, head, {key, keys.end});
       visit(found, key - keys.begin);
@@ -102,7 +116,8 @@ class KeyStore {
   }
 
   template <class S>
-  void read(const AnyView& from, const Extent& sequence, Index head, Range keys, Rows<S> to) const {
+  void read(const AnyView& from, const Sequence& sequence, Index head, Range keys,
+            Rows<S> to) const {
     for_each_run(sequence, head, keys, [&](const KeyRun& run, Index offset) {
       from.read(run.place, run.count, to.from(offset));
     });

@@ -2,6 +2,7 @@
 // Nothing here depends on the encoding. Its answers hold once validation.hpp has accepted the call.
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 
 #include "posenc/arguments/options.hpp"
@@ -9,25 +10,6 @@
 #include "posenc/policy/score_tile.hpp"
 
 namespace posenc::detail {
-
-struct Sequence {
-  Extent queries;
-  Extent keys;
-  Index diagonal = 0;
-  PositionRun query_positions;
-  PositionRun key_positions;
-
-  Place query_place(Index head, Index query) const {
-    return {queries.batch, head, queries.first + query};
-  }
-};
-
-/// Some queries and keys of one query head of a sequence.
-struct Tile {
-  Index head = 0;
-  Range queries;
-  Range keys;
-};
 
 class CallLayout : public CallTensors {
  public:
@@ -42,23 +24,43 @@ class CallLayout : public CallTensors {
         dim(q.shape().dim),
         value_dim(v.shape().dim),
         scale(options.scale.value_or(1 / std::sqrt(std::max<Index>(dim, 1)))),
-        sequences(layout_of(options.query_sequences).count(q.shape())),
+        sequences(is_paged() ? std::ssize(cached->sequences)
+                             : layout_of(options.query_sequences).count(q.shape())),
         store(k.shape(), options, sequences, cached),
         query_source(source_of(options.query_positions)),
         key_source(cached ? cached->positions : source_of(options.key_positions)) {}
 
   EIGEN_DONT_INLINE Sequence sequence(Index index) const {
     Sequence found;
-    found.queries = layout_of(options.query_sequences).extent(q.shape(), index);
-    found.keys = layout_of(options.key_sequences).extent(store.shape(), index);
+    if (is_paged()) {
+      found = cached->sequences.data()[index];
+    } else {
+      found.queries = layout_of(options.query_sequences).extent(q.shape(), index);
+      found.keys = layout_of(options.key_sequences).extent(store.shape(), index);
+      found.key_positions = key_source.run(found.keys.batch, found.keys.first);
+      found.keys_encoded = all_keys_encoded();
+    }
     found.diagonal = options.diagonal.value_or(found.keys.count - found.queries.count);
-    found.key_positions = key_source.run(found.keys.batch, found.keys.first);
     if (query_source.given) {
       found.query_positions = query_source.run(found.queries.batch, found.queries.first);
-    } else if (queries_have_positions(found)) {
+    } else if (!found.query_positions.ids && queries_have_positions(found)) {
       found.query_positions = found.key_positions.from(found.diagonal);
     }
+    if (mask.padding && (mask.first > 0 || mask.chunk > 0)) {
+      const Flag* flags = padding_of(found.keys);
+      while (found.first_real_key < found.keys.count && !flags[found.first_real_key])
+        ++found.first_real_key;
+    }
+    if (mask.blocks) found.blocks = blocks_of(index);
     return found;
+  }
+
+  bool all_keys_encoded() const { return cached ? cached->encoded : options.keys_encoded; }
+
+  /// Null without a padding mask.
+  const Flag* padding_of(const Extent& keys) const {
+    if (!mask.padding) return nullptr;
+    return mask.padding->data() + keys.batch * store.shape().tokens + keys.first;
   }
 
   Index first_kv_head() const { return first_head / std::max<Index>(group, 1); }
@@ -104,6 +106,15 @@ class CallLayout : public CallTensors {
   KeyStore store;
   const PositionSource& query_source;
   const PositionSource& key_source;
+
+ private:
+  std::span<const MaskBlock> blocks_of(Index sequence) const {
+    const auto start_of = [&](Index number) {
+      const auto before = [&](const MaskBlock& block) { return block.sequence < number; };
+      return std::partition_point(mask.blocks->begin(), mask.blocks->end(), before);
+    };
+    return {start_of(sequence), start_of(sequence + 1)};
+  }
 };
 
 }  // namespace posenc::detail

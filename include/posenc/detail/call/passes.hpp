@@ -18,6 +18,11 @@ void forward_pass(const CallTensors& tensors, const Hooks<S>& hooks,
                   const AttentionOptions& options, const StorageProducts<S>& products,
                   const AnyView& out);
 
+/// The same over a PagedKvCache.
+template <class S>
+void paged_pass(const CallTensors& tensors, const Hooks<S>& hooks, const AttentionOptions& options,
+                const StorageProducts<S>& products, const AnyView& out);
+
 /// The scratch memory of forward_pass, with room for at least `most_keys` in each sequence.
 template <class S>
 std::size_t forward_bytes(const CallTensors& tensors, const Hooks<S>& hooks,

@@ -15,7 +15,7 @@ namespace posenc::detail {
 struct Unit {
   Sequence sequence;
   Index kv_head = 0;
-  Range seen = {};       // The keys that the band lets any query see.
+  SeenKeys seen = {};    // The keys that any query may see.
   Index number = 0;      // Within its round.
   Index place = 0;       // Where its share of the round's memory starts.
   Index first_task = 0;  // Within the tasks that its round is running.

@@ -44,16 +44,18 @@ inline void validate_pages(const CallLayout& call, Index index) {
   const Sequence sequence = call.sequence(index);
   const Visibility visibility(call, sequence);
   const Index pool_size = call.k.shape().batch;
-  const Range seen = pool_size > 0 ? visibility.keys_seen() : Range{0, sequence.keys.count};
-  call.store.for_each_run(sequence.keys, 0, seen, [&](const KeyRun& run, Index offset) {
-    const Index first = seen.begin + offset;
-    const Index page = call.store.page_of(sequence.keys, first);
-    if (call.store.in_pool(page)) return;
-    for (Index key = first; key < first + run.count; ++key) {
-      require(pool_size > 0 && !visibility.any_sees({0, call.heads}, key), call.name, ": sequence ",
-              index, " uses page ", page, ", but k has ", pool_size, " pages");
-    }
-  });
+  const SeenKeys seen = pool_size > 0 ? visibility.keys_seen() : SeenKeys{{0, sequence.keys.count}};
+  for (const Range keys : {seen.front, seen.run()}) {
+    call.store.for_each_run(sequence, 0, keys, [&](const KeyRun& run, Index offset) {
+      const Index first = keys.begin + offset;
+      const Index page = call.store.page_of(sequence.keys, first);
+      if (call.store.in_pool(page)) return;
+      for (Index key = first; key < first + run.count; ++key) {
+        require(pool_size > 0 && !visibility.any_sees({0, call.heads}, key), call.name,
+                ": sequence ", index, " uses page ", page, ", but k has ", pool_size, " pages");
+      }
+    });
+  }
 }
 
 inline void validate_numbers(const CallLayout& call) {
@@ -81,6 +83,35 @@ inline void validate_numbers(const CallLayout& call) {
           " values, but needs batch x heads x queries = ", rows);
 }
 
+/// A block that the keys cut short would silently lack its later tokens.
+inline void validate_blocks(const CallLayout& call) {
+  MaskBlock last;
+  for (const MaskBlock& block : *call.mask.blocks) {
+    require(block.sequence >= 0 && block.sequence < call.sequences, call.name,
+            ": a block of the mask is in sequence ", block.sequence, ", but there are ",
+            call.sequences);
+    require(std::min(block.first, block.tokens) >= 0 &&
+                std::max(block.first, block.tokens) <= max_elements,
+            call.name, ": a block of the mask has ", block.tokens, " tokens from ", block.first,
+            ", but both must be in 0 to ", max_elements);
+    require(block.sequence > last.sequence ||
+                (block.sequence == last.sequence && block.first >= last.first + last.tokens),
+            call.name, ": the blocks of the mask must be in order and not overlap, but sequence ",
+            block.sequence, "'s from ", block.first, " follows sequence ", last.sequence,
+            "'s from ", last.first);
+    last = block;
+  }
+  for (Index index = 0; index < call.sequences; ++index) {
+    const Sequence one = call.sequence(index);
+    for (const MaskBlock& block : one.blocks) {
+      require(block.first >= one.keys.count || block.first + block.tokens <= one.keys.count,
+              call.name, ": the block of ", block.tokens, " tokens from ", block.first,
+              " runs past the ", one.keys.count, " keys of sequence ", index,
+              "; attend to a whole block at once");
+    }
+  }
+}
+
 inline void validate_masks(const CallLayout& call) {
   const Shape& keys = call.store.shape();
   if (call.mask.padding) {
@@ -105,6 +136,7 @@ inline void validate(const CallLayout& call) {
   const Shape& keys = call.store.shape();
   call.query_source.require_fit(call.name, "query_positions", queries.batch, queries.tokens);
   call.key_source.require_fit(call.name, "key_positions", keys.batch, keys.tokens);
+  if (call.mask.blocks) validate_blocks(call);
   for (Index index = 0; call.options.pages && index < call.sequences; ++index) {
     validate_pages(call, index);
   }
@@ -131,8 +163,9 @@ inline CallSummary summary_of(const CallLayout& call, KeysRead read) {
     const Sequence one = call.sequence(index);
     // Going through ids that are never used would make a step as slow as its cache is long.
     const bool narrows = read == KeysRead::within_window && one.key_positions.ids;
-    const Index first = narrows ? Visibility(call, one).keys_seen().begin : 0;
-    bounds.add(call.name, one.key_positions.from(first), one.keys.count - first, axes);
+    const SeenKeys seen = narrows ? Visibility(call, one).keys_seen() : SeenKeys{};
+    for (const Range keys : {seen.front, Range{seen.begin, one.keys.count}})
+      bounds.add(call.name, one.key_positions.from(keys.begin), keys.size(), axes);
     if (one.keys.count == 0 && !call.query_source.given) continue;
     bounds.add(call.name, one.query_positions, one.queries.count, axes);
   }

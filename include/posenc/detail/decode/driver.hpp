@@ -29,7 +29,8 @@ class Decode {
                                                       (slice + 1) * call_.group / split.slices};
       const Index row = members.begin * unit.sequence.queries.count;
       const Index end = unit.seen.end - chunk * split.chunk_size;  // Chunk 0 holds the last keys.
-      const Range keys{std::max(unit.seen.begin, end - split.chunk_size), end};
+      const SeenKeys keys{{std::max(unit.seen.begin, end - split.chunk_size), end},
+                          chunk + 1 == split.chunks ? unit.seen.front : Range{}};
       const SoftmaxSum* nearest = skips && chunk > 0 ? partial(unit, 0).sums + row : nullptr;
       const Index head = unit.kv_head * call_.group;
       if (!keys.empty()) {

@@ -54,7 +54,7 @@ class KeyLists {
  private:
   void list(const AnyView& tensor, const Unit& unit, Range keys, const std::byte** to) const {
     const Index stride = tensor.strides().token * tensor.element_size();
-    call_.store.for_each_run(unit.sequence.keys, unit.kv_head, keys,
+    call_.store.for_each_run(unit.sequence, unit.kv_head, keys,
                              [&](const KeyRun& run, Index offset) {
                                list_rows(tensor.address(run.place), stride, run.count, to + offset);
                              });

@@ -62,16 +62,16 @@ class DecodeTask {
 
   /// `nearest` holds the sums of a chunk that is done already, if any.
   EIGEN_DONT_INLINE void run(const DecodeProducts<S>& products, const Unit& unit, Range heads,
-                             Range chunk, const SoftmaxSum* nearest, Partial<S> result) {
+                             const SeenKeys& chunk, const SoftmaxSum* nearest, Partial<S> result) {
     products_ = products;
     unit_ = &unit;
     heads_ = heads;
     count_ = unit.sequence.queries.count;
     outputs_ = result.outputs;
-    start(chunk);
+    start(chunk.hull());
     const bool skipping = skips(call_);
     const bool skips_all = skipping && nearest && can_skip(chunk, nearest);
-    Range rest = skips_all ? Range{} : chunk;
+    SeenKeys rest{skips_all ? Range{} : chunk.run(), chunk.front};
     const Index size = tile_size();
     scores_.stride = spare_.stride = size + skew;
     for (Range keys = take_tile(rest, size); !keys.empty(); keys = next_) {
@@ -144,6 +144,10 @@ class DecodeTask {
     const Range regions = call_.regions_of(unit_->sequence, tile_of(0, chunk));
     for (Index region = regions.begin; region < regions.end; ++region) read(region);
     if (skips(call_)) simd::bound_norms<S>(queries(0), rows, call_.dim, norms_);
+    if (products_.change_basis && !call_.encodes_keys) {
+      for (Index region = regions.begin; region < regions.end; ++region)
+        products_.change_basis(queries(region), rows, call_.dim);
+    }
     std::fill_n(origins_, heads_.size(), BiasAdder<S>::no_origin);
     std::fill_n(rows_, rows, Row{no_maximum<S>, 0});
     std::fill_n(outputs_.data, rows * outputs_.stride, S{0});
@@ -160,12 +164,11 @@ class DecodeTask {
 
   bool can_skip(Range keys, const SoftmaxSum* nearest) const {
     float key_norm = 0;
-    call_.store.for_each_run(
-        unit_->sequence.keys, unit_->kv_head, keys, [&](const KeyRun& run, Index) {
-          const float* norms =
-              call_.cached->norms.row(run.place.batch, run.place.head, run.place.token);
-          key_norm = simd::largest_of(norms, run.count, key_norm);
-        });
+    call_.store.for_each_run(unit_->sequence, unit_->kv_head, keys, [&](const KeyRun& run, Index) {
+      const float* norms =
+          call_.cached->norms.row(run.place.batch, run.place.head, run.place.token);
+      key_norm = simd::largest_of(norms, run.count, key_norm);
+    });
     const NegligibleKeys<S> negligible(call_, unit_->sequence.keys.count);
     const Interval distances = pairs(0, keys).distances();
     for (Index row = row_count() - 1; row >= 0; --row) {
@@ -195,7 +198,8 @@ class DecodeTask {
     return size;
   }
 
-  Range take_tile(Range& rest, Index size) const {
+  Range take_tile(SeenKeys& rest, Index size) const {
+    if (rest.empty()) rest = {rest.front};
     if (rest.empty()) return {};
     // Near keys first, so that their sum can prove the far ones negligible.
     if (call_.has_bound()) {
@@ -288,6 +292,7 @@ class DecodeTask {
       for (Index i = 0; i < count_; ++i, ++row)
         sums[row] = {origins_[member] + rows_[row].maximum, rows_[row].sum};
     }
+    if (products_.change_basis) products_.change_basis(outputs_, row_count(), call_.value_dim);
     if (call_.value_table_rows == 0) return;
     for (Index member = 0; member < heads_.size(); ++member) {
       const Index row = member * count_;

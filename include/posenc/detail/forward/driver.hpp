@@ -15,10 +15,10 @@ template <class S>
 Index least_keys_to_decode(const EncodedCall<S>& call, Index queries) {
   if (queries <= 12) return 0;
   const bool only_prefill_skips = PrefillTask<S>::skips(call) && !DecodeTask<S>::skips(call);
-  // Prefill would copy a half cache, but may have the processor's bfloat16 product.
+  // Prefill would copy a narrow cache, but may have the processor's bfloat16 product.
+  const bool is_narrow = call.k.element_size() < 4 && !call.k.template holds<Eigen::bfloat16>();
   const bool fills_lanes = queries >= 30 && padded<float>(queries) * 10 <= queries * 11;
-  const bool suits_prefill =
-      queries > 64 || only_prefill_skips || (fills_lanes && !call.k.template holds<Eigen::half>());
+  const bool suits_prefill = queries > 64 || only_prefill_skips || (fills_lanes && !is_narrow);
   return suits_prefill ? std::numeric_limits<Index>::max() : 128;
 }
 
@@ -62,8 +62,11 @@ class Forward {
     std::optional<Index> operator()(const Sequence& sequence) const {
       const Index queries = sequence.queries.count;
       if (queries == 0 || call.heads == 0) return std::nullopt;
-      const Index reach = queries + call.mask.left + call.mask.right;
-      const Index keys = std::min(std::max(sequence.keys.count, most_keys), reach);
+      const MaskParts& mask = call.mask;
+      const Index reach = queries + std::ssize(sequence.drafts) + mask.first + mask.behind() +
+                          std::min(mask.right, mask.chunk > 0 ? mask.chunk : mask.right);
+      const Index keys =
+          std::min(std::max(sequence.keys.count, most_keys) - sequence.first_key, reach);
       const Index least = least_keys_to_decode(call, queries);
       if (decodes) return keys >= least ? std::optional(keys) : std::nullopt;
       if (least == 0 || (keys >= least && most_keys == 0)) return std::nullopt;
@@ -86,17 +89,23 @@ std::size_t forward_bytes(const CallTensors& tensors, const Hooks<S>& hooks,
 }
 
 template <class S>
+EIGEN_DONT_INLINE void run_forward(const EncodedCall<S>& call, const StorageProducts<S>& products,
+                                   const AnyView& out) {
+  const Forward<S> forward(call, 0);
+  Scratch scratch(call.options.workspace);
+  const Arena arena = scratch.arena(forward.bytes());
+  clear_query_padding(call, out);
+  forward.run(arena, products, out);
+}
+
+template <class S>
 EIGEN_DONT_INLINE void forward_pass(const CallTensors& tensors, const Hooks<S>& hooks,
                                     const AttentionOptions& options,
                                     const StorageProducts<S>& products, const AnyView& out) {
   const EncodedCall<S> call(tensors, hooks, options, KeysRead::within_window);
   if (call.cached) validate_cache(call);
   validate_output(call, out);
-  const Forward<S> forward(call, 0);
-  Scratch scratch(options.workspace);
-  const Arena arena = scratch.arena(forward.bytes());
-  clear_query_padding(call, out);
-  forward.run(arena, products, out);
+  run_forward(call, products, out);
 }
 
 }  // namespace posenc::detail

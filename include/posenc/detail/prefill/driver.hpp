@@ -45,7 +45,7 @@ class Prefill {
     }
     const auto tasks_of = [&](const Unit& unit) { return tasks_for(unit.sequence.queries.count); };
     while (
-        rounds_.next([](const Unit& unit) { return KeyPanels<S>::room_for(unit.seen.size()); })) {
+        rounds_.next([](const Unit& unit) { return KeyPanels<S>::room_for(unit.seen.count()); })) {
       panels_.prepare(rounds_);
       rounds_.run(tasks_of, [&](const Unit& unit, Index index, Index worker) {
         KeyPanel<S> panel = panels_.filled(unit);
@@ -99,6 +99,7 @@ class Prefill {
     QueryTile job = tile_of(units.front(), 0);
     for (const Unit& unit : units) {
       KeyPanel<S> panel = panels_.empty(unit, place);
+      panel.fill_front();
       for (Index index = 1; index < tasks_for(unit.sequence.queries.count); ++index) {
         const QueryTile next = tile_of(unit, index);
         task.run(std::exchange(job, next), panel, out, next, panel);

@@ -11,13 +11,14 @@
 
 namespace posenc::detail {
 
-/// Keys or values by their index in the sequence, from `first` on.
+/// Keys or values by their index in the sequence. Row 0 has key `first`.
 template <class S>
 struct KeyRows {
   Rows<S> rows;
   Index first = 0;
+  Index front_shift = 0;  // Keys before `first` lie this many rows after their index.
 
-  Rows<S> from(Index key) const { return rows.from(key - first); }
+  Rows<S> from(Index key) const { return rows.from(key < first ? key + front_shift : key - first); }
 };
 
 /// What all the panels of a call hold, and their memory.
@@ -56,22 +57,27 @@ class KeyPanel {
 
   KeyRows<const S> keys(Index region) const {
     if (memory_.key_copies == 0) return in_place(call_.k);
-    return {key_copy(region).rows, unit_.seen.begin};
+    return copy_at<const S>(key_rows(region));
   }
 
   KeyRows<const S> values() const {
     if (!memory_.copies_values) return in_place(call_.v);
-    return {value_copy().rows, unit_.seen.begin};
+    return copy_at<const S>(value_rows());
   }
 
   /// An upper bound on the norms of these keys.
   S norm_bound(Range keys) const {
+    if (keys.begin < unit_.seen.begin) return infinity<S>;
     const S* first = norm_at(keys.begin);
     return simd::largest_of(first, norm_at(keys.end - 1) - first + 1, S{0});
   }
 
   /// The first key that no tile has needed yet.
   Index filled() const { return filled_; }
+
+  void fill_front() const {
+    if (!unit_.seen.front.empty()) fill(unit_.seen.front);
+  }
 
   void fill_to(Index key) {
     if (key <= filled_) return;
@@ -93,7 +99,7 @@ class KeyPanel {
     }
     for (const AnyView* tensor : {&call_.v, &call_.k}) {
       call_.store.for_each_run(
-          unit_.sequence.keys, unit_.kv_head, {std::max(wanted.begin, filled_), wanted.end},
+          unit_.sequence, unit_.kv_head, {std::max(wanted.begin, filled_), wanted.end},
           [&](const KeyRun& run, Index) { tensor->look_ahead(run.place, run.count, ahead); });
     }
   }
@@ -102,15 +108,18 @@ class KeyPanel {
   EIGEN_DONT_INLINE void fill(Range all) const {
     const Sequence& sequence = unit_.sequence;
     // The regions of all the keys are prepared, since a tile may span two blocks.
-    const Range regions = call_.regions_of(sequence, {0, {0, sequence.queries.count}, unit_.seen});
+    const Range regions =
+        call_.regions_of(sequence, {0, {0, sequence.queries.count}, unit_.seen.hull()});
     for (Index begin = all.begin; begin < all.end; begin += keys_per_norm) {
       const Range block{begin, std::min(all.end, begin + keys_per_norm)};
       for (Index region = regions.begin; region < std::min(regions.end, memory_.key_copies);
            ++region)
-        call_.read_keys(sequence, unit_.kv_head, block, region, key_copy(region).from(begin));
+        call_.read_keys(sequence, unit_.kv_head, block, region,
+                        copy_at<S>(key_rows(region)).from(begin));
       if (memory_.copies_values)
-        call_.store.read(call_.v, sequence.keys, unit_.kv_head, block, value_copy().from(begin));
-      if (!memory_.with_norms) continue;
+        call_.store.read(call_.v, sequence, unit_.kv_head, block,
+                         copy_at<S>(value_rows()).from(begin));
+      if (!memory_.with_norms || begin < unit_.seen.begin) continue;
       S norms[keys_per_norm];
       simd::bound_norms(keys(0).from(begin), block.size(), call_.dim, norms);
       *norm_at(begin) = simd::largest_of(norms, block.size(), S{0});
@@ -125,13 +134,18 @@ class KeyPanel {
         {unit_.sequence.keys.batch, unit_.kv_head, unit_.sequence.keys.first})};
   }
 
-  KeyRows<S> key_copy(Index region) const {
-    return {{memory_.keys + (region * memory_.room + place_) * call_.dim, call_.dim},
-            unit_.seen.begin};
+  Rows<S> key_rows(Index region) const {
+    return {memory_.keys + (region * memory_.room + place_) * call_.dim, call_.dim};
   }
 
-  KeyRows<S> value_copy() const {
-    return {{memory_.values + place_ * call_.value_dim, call_.value_dim}, unit_.seen.begin};
+  Rows<S> value_rows() const {
+    return {memory_.values + place_ * call_.value_dim, call_.value_dim};
+  }
+
+  /// The sequence's first keys come after the others.
+  template <class T>
+  KeyRows<T> copy_at(Rows<S> rows) const {
+    return {rows, unit_.seen.begin, unit_.seen.size() - unit_.seen.front.begin};
   }
 
   S* norm_at(Index key) const {
@@ -173,6 +187,7 @@ class KeyPanels {
     round.run([](const Unit& unit) { return ceil_div(unit.seen.size(), keys_per_task); },
               [&](const Unit& unit, Index task, Index) {
                 const Index first = unit.seen.begin + task * keys_per_task;
+                if (task == 0) filled(unit).fill_front();
                 filled(unit).fill({first, std::min(unit.seen.end, first + keys_per_task)});
               });
   }

@@ -1,5 +1,6 @@
-// The order in which a tile of queries meets its keys: from the diagonal outwards, first the future
-// and then the past. The near keys come first because their sum is what proves far ones negligible.
+// The order in which a tile of queries meets its keys: from the diagonal outwards, first the
+// future, then the past, and then the sequence's first keys. The near keys come first because their
+// sum is what proves far ones negligible.
 #pragma once
 
 #include <algorithm>
@@ -45,10 +46,11 @@ Index skip_ahead(const KeySide& side, Index done, const Skip& skip) {
   return done;
 }
 
-/// Calls visit(keys, the keys expected next) for tiles that cover both sides, less what is skipped.
+/// Calls visit(keys, the keys expected next) for tiles that cover the sides, less what is skipped.
 template <class Skip, class Visit>
-void walk_keys(const KeySide& future, const KeySide& past, const Skip& skip, const Visit& visit) {
-  for (const KeySide& side : {future, past}) {
+void walk_keys(const KeySide& future, const KeySide& past, const KeySide& front, const Skip& skip,
+               const Visit& visit) {
+  for (const KeySide& side : {future, past, front}) {
     for (Index done = 0; (done = skip_ahead(side, done, skip)) < side.length;) {
       const Range keys = side.tile(done);
       done += keys.size();

@@ -61,7 +61,7 @@ class QueryLanes {
     regions_ = {};
     key_terms_.count = value_terms_.count = 0;
     if (seen_.empty()) return;
-    const Tile all{head, queries, seen_};
+    const Tile all{head, queries, seen_.hull()};
     regions_ = call_.regions_of(unit->sequence, all);
     if (call_.uses(distance_table_stages)) {
       const Interval distances = call_.visible_distances(unit->sequence, all);
@@ -76,8 +76,8 @@ class QueryLanes {
       read(region, lanes(region));
   }
 
-  /// The keys that the band lets any of the queries see, and the regions that those pairs lie in.
-  Range seen() const { return seen_; }
+  /// The keys that any of the queries may see, and the regions that those pairs lie in.
+  const SeenKeys& seen() const { return seen_; }
   Range regions() const { return regions_; }
 
   /// Multiplies `rows` by the scale, which the lanes carry already.
@@ -110,7 +110,8 @@ class QueryLanes {
         std::clamp(unit_->sequence.diagonal + queries_.begin, seen_.begin, seen_.end);
     const KeySide future{start, true, seen_.end - start, inside_.end - start};
     const KeySide past{start, false, start - seen_.begin, start - inside_.begin};
-    walk_keys(future, past, skip, [&](Range keys, Range next) {
+    const KeySide front{seen_.front.end, false, seen_.front.size(), seen_.front.size()};
+    walk_keys(future, past, front, skip, [&](Range keys, Range next) {
       LaneTile tile = tile_for(keys);
       tile.next_keys = next;
       if (tile.coverage != Coverage::none) visit(tile);
@@ -238,7 +239,7 @@ class QueryLanes {
   bool keeps_rows_ = true;
   Index head_ = 0;
   Range queries_;
-  Range seen_;
+  SeenKeys seen_;
   Range inside_;
   Range regions_;
   DistanceTerms<S> key_terms_;

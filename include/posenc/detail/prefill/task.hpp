@@ -74,7 +74,7 @@ class PrefillTask {
     std::fill_n(softmax_.maxima, tile_queries, no_maximum<S>);
     std::fill_n(softmax_.sums, tile_queries, S{0});
     if (!skips(call_) || queries_.seen().empty()) return;
-    negligible_.emplace(call_, queries_.seen().size());
+    negligible_.emplace(call_, queries_.seen().count());
     simd::bound_norms<S>(queries_.rows(0), queries.size(), call_.dim, norms_);
   }
 

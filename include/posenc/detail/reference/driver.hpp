@@ -50,9 +50,8 @@ class ReferenceHead {
       });
     };
     raw_queries_ = scaled_queries(EncodedCall<S>::raw);
-    values_ = filled(keys, call.value_dim, [&](Rows<S> to) {
-      call.store.read(call.v, sequence.keys, kv_head, keys, to);
-    });
+    values_ = filled(keys, call.value_dim,
+                     [&](Rows<S> to) { call.store.read(call.v, sequence, kv_head, keys, to); });
     for (Index region = 0; region < call.regions && !keys.empty(); ++region) {
       queries_.push_back(scaled_queries(region));
       keys_.push_back(filled(keys, call.dim, [&](Rows<S> to) {

@@ -119,6 +119,21 @@ void weigh_stream(const Stream& values, Rows<const S> weights, Index rows, Rows<
 }
 
 template <class S>
+void hadamard_rows(Rows<S> rows, Index count, Index width) {
+  POSENC_ON_ACTIVE_TIER(hadamard_rows(rows, count, width));
+}
+
+template <class S, std::same_as<Int8> T>
+void read_coded(Rows<const std::byte> from, Rows<S> to, Index count, Index width) {
+  POSENC_ON_ACTIVE_TIER(read_int8(from, to, count, width));
+}
+
+template <class S, std::same_as<Int8> T>
+void write_coded(Rows<S> from, Rows<std::byte> to, Index count, Index width) {
+  POSENC_ON_ACTIVE_TIER(write_int8(from, to, count, width));
+}
+
+template <class S>
 void evaluate_waves(const WaveTable<S>& table, Index first, const double* position,
                     WaveBlock<S>& block) {
   POSENC_ON_ACTIVE_TIER(evaluate_waves(table, first, position, block));

@@ -110,6 +110,18 @@ void score_stream(const Stream& keys, Rows<const S> queries, Index rows, Rows<S>
 template <class S, class T>
 void weigh_stream(const Stream& values, Rows<const S> weights, Index rows, Rows<S> sums);
 
+// Int8, which loops/int8.hpp describes. Its products above work in the rotated basis.
+
+template <class S>
+void hadamard_rows(Rows<S> rows, Index count, Index width);
+
+template <class S, std::same_as<Int8> T>
+void read_coded(Rows<const std::byte> from, Rows<S> to, Index count, Index width);
+
+/// Leaves `from` rotated. A row that is not finite, or too large for a float, reads back as NaN.
+template <class S, std::same_as<Int8> T>
+void write_coded(Rows<S> from, Rows<std::byte> to, Index count, Index width);
+
 // Sinusoids.
 
 /// Fills a block with the waves from `first` on, at a position that has a value for each axis.

@@ -58,6 +58,10 @@ struct Stream {
   ScoreOrder order = ScoreOrder::as_keys;
 };
 
+/// An Int8 row is rotated in blocks of this size, and what is left in ever smaller powers of two.
+inline constexpr Index hadamard_size = 128;
+inline constexpr Index int8_scale_bytes = 2;
+
 /// The entries of a matrix whose column, less their row, is among some offsets.
 struct Band {
   Index rows = 0;

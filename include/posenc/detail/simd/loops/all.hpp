@@ -9,6 +9,7 @@
 #include "posenc/detail/simd/loops/softmax.hpp"
 #include "posenc/detail/simd/loops/masks.hpp"
 #include "posenc/detail/simd/loops/diagonals.hpp"
+#include "posenc/detail/simd/loops/int8.hpp"
 #include "posenc/detail/simd/loops/streams.hpp"
 #include "posenc/detail/simd/loops/strips.hpp"
 #include "posenc/detail/simd/loops/waves.hpp"

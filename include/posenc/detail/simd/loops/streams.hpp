@@ -37,6 +37,9 @@ class StreamProducts {
     Index column;
     Index spacing;
 
+    POSENC_INLINE S scale(int k) const { return scale_of<S>(rows[k], width); }
+    POSENC_INLINE S value(int k, Index c) const { return converted<S>(rows[k][c]) * scale(k); }
+
     /// Calls block.use(channel, the keys' values there) for all whole vectors. Returns their end.
     template <int K, class Block>
     POSENC_INLINE Index for_vectors(Block& block) const {
@@ -137,6 +140,11 @@ class StreamProducts {
     POSENC_UNROLL
     for (int i = 0; i < R * 4; ++i) sums[i / 4][i % 4] = V::all(0);
     Index c = keys.template for_vectors<K>(block);
+    if constexpr (std::same_as<T, Int8>) {
+      POSENC_UNROLL
+      for (int i = 0; i < R * K; ++i)
+        sums[i % R][i / R] = sums[i % R][i / R] * V::all(keys.scale(i / R));
+    }
     POSENC_UNROLL
     for (int r = 0; r < R; ++r) {
       if (K == 4 && keys.spacing == 1) {
@@ -151,7 +159,7 @@ class StreamProducts {
     for (; c < keys.width; ++c) {
       for (int r = 0; r < R; ++r) {
         for (int k = 0; k < K; ++k) {
-          scores[r][k * keys.spacing] += queries[r][c] * converted<S>(keys.rows[k][c]);
+          scores[r][k * keys.spacing] += queries[r][c] * keys.value(k, c);
         }
       }
     }
@@ -164,12 +172,17 @@ class StreamProducts {
     POSENC_UNROLL
     for (int i = 0; i < R * K; ++i)
       block.weights[i / K][i % K] = V::all(weights[i / K][i % K * values.spacing]);
+    if constexpr (std::same_as<T, Int8>) {
+      POSENC_UNROLL
+      for (int i = 0; i < R * K; ++i)
+        block.weights[i % R][i / R] = block.weights[i % R][i / R] * V::all(values.scale(i / R));
+    }
     Index c = values.template for_vectors<K>(block);
     for (; c < values.width; ++c) {
       for (int r = 0; r < R; ++r) {
         S total = 0;
         for (int k = 0; k < K; ++k) {
-          total += weights[r][k * values.spacing] * converted<S>(values.rows[k][c]);
+          total += weights[r][k * values.spacing] * values.value(k, c);
         }
         sums[r][c] += total;
       }

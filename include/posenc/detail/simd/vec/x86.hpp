@@ -53,8 +53,8 @@ struct Vec {
       return load(values);
     } else if constexpr (std::same_as<T, double>) {
       return {narrowed(load_lanes(from), load_lanes(from + size / 2))};
-    } else if constexpr (std::same_as<T, std::int8_t>) {
-      return {from_bytes(from)};
+    } else if constexpr (sizeof(T) == 1) {
+      return {from_bytes(reinterpret_cast<const std::int8_t*>(from))};
     } else if constexpr (std::same_as<T, Eigen::half>) {
       return {from_halves(load_shorts(from))};
     } else {

@@ -1,0 +1,121 @@
+// Int8 caches: the kernels must agree with the format's own definition, and that with the truth.
+#include <bit>
+
+#include "support/catalogue.hpp"
+#include "support/means.hpp"
+#include "support/problem.hpp"
+#include "support/refusals.hpp"
+
+namespace test::int8_test {
+
+// Sylvester's matrices, in blocks of 128 and then of ever smaller powers of two.
+Vector rotated(const Vector& row) {
+  Vector result(row.size());
+  for (std::size_t first = 0, size = 0; first < row.size(); first += size) {
+    size = std::min<std::size_t>(std::bit_floor(row.size() - first), 128);
+    for (std::size_t i = 0; i < size; ++i) {
+      for (std::size_t j = 0; j < size; ++j)
+        result[first + i] += (std::popcount(i & j) % 2 ? -1 : 1) * row[first + j] / std::sqrt(size);
+    }
+  }
+  return result;
+}
+
+// Replaces each row by one that the format holds exactly: whole bytes times a power of two.
+template <class T>
+void make_exact(Tensor<T>& x, Random& random) {
+  for_each_row(x.shape, [&](Index b, Index h, Index t) {
+    Vector bytes(x.shape.dim);
+    for (double& byte : bytes) byte = double(random.between(-126, 126));
+    bytes[t % x.shape.dim] = 127 - 0x1p-14;  // Rounding must not raise the scale.
+    const double scale = 1.0 / double(random.pick({64, 128, 256}));
+    for (double& byte : bytes) byte *= scale;
+    x.set(b, h, t, rotated(bytes));
+  });
+}
+
+template <class T, class Encoding>
+Tensor<T> through_int8(const Problem<T>& problem, const Encoding& encoding, pe::KeyStorage keys,
+                       bool paged) {
+  const Call& call = problem.call;
+  Tensor<T> out(call.out_shape(), not_a_number);
+  if (paged) {
+    pe::PagedKvCache<pe::Int8> cache(call.k_shape(), {call.value_dim, keys, 16});
+    cache.append(only(0, call.keys), problem.k.view(), problem.v.view(), encoding);
+    pe::attention(problem.q.view(), cache, only(0, call.queries), out.view(), encoding,
+                  call.options());
+  } else {
+    pe::KvCache<pe::Int8> cache(call.k_shape(), {call.value_dim, keys});
+    cache.append(problem.k.view(), problem.v.view(), encoding);
+    pe::attention(problem.q.view(), cache, out.view(), encoding, call.options());
+  }
+  return out;
+}
+
+TEST(Int8, EveryKernelAndEncodingIsExactOnRowsThatTheFormatHolds) {
+  bool paged = false;
+  for (const auto& [dim, value_dim] : {std::pair{64, 80}, {135, 7}}) {
+    for (const Index queries : {1, 2, 9, 66}) {
+      Problem<double> wide({.heads = 2,
+                            .key_heads = 1,
+                            .queries = queries,
+                            .keys = queries < 9 ? 301 : 70,
+                            .dim = dim,
+                            .value_dim = value_dim,
+                            .causal = true});
+      make_exact(wide.k, wide.random);
+      make_exact(wide.v, wide.random);
+      Problem<float> problem(wide.call);
+      problem.k = wide.k.cast<float>();
+      problem.v = wide.v.cast<float>();
+      for (const Entry<float>& entry : catalogue<float>(wide.call)) {
+        EXPECT_TRUE(
+            close(through_int8(problem, entry.encoding, pe::KeyStorage::raw, paged = !paged),
+                  wide.expected(entry.formula).out))
+            << entry.name << ", " << wide.call;
+      }
+      const pe::AnyEncoding<double> none(pe::NoEncoding{});
+      EXPECT_TRUE(close(through_int8(wide, none, pe::KeyStorage::raw, false),
+                        wide.expected(formula::none).out, 1e-6));
+    }
+  }
+}
+
+double relative_error(const Vector& found, const Vector& expected) {
+  Vector difference;
+  for (std::size_t i = 0; i < found.size(); ++i) difference.push_back(found[i] - expected[i]);
+  return std::sqrt(dot(difference, difference) / dot(expected, expected));
+}
+
+// One channel is 30 times the others, as in real keys. Without the rotation its scale would leave
+// each of the others an error of 60 / 127 / sqrt(12), and so each score one of 0.16.
+TEST(Int8, AnOutlyingChannelOfEncodedKeysCostsLittle) {
+  for (const Index queries : {1, 70}) {
+    Problem<float> problem({.queries = queries, .keys = 200, .dim = 128, .causal = true});
+    for_each_row(problem.k.shape,
+                 [&](Index b, Index h, Index t) { problem.k.row(b, h, t)[63] = 60; });
+    const Entry<float> rope = catalogue<float>(problem.call)[1];
+    const Tensor<float> out = through_int8(problem, rope.encoding, pe::KeyStorage::automatic, true);
+    EXPECT_LT(relative_error(out.values(), problem.expected(rope.formula).out.values()), 0.04);
+  }
+}
+
+TEST(Int8, ZerosJunkAndOverflow) {
+  pe::KvCache<pe::Int8> cache({.tokens = 4, .dim = 1}, {.rolling = pe::Rolling{}});
+  feed(cache, {not_a_number, infinity, 0, 127});
+  EXPECT_TRUE(close(means(cache, 1, pe::Mask::sliding(2)), {63.5}));
+  EXPECT_TRUE(std::isnan(means(cache, 1, pe::Mask::sliding(3)).data[0]));
+  feed(cache, {3e38});
+  EXPECT_REFUSED("overflowed as it was stored", means(cache, 1));
+}
+
+TEST(Int8, SkippingAllowsForTheRounding) {
+  Problem<float> problem({.heads = 8, .key_heads = 1, .queries = 1, .keys = 3000, .dim = 64});
+  problem.q = Tensor<float>(problem.q.shape, 1.0);
+  problem.k.set(0, 0, 2000, {64});  // It outweighs ALiBi's -500 in the first head.
+  const Entry<float> alibi = catalogue<float>(problem.call)[4];
+  const Tensor<float> out = through_int8(problem, alibi.encoding, pe::KeyStorage::automatic, true);
+  EXPECT_TRUE(close(out.values(0, 0, 0), problem.v.values(0, 0, 2000), 0.03));
+}
+
+}  // namespace test::int8_test
