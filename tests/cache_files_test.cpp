@@ -139,7 +139,7 @@ TEST(CacheFiles, TheFingerprintIgnoresLastBitsButNoRealChange) {
 }
 
 TEST(CacheFiles, EveryCutAndEveryFlippedBitIsRefused) {
-  pe::PagedKvCache<float> cache(shape, {.value_dim = 4});
+  pe::PagedKvCache<float> cache({1, 2, 128, 6}, {.value_dim = 4});
   load(cache, fixture("float"), 0);
   const std::string whole = fixture("window");
   for (std::size_t i = 0; i < whole.size(); ++i) {
