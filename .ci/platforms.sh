@@ -5,13 +5,15 @@ eigen_5=(-isystem "$tools/include/eigen3")
 macos_types="-DEIGEN_DEFAULT_DENSE_INDEX_TYPE=long long"
 gtest=/usr/src/googletest/googletest
 
-# build_test NAME TEST COMPILER FLAG...: makes the program $work/NAME.exe, with assertions on.
+# build_test NAME "TEST..." COMPILER FLAG...: makes the program $work/NAME.exe, with assertions on.
 # GoogleTest is built along with it, since the platform may have another ABI.
 build_test() {
   local compile=("${@:3}" -isystem "$gtest/include" -pthread)
   "${compile[@]}" "${compile_flags[@]}" -O0 -w -I"$gtest" -include "$gtest/src/gtest-all.cc" \
     -c "$gtest/src/gtest_main.cc" -o "$work/$1.gtest.o"
-  "${compile[@]}" "${compile_flags[@]}" -I. "tests/$2.cpp" "$work/$1.gtest.o" -o "$work/$1.exe"
+  # shellcheck disable=SC2086
+  printf '#include "tests/%s.cpp"\n' $2 >"$work/$1.cpp"
+  "${compile[@]}" "${compile_flags[@]}" -I. "$work/$1.cpp" "$work/$1.gtest.o" -o "$work/$1.exe"
 }
 
 # on_every_tier COMMAND...
@@ -58,8 +60,8 @@ stage_scalar() {
 
 # Clang 14's sanitizers cannot start under the widest address randomisation, hence setarch.
 stage_sanitizers() {
-  build_test sanitizers "${POSENC_SANITIZED_TEST:-kernels_test}" clang++ -O1 -gline-tables-only \
-    -fsanitize=address,undefined -fno-sanitize-recover=all
+  build_test sanitizers "${POSENC_SANITIZED_TEST:-kernels_test paged_histories_test}" clang++ -O1 \
+    -gline-tables-only -fsanitize=address,undefined -fno-sanitize-recover=all
   on_every_tier setarch -R "$work/sanitizers.exe"
 }
 

@@ -30,16 +30,18 @@ stage_tiers() {
   for cap in sse2 avx2; do POSENC_MAX_ISA=$cap "$build_dir/tests/posenc_tests" --gtest_brief=1; done
 }
 
-# The released commit's tests and examples, with its own CMake files and today's headers.
+# The released commit's tests and examples, with its own CMake files and today's headers and kernels.
 stage_released() {
   local tree=$work/released left_out
+  build posenc_kernels
   rm -rf "$tree"
   cp -r "$(released_tree)" "$tree"
   rm -r "$tree/include"
   ln -s "$root/include" "$tree/include"
   quietly cmake -S "$tree" -B "$tree/build" -DPOSENC_WERROR=ON -DPOSENC_BUILD_BENCHMARKS=OFF \
-    -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_COMPILER=clang++ -DCMAKE_CXX_FLAGS=-O1
-  quietly cmake --build "$tree/build" --parallel 1
+    -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_COMPILER=clang++ -DCMAKE_CXX_FLAGS="-O1 -DPOSENC_COMPILED" \
+    -DCMAKE_CXX_STANDARD_LIBRARIES="$build_dir/libposenc_kernels.a"
+  quietly cmake --build "$tree/build"
   left_out=$(sed 's/#.*//' .ci/released_tests_left_out | xargs | tr ' ' :)
   "$tree/build/tests/posenc_tests" --gtest_brief=1 --gtest_filter="-$left_out"
   run_examples "$tree/build"
@@ -53,25 +55,38 @@ stage_released() {
 
 # consumer NAME TARGET CMAKE_ARGUMENT...
 consumer() {
+  local folder=$work/consumers/$1-$2
   say "Consumer by $1, of posenc::$2"
-  quietly cmake -S tests/consumer -B "$work/consumers/$1" -DPOSENC_TARGET="posenc::$2" "${@:3}"
-  quietly cmake --build "$work/consumers/$1" --parallel 1
-  "$work/consumers/$1/consumer"
+  rm -rf "$folder"
+  quietly cmake -S tests/consumer -B "$folder" -DPOSENC_TARGET="posenc::$2" "${@:3}"
+  quietly cmake --build "$folder" --parallel 1
+  "$folder/consumer"
+}
+
+# installed_consumer TARGET CMAKE_ARGUMENT...
+installed_consumer() {
+  local prefix=$work/consumers/prefix-$1
+  rm -rf "$prefix"
+  quietly cmake --preset install -B "$prefix.build"
+  quietly cmake --install "$prefix.build" --prefix "$prefix"
+  consumer find_package "$1" -DCMAKE_PREFIX_PATH="$prefix" "${@:2}"
+}
+
+# fetching_consumer TARGET CMAKE_ARGUMENT...
+fetching_consumer() {
+  consumer FetchContent "$@" -DPOSENC_GIT_URL="file://$root" -DPOSENC_GIT_TAG="$(git rev-parse HEAD)"
 }
 
 stage_consumers() {
-  local prefix=$work/consumers/prefix
-  local fetch=(-DPOSENC_GIT_URL="file://$root" -DPOSENC_GIT_TAG="$(git rev-parse HEAD)")
-  rm -rf "$work/consumers"
-  quietly cmake --preset install
-  quietly cmake --install build/install --prefix "$prefix"
-  consumer find_package posenc -DCMAKE_PREFIX_PATH="$prefix" -DCMAKE_CXX_FLAGS=-O3
-  consumer find_package compiled -DCMAKE_CXX_FLAGS= -DCMAKE_BUILD_TYPE=Debug \
-    -DOWN_FLAGS="-march=native -fopenmp"
+  installed_consumer posenc
+  fetching_consumer compiled -DOWN_EIGEN="$tools/include/eigen3"
+}
+
+stage_more_consumers() {
+  installed_consumer compiled -DCMAKE_BUILD_TYPE=Debug -DOWN_FLAGS="-march=native -fopenmp"
   # With no Eigen to be found, a folder stands in for posenc's download of it.
-  consumer FetchContent posenc "${fetch[@]}" -DCMAKE_CXX_FLAGS="-O3 -march=native" \
+  fetching_consumer posenc -DCMAKE_CXX_FLAGS="-O3 -march=native" \
     -DCMAKE_DISABLE_FIND_PACKAGE_Eigen3=ON -DFETCHCONTENT_SOURCE_DIR_EIGEN3=/usr/include/eigen3
-  consumer FetchContent_with_own_Eigen compiled "${fetch[@]}" -DOWN_EIGEN="$tools/include/eigen3"
 }
 
 # mixed_objects NAME FLAG...: tests/other_builds/mixed_flags.cpp as two objects, with these flags.
