@@ -1,4 +1,4 @@
-// The start of a saved cache. docs/caches.md describes the format, which every later release must
+// The start of a saved cache. docs/cache-format.md describes the format, which every later release must
 // read: add to it only under a new version.
 #pragma once
 
