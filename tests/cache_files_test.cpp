@@ -153,6 +153,17 @@ TEST(CacheFiles, EveryCutAndEveryFlippedBitIsRefused) {
   EXPECT_FALSE(cache.contains(1));
 }
 
+TEST(CacheFiles, ALoadThatFindsThePoolFullCanBeRepeated) {
+  pe::PagedKvCache<float> cache({1, 2, 4, 6}, {.value_dim = 4, .page_size = 4});
+  std::istringstream two_files(fixture("float") + fixture("float"));
+  cache.load(0, two_files);
+  EXPECT_THROW(cache.load(1, two_files), pe::PoolFull);
+  cache.remove(0);
+  cache.load(1, two_files);
+  EXPECT_EQ(saved(cache, 1), fixture("float"));
+  EXPECT_EQ(two_files.peek(), EOF);
+}
+
 TEST(CacheFiles, WhatDoesNotFitIsRefusedByName) {
   pe::KvCache<float> cache(shape, {.value_dim = 4});
   load(cache, fixture("float"));

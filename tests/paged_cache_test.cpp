@@ -180,6 +180,7 @@ TEST(PagedCache, ARefusedStepChangesNoSequence) {
   const std::vector<Position> far{0, pe::max_position + 1};
 
   EXPECT_REFUSED("the pool is full: this needs 4 more pages", append({{1, 2}, {2, 5}}, 7, counter));
+  EXPECT_THROW(append({{2, 7}}, 7, counter), pe::PoolFull);
   EXPECT_REFUSED("sequence 1 is repeated", append({{1, 1}, {2, 1}, {1, 1}}, 3, counter));
   EXPECT_REFUSED("encoded in another way", append({{2, 1}, {1, 1}}, 2, pe::NoEncoding{}));
   EXPECT_REFUSED("has -1 tokens", append({{2, 2}, {1, -1}}, 1, counter));

@@ -117,6 +117,9 @@ TEST(StructuredMasks, Refusals) {
   EXPECT_REFUSED("has -2 tokens from 0", with({{0, 0, -2}}));
   EXPECT_TRUE(close(with({{0, 4, 9}}), {1, 1.5, 2, 2.5})) << "a later block does no harm";
   EXPECT_REFUSED("needs at least 1", Mask::chunks(0));
+  const std::vector<pe::MaskBlock> block{{0, 1, 2}};
+  EXPECT_REFUSED("the edge of a chunk", Mask::chunks(2).with_first(1));
+  EXPECT_REFUSED("the edge of a chunk", (Mask::causal() & Mask::chunks(2)).with_blocks(block));
   EXPECT_REFUSED("must not be negative", Mask::causal().with_first(-1));
   EXPECT_REFUSED("its first keys already", Mask::causal().with_first(1).with_first(2));
   EXPECT_REFUSED("only one can have", Mask::chunks(2) & Mask::chunks(3));

@@ -104,6 +104,7 @@ class Mask {
             ", but must not be negative");
     require(parts_.first == 0, "Mask::with_first: the mask has its first keys already");
     if (keys == 0) return *this;
+    require_no_chunks("Mask::with_first");
     Mask mask = *this;
     mask.parts_.first = std::min(keys, unlimited);
     mask.parts_.usual_left = std::exchange(mask.parts_.left, unlimited);
@@ -115,6 +116,7 @@ class Mask {
   template <detail::BorrowedArray<const MaskBlock> R>
   [[nodiscard]] Mask with_blocks(R&& blocks) const {
     require(!parts_.blocks, "Mask::with_blocks: the mask has its blocks already");
+    require_no_chunks("Mask::with_blocks");
     Mask mask = *this;
     mask.parts_.blocks.emplace(std::data(blocks), static_cast<std::size_t>(std::size(blocks)));
     mask.parts_.usual_right = std::exchange(mask.parts_.right, unlimited);
@@ -144,6 +146,11 @@ class Mask {
   static constexpr Index unlimited = detail::MaskParts::unlimited;
 
   explicit Mask(const detail::MaskParts& parts) : parts_(parts) {}
+
+  void require_no_chunks(const char* call) const {
+    require(parts_.chunk == 0, call, ": nothing reaches across the edge of a chunk; add ",
+            "Mask::chunks afterwards with &, or use Mask::boolean");
+  }
 
   static const detail::Flag* as_flags(const void* data) {
     return static_cast<const detail::Flag*>(data);

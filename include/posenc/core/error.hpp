@@ -19,6 +19,12 @@ class Error : public std::invalid_argument {
   using std::invalid_argument::invalid_argument;
 };
 
+/// A PagedKvCache has too few free pages. The same call can succeed once some are freed.
+class PoolFull : public Error {
+ public:
+  using Error::Error;
+};
+
 namespace detail {
 
 /// Anything that can be streamed, with its type erased so that one function builds every message.
@@ -32,26 +38,27 @@ struct MessagePart {
   }
 };
 
-[[noreturn]] EIGEN_DONT_INLINE inline void raise(std::initializer_list<MessagePart> parts) {
+template <class Thrown>
+[[noreturn]] EIGEN_DONT_INLINE void raise(std::initializer_list<MessagePart> parts) {
   std::ostringstream message;
   for (const MessagePart& part : parts) part.print(message, part.value);
 #ifdef __cpp_exceptions
-  throw Error(message.str());
+  throw Thrown(message.str());
 #else
   std::fprintf(stderr, "%s\n", message.str().c_str());
   std::abort();
 #endif
 }
 
-template <class... Parts>
+template <class Thrown, class... Parts>
 [[noreturn]] EIGEN_DONT_INLINE void raise_parts(Parts... parts) {
-  detail::raise({{&parts, &MessagePart::print_as<Parts>}...});
+  detail::raise<Thrown>({{&parts, &MessagePart::print_as<Parts>}...});
 }
 
 /// Passing the parts on by value lets literals of every length share one instance of `raise_parts`.
-template <class... Parts>
+template <class Thrown = Error, class... Parts>
 [[noreturn]] EIGEN_ALWAYS_INLINE void fail(const Parts&... parts) {
-  detail::raise_parts(parts...);
+  detail::raise_parts<Thrown>(parts...);
 }
 
 }  // namespace detail

@@ -78,7 +78,18 @@ class CheckedInput {
  public:
   CheckedInput(const char* call, std::istream& stream) : call_(call), stream_(stream) {
     require(!stream.fail(), call, ": the stream could not be read");
+    start_ = stream.rdbuf()->pubseekoff(0, std::ios::cur, std::ios::in);
   }
+
+  CheckedInput(const CheckedInput&) = delete;
+
+  /// A refused file can be loaded again, as when the pool has room, if the stream can seek.
+  ~CheckedInput() {
+    if (start_ != nowhere) stream_.rdbuf()->pubseekpos(start_, std::ios::in);
+  }
+
+  /// Leaves the stream after the file.
+  void accept() { start_ = nowhere; }
 
   template <class Value>
   void read(Value* values, Index count) {
@@ -112,8 +123,11 @@ class CheckedInput {
   }
 
  private:
+  static constexpr std::streamoff nowhere = -1;
+
   const char* call_;
   std::istream& stream_;
+  std::streamoff start_ = nowhere;
   Checksum checksum_;
   Index done_ = 0;
 };

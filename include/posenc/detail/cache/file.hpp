@@ -100,6 +100,7 @@ class SavedCache {
               ": the saved cache is corrupt: it has the position ", position);
     }
     staging_.resize(static_cast<std::size_t>(std::max(header.dim, header.value_dim)));
+    in.accept();
   }
 
   PositionSource positions() const {

@@ -66,6 +66,8 @@ class PagedAppend {
            const AppendOptions& options) {
     const Index tokens = cache_.checked_tokens(call, step);
     const Shape& shape = cache_.store.shape();
+    require(k.shape().tokens == tokens, call, ": k has the shape ", k.shape(),
+            ", but the step's chunks add up to ", tokens, " tokens");
     require_same_shape(call, "k", k.shape(), {1, shape.heads, tokens, shape.dim});
     require_same_shape(call, "v", v.shape(), {1, shape.heads, tokens, cache_.store.value_dim()});
     require(!options.parents || options.parents.size() == tokens, call, ": there are ",

@@ -94,7 +94,8 @@ class PagedEdits {
     if (count == 0) return;
     const Range later{first + count, sequence.size()};
     require(later.empty() || later.begin >= sequence.table.freed.end, call_, ": sequence ", id,
-            " has freed tokens behind its window that would have to move");
+            " has freed its tokens up to ", sequence.table.freed.end,
+            ", and they cannot move; the span must reach that far, but ends at ", later.begin);
     require_window(id, sequence, first, sequence.size() - count);
 
     // The first of the later tokens takes the position of the first that goes.

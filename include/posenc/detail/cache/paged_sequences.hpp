@@ -60,9 +60,11 @@ class PagedSequences {
   }
 
   void require_pages(const char* call, Index needed) const {
-    require(needed <= store.pool().free_pages(), call, ": the pool is full: this needs ", needed,
-            " more pages of ", store.page_size(), " tokens, but ", store.pool().free_pages(),
-            " of its ", store.pool().size(), " are free");
+    if (needed <= store.pool().free_pages()) return;
+    fail<PoolFull>(call, ": the pool is full: this needs ", needed,
+                   needed == 1 ? " more page of " : " more pages of ", store.page_size(),
+                   " tokens, but ", store.pool().free_pages(), " of its ", store.pool().size(),
+                   " are free");
   }
 
   static void require_distinct(const char* call, std::vector<std::int64_t> ids) {

@@ -89,7 +89,7 @@ inline void validate_blocks(const CallLayout& call) {
   for (const MaskBlock& block : *call.mask.blocks) {
     require(block.sequence >= 0 && block.sequence < call.sequences, call.name,
             ": a block of the mask is in sequence ", block.sequence, ", but there are ",
-            call.sequences);
+            call.sequences, "; give its number in the call, from 0, and not an id");
     require(std::min(block.first, block.tokens) >= 0 &&
                 std::max(block.first, block.tokens) <= max_elements,
             call.name, ": a block of the mask has ", block.tokens, " tokens from ", block.first,
