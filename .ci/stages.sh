@@ -38,8 +38,10 @@ stage_released() {
   cp -r "$(released_tree)" "$tree"
   rm -r "$tree/include"
   ln -s "$root/include" "$tree/include"
+  # The other programs compile for longer than they run.
+  echo 'target_compile_options(posenc_tests PRIVATE -O1)' >>"$tree/tests/CMakeLists.txt"
   quietly cmake -S "$tree" -B "$tree/build" -DPOSENC_WERROR=ON -DPOSENC_BUILD_BENCHMARKS=OFF \
-    -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_COMPILER=clang++ -DCMAKE_CXX_FLAGS="-O1 -DPOSENC_COMPILED" \
+    -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_COMPILER=clang++ -DCMAKE_CXX_FLAGS=-DPOSENC_COMPILED \
     -DCMAKE_CXX_STANDARD_LIBRARIES="$build_dir/libposenc_kernels.a"
   quietly cmake --build "$tree/build"
   left_out=$(sed 's/#.*//' .ci/released_tests_left_out | xargs | tr ' ' :)

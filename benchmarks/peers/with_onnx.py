@@ -127,7 +127,8 @@ def group_query_attention(p: Problem, flash: bool) -> Contender:
 
 def multi_head_attention(p: Problem) -> Contender:
     q, k, v = attention_inputs(p)
-    rows = token_major(q.view(p.batch, p.kv_heads, -1, q.shape[-1]))  # query heads as rows, if grouped
+    # A KV head's query heads become its rows.
+    rows = token_major(q.view(p.batch, p.kv_heads, -1, q.shape[-1]))
     out = torch.zeros_like(rows)
     operator = Operator(
         MHA,

@@ -1,4 +1,4 @@
-"""OpenVINO's ways of solving each problem: one compiled graph, with its buffers bound beforehand."""
+"""OpenVINO's ways of solving each problem: one compiled graph, with buffers bound beforehand."""
 
 from collections.abc import Callable, Iterator
 
@@ -69,7 +69,9 @@ def compiled(method: str, p: Problem, graph: Graph) -> Contender:
     for place, x in enumerate(arrays):
         request.set_input_tensor(place, ov.Tensor(x, shared_memory=True))
     request.set_output_tensor(0, ov.Tensor(out.numpy(), shared_memory=True))
-    # The default arguments keep the arrays alive, as the request holds bare addresses.
-    return Contender(
-        LIBRARY, method, lambda _=arrays: request.infer(share_outputs=True), lambda: [out]
-    )
+
+    # The default argument keeps the arrays alive, as the request holds bare addresses.
+    def run(_arrays: object = arrays) -> None:
+        request.infer(share_outputs=True)
+
+    return Contender(LIBRARY, method, run, lambda: [out])

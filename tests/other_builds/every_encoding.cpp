@@ -3,6 +3,7 @@
 #include <iostream>
 #include <posenc/check_encoding.hpp>
 #include <posenc/posenc.hpp>
+#include <sstream>
 
 namespace pe = posenc;
 
@@ -29,6 +30,25 @@ bool averages(const pe::Rope<float>& rope) {
   return std::abs(static_cast<float>(out.back()) - 19.5F) < 1e-4F;
 }
 
+// The same for a sequence that is saved, loaded, forked and cut: the mean of 0, 1, ..., 19.
+bool serves(const pe::Rope<float>& rope) {
+  const pe::Shape shape{.tokens = 40, .dim = 16};
+  std::vector<float> zeros(640), values, out(16);
+  for (int token = 0; token < 40; ++token) values.insert(values.end(), 16, float(token));
+  const pe::View<float> zero = pe::head_major(zeros.data(), shape);
+  pe::PagedKvCache<pe::Int8> cache({.tokens = 256, .dim = 16});
+  const pe::Chunk prompt[] = {{0, 40}}, last[] = {{2, 1}};
+  cache.append(prompt, zero, pe::head_major(values.data(), shape), rope);
+  std::stringstream file;
+  cache.save(0, file);
+  cache.load(1, file);
+  cache.fork(1, 2);
+  cache.erase(2, 20, 20, rope);
+  pe::attention(zero.tokens(0, 1), cache, last,
+                pe::head_major(out.data(), {.tokens = 1, .dim = 16}), rope);
+  return std::abs(out.back() - 9.5F) < 0.1F;
+}
+
 bool rotates_by_one_radian() {
   Eigen::MatrixXf x = Eigen::RowVector2f(1, 0);
   pe::encode_keys(x, 1, pe::Rope<float>(2, pe::Pairing::halves), pe::Positions::starting_at(1));
@@ -46,6 +66,7 @@ int main() {
       averages<float>(rope),
       averages<Eigen::half>(rope),
       averages<Eigen::bfloat16>(rope),
+      serves(rope),
       passes("Absolute", pe::Absolute<float>(table)),
       passes("Sinusoidal", pe::Sinusoidal<float>(16)),
       passes("Rope", pe::Rope<float>(16, pe::Pairing::adjacent, {.scaling = yarn})),

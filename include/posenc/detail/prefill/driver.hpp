@@ -34,7 +34,7 @@ class Prefill {
         parallel_for(call_.options.executor, load_.workers, ceil_div(std::ssize(units), each),
                      [&](Index index, Index worker) {
                        const Unit* end =
-                           units.data() + std::min(std::ssize(units), (index + 1) * each);
+                           units.data() + std::min<Index>(std::ssize(units), (index + 1) * each);
                        task_of(worker, [&](PrefillTask<S>& task) {
                          run_units(task, {units.data() + index * each, end},
                                    worker * KeyPanels<S>::room_for(load_.most_keys), out);

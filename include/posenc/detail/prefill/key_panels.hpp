@@ -120,7 +120,7 @@ class KeyPanel {
         call_.store.read(call_.v, sequence, unit_.kv_head, block,
                          copy_at<S>(value_rows()).from(begin));
       if (!memory_.with_norms || begin < unit_.seen.begin) continue;
-      S norms[keys_per_norm];
+      S norms[std::size_t{keys_per_norm}];
       simd::bound_norms(keys(0).from(begin), block.size(), call_.dim, norms);
       *norm_at(begin) = simd::largest_of(norms, block.size(), S{0});
     }

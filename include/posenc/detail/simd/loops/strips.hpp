@@ -119,7 +119,7 @@ class StripProducts {
     Index first = 0;
     for (const RowList list : {stream_.rows, stream_.next}) {
       const std::byte* const* rows = list.data();
-      const Index end = std::min(keys.end - first, std::ssize(list));
+      const Index end = std::min<Index>(keys.end - first, std::ssize(list));
       for (Index key = std::max<Index>(keys.begin - first, 0), count = 0; key < end; key += count) {
         const Index stride = key + 1 < end ? address_of(rows[key + 1]) - address_of(rows[key]) : 0;
         for (count = 1; key + count < end &&
