@@ -10,7 +10,9 @@
 #include "posenc/detail/simd/loops/masks.hpp"
 #include "posenc/detail/simd/loops/diagonals.hpp"
 #include "posenc/detail/simd/loops/int8.hpp"
+#include "posenc/detail/simd/loops/integers.hpp"
 #include "posenc/detail/simd/loops/streams.hpp"
 #include "posenc/detail/simd/loops/strips.hpp"
+#include "posenc/detail/simd/loops/decoding.hpp"
 #include "posenc/detail/simd/loops/waves.hpp"
 // clang-format on

@@ -37,8 +37,7 @@ class StreamProducts {
     Index column;
     Index spacing;
 
-    POSENC_INLINE S scale(int k) const { return scale_of<S>(rows[k], width); }
-    POSENC_INLINE S value(int k, Index c) const { return converted<S>(rows[k][c]) * scale(k); }
+    POSENC_INLINE S value(int k, Index c) const { return converted<S>(rows[k][c]); }
 
     /// Calls block.use(channel, the keys' values there) for all whole vectors. Returns their end.
     template <int K, class Block>
@@ -140,11 +139,6 @@ class StreamProducts {
     POSENC_UNROLL
     for (int i = 0; i < R * 4; ++i) sums[i / 4][i % 4] = V::all(0);
     Index c = keys.template for_vectors<K>(block);
-    if constexpr (std::same_as<T, Int8>) {
-      POSENC_UNROLL
-      for (int i = 0; i < R * K; ++i)
-        sums[i % R][i / R] = sums[i % R][i / R] * V::all(keys.scale(i / R));
-    }
     POSENC_UNROLL
     for (int r = 0; r < R; ++r) {
       if (K == 4 && keys.spacing == 1) {
@@ -172,11 +166,6 @@ class StreamProducts {
     POSENC_UNROLL
     for (int i = 0; i < R * K; ++i)
       block.weights[i / K][i % K] = V::all(weights[i / K][i % K * values.spacing]);
-    if constexpr (std::same_as<T, Int8>) {
-      POSENC_UNROLL
-      for (int i = 0; i < R * K; ++i)
-        block.weights[i % R][i / R] = block.weights[i % R][i / R] * V::all(values.scale(i / R));
-    }
     Index c = values.template for_vectors<K>(block);
     for (; c < values.width; ++c) {
       for (int r = 0; r < R; ++r) {

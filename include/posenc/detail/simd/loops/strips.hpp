@@ -187,24 +187,3 @@ class StripProducts {
   Index row_bytes_;
   Convert convert_;
 };
-
-/// With more rows than this, a strip is worth converting.
-template <class T>
-inline constexpr Index most_streamed_rows = sizeof(T) <= 2 ? 5 : 8;
-
-template <class S, class T>
-void score_stream(const Stream& keys, Rows<const S> queries, Index rows, Rows<S> scores,
-                  S* scratch) {
-  if (rows <= most_streamed_rows<T> || keys.width == 0)
-    return StreamProducts<S, T>::score(keys, queries, rows, scores);
-  StripProducts<S>(keys, rows, sizeof(T), convert_strip<S, T, key_channels>)
-      .score(queries, scores, scratch);
-}
-
-template <class S, class T>
-void weigh_stream(const Stream& values, Rows<const S> weights, Index rows, Rows<S> sums) {
-  if (rows <= most_streamed_rows<T>)
-    return StreamProducts<S, T>::weigh(values, weights, rows, sums);
-  StripProducts<S>(values, rows, sizeof(T), convert_strip<S, T, value_channels>)
-      .weigh(weights, sums);
-}

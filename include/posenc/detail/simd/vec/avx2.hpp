@@ -74,6 +74,11 @@ POSENC_INLINE Floats from_bytes(const std::int8_t* from) {
   return _mm256_cvtepi32_ps(
       _mm256_cvtepi8_epi32(_mm_loadl_epi64(reinterpret_cast<const __m128i*>(from))));
 }
+POSENC_INLINE Words shorts_from_bytes(Shorts bytes) { return _mm256_cvtepi8_epi16(bytes); }
+POSENC_INLINE Words rounded(Floats a) { return _mm256_cvtps_epi32(a); }
+POSENC_INLINE Words multiply_pairs(Words a, Words b) { return _mm256_madd_epi16(a, b); }
+POSENC_INLINE Words zip_low_shorts(Words a, Words b) { return _mm256_unpacklo_epi16(a, b); }
+POSENC_INLINE Words zip_high_shorts(Words a, Words b) { return _mm256_unpackhi_epi16(a, b); }
 
 /// These fold a wider register, so here they have nothing to do.
 POSENC_INLINE __m256 sum_in_256_bits(Floats a) { return a; }

@@ -69,6 +69,11 @@ POSENC_INLINE Floats from_bytes(const std::int8_t* from) {
   return _mm512_cvtepi32_ps(
       _mm512_cvtepi8_epi32(_mm_loadu_si128(reinterpret_cast<const __m128i*>(from))));
 }
+POSENC_INLINE Words shorts_from_bytes(Shorts bytes) { return _mm512_cvtepi8_epi16(bytes); }
+POSENC_INLINE Words rounded(Floats a) { return _mm512_cvtps_epi32(a); }
+POSENC_INLINE Words multiply_pairs(Words a, Words b) { return _mm512_madd_epi16(a, b); }
+POSENC_INLINE Words zip_low_shorts(Words a, Words b) { return _mm512_unpacklo_epi16(a, b); }
+POSENC_INLINE Words zip_high_shorts(Words a, Words b) { return _mm512_unpackhi_epi16(a, b); }
 
 POSENC_INLINE __m256 sum_in_256_bits(Floats a) {
   return _mm512_castps512_ps256(a) + _mm512_extractf32x8_ps(a, 1);

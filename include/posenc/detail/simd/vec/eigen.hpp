@@ -158,3 +158,9 @@ struct Vec {
     for (int i = 0; i < 4; ++i) to[i] = sum(four[i]);
   }
 };
+
+/// Eigen has no products of 16-bit integers.
+template <std::same_as<float> S>
+struct Pairs;
+
+inline constexpr bool has_pairs = false;

@@ -221,3 +221,64 @@ struct Vec {
     }
   }
 };
+
+/// Whole numbers: in each lane either a pair of 16 bits, or a sum of 32. A template, so that only
+/// its users compile it.
+template <std::same_as<float> S>
+struct Pairs {
+  using Floats = Vec<S>;
+  using Lanes [[gnu::vector_size(sizeof(Words))]] = std::int32_t;
+
+  Lanes lanes;
+
+  POSENC_INLINE static Pairs of(Words words) { return {__builtin_bit_cast(Lanes, words)}; }
+  POSENC_INLINE Words words() const { return __builtin_bit_cast(Words, lanes); }
+  POSENC_INLINE Floats floats() const {
+    return {__builtin_convertvector(lanes, typename Floats::Lanes)};
+  }
+
+  POSENC_INLINE static Pairs load(const void* from) {
+    return {__builtin_bit_cast(Lanes, load_lanes(static_cast<const S*>(from)))};
+  }
+  POSENC_INLINE void store(void* to) const {
+    store_lanes(static_cast<S*>(to), __builtin_bit_cast(typename Floats::Lanes, lanes));
+  }
+
+  POSENC_INLINE Pairs in_register() const {
+    Lanes held = lanes;
+    __asm__("" : "+v"(held));
+    return {held};
+  }
+
+  /// Two bytes for each lane.
+  POSENC_INLINE static Pairs widen(const Int8* from) {
+    return of(shorts_from_bytes(load_shorts(from)));
+  }
+
+  POSENC_INLINE static Pairs every_pair(const std::int16_t* from) {
+    std::int32_t pair = 0;
+    std::memcpy(&pair, from, sizeof pair);
+    return {Lanes{} + pair};
+  }
+
+  POSENC_INLINE static void store_rounded(Floats a, std::int16_t* to) {
+    store_shorts(to, narrowed(Pairs{of(rounded(a.lanes)).lanes & 0xFFFF}.words()));
+  }
+
+  /// Pairs each number of a with its like in b. `store_unzipped` restores the order of the lanes.
+  POSENC_INLINE static void zip(Pairs& a, Pairs& b) {
+    const Pairs low = of(zip_low_shorts(a.words(), b.words()));
+    b = of(zip_high_shorts(a.words(), b.words()));
+    a = low;
+  }
+  POSENC_INLINE static void store_unzipped(Floats a, Floats b, S* to) {
+    store_pieces(to, a.lanes, b.lanes);
+  }
+
+  /// Adds both products of each lane's pairs to its sum.
+  POSENC_INLINE friend Pairs add_products(Pairs a, Pairs b, Pairs sums) {
+    return {sums.lanes + of(multiply_pairs(a.words(), b.words())).lanes};
+  }
+};
+
+inline constexpr bool has_pairs = true;

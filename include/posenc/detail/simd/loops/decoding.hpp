@@ -1,0 +1,33 @@
+// Chooses among the decoding kernel's products. Only StreamProducts heeds a stream's order, so it
+// must take both the keys and the values, or neither.
+
+/// With more rows than this, a strip is worth converting.
+template <class T>
+inline constexpr Index most_streamed_rows = sizeof(T) == 2 ? 5 : 8;
+
+template <class S, class T>
+void score_stream(const Stream& keys, Rows<const S> queries, Index rows, Rows<S> scores,
+                  S* scratch) {
+  if constexpr (!std::same_as<T, Int8>) {
+    if (rows <= most_streamed_rows<T> || keys.width == 0)
+      return StreamProducts<S, T>::score(keys, queries, rows, scores);
+  } else if constexpr (has_pairs && std::same_as<S, float>) {
+    if (IntegerProducts<Pairs<S>>::suit(rows, keys.width))
+      return IntegerProducts<Pairs<S>>(keys, rows).score(queries, scores);
+  }
+  StripProducts<S>(keys, rows, sizeof(T), convert_strip<S, T, key_channels>)
+      .score(queries, scores, scratch);
+}
+
+template <class S, class T>
+void weigh_stream(const Stream& values, Rows<const S> weights, Index rows, Rows<S> sums) {
+  if constexpr (!std::same_as<T, Int8>) {
+    if (rows <= most_streamed_rows<T>)
+      return StreamProducts<S, T>::weigh(values, weights, rows, sums);
+  } else if constexpr (has_pairs && std::same_as<S, float>) {
+    if (IntegerProducts<Pairs<S>>::suit(rows, values.width))
+      return IntegerProducts<Pairs<S>>(values, rows).weigh(weights, sums);
+  }
+  StripProducts<S>(values, rows, sizeof(T), convert_strip<S, T, value_channels>)
+      .weigh(weights, sums);
+}
