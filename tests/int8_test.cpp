@@ -81,6 +81,44 @@ TEST(Int8, EveryKernelAndEncodingIsExactOnRowsThatTheFormatHolds) {
   }
 }
 
+// The integer products take keys in fours and in blocks of 128, and channels in spans of 16 or 32.
+TEST(Int8, EveryRemainderOfRowsKeysAndChannels) {
+  for (const Index heads : {1, 2, 3, 4, 7, 17}) {
+    for (const auto& [dim, keys] : {std::pair{16, 1}, {33, 130}, {47, 3}, {576, 259}, {1030, 6}}) {
+      Problem<float> problem({.heads = heads,
+                              .key_heads = 1,
+                              .queries = 1,
+                              .keys = keys,
+                              .dim = dim,
+                              .value_dim = dim});
+      make_exact(problem.k, problem.random);
+      make_exact(problem.v, problem.random);
+      EXPECT_TRUE(close(through_int8(problem, pe::NoEncoding{}, pe::KeyStorage::automatic, false),
+                        problem.expected(formula::none).out))
+          << problem.call;
+    }
+  }
+}
+
+TEST(Int8, JunkShowsOnlyWhereItIsSeen) {
+  const pe::Shape one{.tokens = 1, .dim = 64}, all{.tokens = 7, .dim = 64};
+  for (const bool in_key : {true, false}) {
+    Tensor<float> q(one, 1.0), k(all, 0.0), v(all, 3.0), out(one);
+    (in_key ? k : v).row(0, 0, 5)[9] = float(not_a_number);
+    pe::KvCache<pe::Int8> cache(all);
+    cache.append(k.view(), v.view(), pe::NoEncoding{});
+    const auto attend = [&](const pe::Mask& mask) {
+      pe::attention(q.view(), cache, out.view(), pe::NoEncoding{}, {.mask = mask});
+      return out.data[0];
+    };
+    const std::vector<std::uint8_t> clean{1, 1, 1, 1, 1, 0, 1};
+    EXPECT_NEAR(attend(pe::Mask::padding(clean)), 3, 0.02);
+    EXPECT_TRUE(std::isnan(attend({})));
+    q.data[3] = float(not_a_number);
+    EXPECT_TRUE(std::isnan(attend(pe::Mask::padding(clean))));
+  }
+}
+
 double relative_error(const Vector& found, const Vector& expected) {
   Vector difference;
   for (std::size_t i = 0; i < found.size(); ++i) difference.push_back(found[i] - expected[i]);

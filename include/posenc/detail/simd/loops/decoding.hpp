@@ -1,9 +1,12 @@
 // Chooses among the decoding kernel's products. Only StreamProducts heeds a stream's order, so it
 // must take both the keys and the values, or neither.
 
-/// With more rows than this, a strip is worth converting.
+/// With more rows than this, a strip is worth converting. AMD's processors would stream more rows
+/// of 512 bits than Intel's, so those counts are a compromise.
 template <class T>
-inline constexpr Index most_streamed_rows = sizeof(T) == 2 ? 5 : 8;
+inline constexpr Index most_streamed_rows = vector_registers == 16 ? 20
+                                            : sizeof(T) == 2       ? 5
+                                                                   : 12;
 
 template <class S, class T>
 void score_stream(const Stream& keys, Rows<const S> queries, Index rows, Rows<S> scores,
@@ -13,7 +16,7 @@ void score_stream(const Stream& keys, Rows<const S> queries, Index rows, Rows<S>
       return StreamProducts<S, T>::score(keys, queries, rows, scores);
   } else if constexpr (has_pairs && std::same_as<S, float>) {
     if (IntegerProducts<Pairs<S>>::suit(rows, keys.width))
-      return IntegerProducts<Pairs<S>>(keys, rows).score(queries, scores);
+      return IntegerProducts<Pairs<S>>(keys, rows).score(queries, scores, scratch);
   }
   StripProducts<S>(keys, rows, sizeof(T), convert_strip<S, T, key_channels>)
       .score(queries, scores, scratch);

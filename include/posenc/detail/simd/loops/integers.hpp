@@ -1,12 +1,15 @@
-// The two products of the decoding kernel for a few rows of queries on Int8 keys and values.
+// The two products of the decoding kernel on Int8 keys and values.
 // Converting the bytes to floats would cost as much as multiplying them. So queries and weights are
-// rounded to 16 bits, 256 times finer than the bytes, and each lane sums two whole products at once.
+// rounded to 16 bits, 256 times finer than the bytes, and each lane sums two whole products at
+// once.
 
 /// `P` has the instructions, where the tier has them: see vec/x86.hpp.
 template <class P>
 class IntegerProducts {
  public:
-  static constexpr Index most_rows = 8;
+  /// With 512 bits, Intel's processors add integers only on the ports that multiply them, so many
+  /// rows gain nothing over floats.
+  static constexpr Index most_rows = sizeof(P) == 64 ? 16 : 128;
 
   static bool suit(Index rows, Index width) {
     return rows <= most_rows && width >= span && width <= most_width;
@@ -15,12 +18,12 @@ class IntegerProducts {
   IntegerProducts(const Stream& stream, Index rows)
       : stream_(stream), rows_(rows), count_(std::ssize(stream.rows)), width_(stream.width) {}
 
-  POSENC_FLATTEN void score(Rows<const float> queries, Rows<float> scores) const {
-    alignas(cache_line) std::int16_t rounded[most_rows][most_width];
+  POSENC_FLATTEN void score(Rows<const float> queries, Rows<float> scores, float* scratch) const {
+    const Index whole = width_ / span * span, end = round_up(width_, span);
+    const Rows<std::int16_t> rounded{reinterpret_cast<std::int16_t*>(scratch), end};
     float units[most_rows];
     for (Index row = 0; row < rows_; ++row) {
       alignas(cache_line) float spans[most_width];
-      const Index whole = width_ / span * span, end = round_up(width_, span);
       std::copy_n(queries[row], whole, spans);
       std::fill(spans + whole, spans + end, 0.0F);
       std::copy(queries[row] + whole, queries[row] + width_, spans + whole + end - width_);
@@ -29,7 +32,7 @@ class IntegerProducts {
     for (Index key = 0; key < count_; key += 4) {
       const Four keys = four_from(key);
       for_rows<4>(0, [&]<int R>(Index row) {
-        score_block<R>(keys, rounded + row, units + row, scores.from(row, key));
+        score_block<R>(keys, rounded.from(row), units + row, scores.from(row, key));
       });
     }
   }
@@ -80,7 +83,8 @@ class IntegerProducts {
     return reinterpret_cast<const Int8*>(stream_.rows.data()[key]);
   }
 
-  /// Past the end, the last row stands in. Also prefetches four later ones.
+  /// Past the end the last row stands in, with a spare score or no weight. Also prefetches four
+  /// later ones.
   POSENC_INLINE Four four_from(Index key) const {
     Four four;
     POSENC_UNROLL
@@ -117,7 +121,7 @@ class IntegerProducts {
   }
 
   template <int R>
-  POSENC_INLINE void score_block(const Four& keys, const std::int16_t (*queries)[most_width],
+  POSENC_INLINE void score_block(const Four& keys, Rows<const std::int16_t> queries,
                                  const float* units, Rows<float> scores) const {
     constexpr int K = R * 4 > vector_registers / 2 ? 2 : 4;
     const Index width = width_;
@@ -128,8 +132,7 @@ class IntegerProducts {
       for (Index c = 0; c < width; c += span) {
         P bytes[K];
         POSENC_UNROLL
-        for (int k = 0; k < K; ++k)
-          bytes[k] = P::widen(keys.rows[first + k] + span_at(c, width));
+        for (int k = 0; k < K; ++k) bytes[k] = P::widen(keys.rows[first + k] + span_at(c, width));
         POSENC_UNROLL
         for (int r = 0; r < R; ++r) {
           const P query = P::load(queries[r] + c).in_register();
@@ -156,7 +159,7 @@ class IntegerProducts {
   template <int R>
   POSENC_INLINE void weigh_block(Range keys, const std::int16_t (&weights)[R][block],
                                  const float* units, Rows<float> sums) const {
-    const Index width = width_;  // The stores might alias a member.
+    const Index width = width_;                               // The stores might alias a member.
     alignas(cache_line) std::int32_t totals[most_width * R];  // [span][row][channel]
     std::fill_n(totals, round_up(width_, span) * R, 0);
     for (Index key = 0; key < keys.size(); key += 4) {
