@@ -22,13 +22,14 @@ Vector rotated(const Vector& row) {
 }
 
 // Replaces each row by one that the format holds exactly: whole bytes times a power of two.
+// Decoding holds queries in 16 bits, so theirs go up to 32767.
 template <class T>
-void make_exact(Tensor<T>& x, Random& random) {
+void make_exact(Tensor<T>& x, Random& random, int top = 127) {
   for_each_row(x.shape, [&](Index b, Index h, Index t) {
     Vector bytes(x.shape.dim);
-    for (double& byte : bytes) byte = double(random.between(-126, 126));
-    bytes[t % x.shape.dim] = 127 - 0x1p-14;  // Rounding must not raise the scale.
-    const double scale = 1.0 / double(random.pick({64, 128, 256}));
+    for (double& byte : bytes) byte = double(random.between(1 - top, top - 1));
+    bytes[t % x.shape.dim] = top - 0x1p-14;  // Rounding must not raise the scale.
+    const double scale = 1.0 / double(random.pick({1, 2, 4}) * (top + 1) / 2);
     for (double& byte : bytes) byte *= scale;
     x.set(b, h, t, rotated(bytes));
   });
@@ -65,7 +66,9 @@ TEST(Int8, EveryKernelAndEncodingIsExactOnRowsThatTheFormatHolds) {
                             .causal = true});
       make_exact(wide.k, wide.random);
       make_exact(wide.v, wide.random);
+      make_exact(wide.q, wide.random, 32767);
       Problem<float> problem(wide.call);
+      problem.q = wide.q.cast<float>();
       problem.k = wide.k.cast<float>();
       problem.v = wide.v.cast<float>();
       for (const Entry<float>& entry : catalogue<float>(wide.call)) {
@@ -93,11 +96,39 @@ TEST(Int8, EveryRemainderOfRowsKeysAndChannels) {
                               .value_dim = dim});
       make_exact(problem.k, problem.random);
       make_exact(problem.v, problem.random);
+      make_exact(problem.q, problem.random, 32767);
       EXPECT_TRUE(close(through_int8(problem, pe::NoEncoding{}, pe::KeyStorage::automatic, false),
                         problem.expected(formula::none).out))
           << problem.call;
     }
   }
+}
+
+// A normal query's largest channel is near 3, so 16 bits leave each an error of 3 / 32767 /
+// sqrt(12), or 2.6e-5. Scores inherit that, and outputs at most that times the spread of the
+// values.
+TEST(Int8, RoundingAnyQueryCostsLittle) {
+  for (const Index keys : {3, 70, 3000}) {
+    Problem<float> problem({.heads = 4, .key_heads = 1, .queries = 1, .keys = keys, .dim = 128});
+    make_exact(problem.k, problem.random);
+    make_exact(problem.v, problem.random);
+    EXPECT_TRUE(close(through_int8(problem, pe::NoEncoding{}, pe::KeyStorage::automatic, false),
+                      problem.expected(formula::none).out, 1e-4));
+  }
+}
+
+// The other weights are below half a step of the first one's 16 bits, but add up to 1e-3.
+TEST(Int8, SmallWeightsBesideAnAttentionSinkCount) {
+  Problem<float> problem({.queries = 1, .keys = 128, .dim = 64, .value_dim = 64});
+  for_each_row(problem.v.shape, [&](Index b, Index h, Index t) {
+    problem.k.set(b, h, t, Vector(64, 0));
+    problem.v.set(b, h, t, rotated(Vector(64, (t == 0 ? -1 : 1) * (127 - 0x1p-14) / 1024)));
+  });
+  const auto sink =
+      pe::relative_bias([](Index, Position distance) { return distance == -127 ? 11.7 : 0; });
+  const double rest = 127 * std::exp(-11.7);
+  EXPECT_NEAR(through_int8(problem, sink, pe::KeyStorage::automatic, false).data[0],
+              127.0 / 128 * (rest - 1) / (rest + 1), 2e-5);
 }
 
 TEST(Int8, JunkShowsOnlyWhereItIsSeen) {

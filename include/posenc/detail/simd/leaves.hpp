@@ -100,8 +100,8 @@ Bfloat16Product<S> bfloat16_product();
 
 // Decoding, from keys and values that are stored as T.
 
-/// scores[row][key] = <queries[row], key>. Both have room for a multiple of 4 rows, and `scratch`
-/// for as many values as the queries. A row of scores has room for 3 more than the keys.
+/// scores[row][key] = <queries[row], key>. Both have room for a multiple of 4 rows, at least 8, and
+/// `scratch` for as many values as the queries. A row of scores has room for 3 more than the keys.
 template <class S, class T>
 void score_stream(const Stream& keys, Rows<const S> queries, Index rows, Rows<S> scores,
                   S* scratch);

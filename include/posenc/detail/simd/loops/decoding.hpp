@@ -12,7 +12,7 @@ template <class S, class T>
 void score_stream(const Stream& keys, Rows<const S> queries, Index rows, Rows<S> scores,
                   S* scratch) {
   if constexpr (!std::same_as<T, Int8>) {
-    if (rows <= most_streamed_rows<T> || keys.width == 0)
+    if (rows <= most_streamed_rows<T>)
       return StreamProducts<S, T>::score(keys, queries, rows, scores);
   } else if constexpr (has_pairs && std::same_as<S, float>) {
     if (IntegerProducts<Pairs<S>>::suit(rows, keys.width))

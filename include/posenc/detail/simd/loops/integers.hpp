@@ -38,22 +38,22 @@ class IntegerProducts {
   }
 
   POSENC_FLATTEN void weigh(Rows<const float> weights, Rows<float> sums) const {
+    float heavy[most_rows];
+    for (Index row = 0; row < rows_; ++row) heavy[row] = total_of(weights[row]) * heavy_share;
     for (Index first = 0; first < count_; first += block) {
-      const Index count = std::min(block, count_ - first), end = round_up(count, V::size);
-      alignas(cache_line) float scales[block], scaled[block];
-      for (Index i = 0; i < count; ++i) scales[i] = scale_of<float>(row_at(first + i), width_);
+      const Range keys{first, std::min(first + block, count_)};
+      alignas(cache_line) float scales[block];
+      for (Index i = 0; i < keys.size(); ++i)
+        scales[i] = scale_of<float>(row_at(first + i), width_);
       for_rows<4>(0, [&]<int R>(Index row) {
-        alignas(cache_line) std::int16_t rounded[R][block];
-        float units[R];
+        alignas(cache_line) float left[R][block];
+        int passes = 1;
         for (int r = 0; r < R; ++r) {
           const float* from = weights[row + r] + first;
-          Index i = 0;
-          for (; i + V::size <= count; i += V::size)
-            (V::load(from + i) * V::load(scales + i)).store(scaled + i);
-          for (; i < end; ++i) scaled[i] = i < count ? from[i] * scales[i] : 0;
-          units[r] = round_to_shorts(scaled, end, rounded[r]);
+          if (largest_of(from, keys.size(), 0.0F) > heavy[row + r]) passes = 2;
+          multiply_each(from, scales, keys.size(), left[r]);
         }
-        weigh_block<R>({first, first + count}, rounded, units, sums.from(row));
+        for (; passes > 0; --passes) weigh_block<R>(keys, left, sums.from(row));
       });
     }
   }
@@ -67,6 +67,10 @@ class IntegerProducts {
 
   /// These many weights share a scale. Their sums stay far below 2^31.
   static constexpr Index block = 128;
+
+  /// A weight above this share of the stream's, such as an attention sink's, leaves few bits for
+  /// the rest of its block. That block takes a second pass, over what the rounding left.
+  static constexpr float heavy_share = 1.0F / 32;
 
   /// How many rows ahead the prefetching is: a block's scales are read before its bytes.
   static constexpr Index lead = block + 32;
@@ -106,8 +110,25 @@ class IntegerProducts {
     if constexpr (R > 1) for_rows<R - 1>(row, visit);
   }
 
-  /// Takes whole vectors. Returns what 1 stands for, which is NaN if a value is not finite.
-  static float round_to_shorts(const float* values, Index count, std::int16_t* to) {
+  float total_of(const float* weights) const {
+    V totals = V::all(0);
+    Index i = 0;
+    for (; i + V::size <= count_; i += V::size) totals = totals + V::load(weights + i);
+    float total = sum(totals);
+    for (; i < count_; ++i) total += weights[i];
+    return total;
+  }
+
+  /// Pads the products with zeros to whole vectors.
+  static void multiply_each(const float* a, const float* b, Index count, float* to) {
+    Index i = 0;
+    for (; i + V::size <= count; i += V::size) (V::load(a + i) * V::load(b + i)).store(to + i);
+    for (; i < round_up(count, V::size); ++i) to[i] = i < count ? a[i] * b[i] : 0;
+  }
+
+  /// Takes whole vectors, and leaves in them what the rounding lost. Returns what 1 stands for,
+  /// which is NaN if a value is not finite.
+  static float round_to_shorts(float* values, Index count, std::int16_t* to) {
     V tops = V::all(0), zeros = V::all(0);
     for (Index i = 0; i < count; i += V::size) {
       tops = max(tops, abs(V::load(values + i)));
@@ -115,8 +136,11 @@ class IntegerProducts {
     }
     const float unit = std::max(largest(tops) / 32767, std::numeric_limits<float>::min());
     const V inverse = V::all(1 / unit);
-    for (Index i = 0; i < count; i += V::size)
-      P::store_rounded(V::load(values + i) * inverse, to + i);
+    for (Index i = 0; i < count; i += V::size) {
+      const P whole = P::nearest(V::load(values + i) * inverse);
+      whole.store_as_shorts(to + i);
+      fma(whole.floats(), V::all(-unit), V::load(values + i)).store(values + i);
+    }
     return unit + sum(zeros);
   }
 
@@ -157,8 +181,11 @@ class IntegerProducts {
   }
 
   template <int R>
-  POSENC_INLINE void weigh_block(Range keys, const std::int16_t (&weights)[R][block],
-                                 const float* units, Rows<float> sums) const {
+  POSENC_INLINE void weigh_block(Range keys, float (&left)[R][block], Rows<float> sums) const {
+    alignas(cache_line) std::int16_t weights[R][block];
+    float units[R];
+    for (int r = 0; r < R; ++r)
+      units[r] = round_to_shorts(left[r], round_up(keys.size(), V::size), weights[r]);
     const Index width = width_;                               // The stores might alias a member.
     alignas(cache_line) std::int32_t totals[most_width * R];  // [span][row][channel]
     std::fill_n(totals, round_up(width_, span) * R, 0);

@@ -104,7 +104,8 @@ class StripProducts {
     for (Index key = 0; key < count; key += most_keys) {
       const Range keys{key, std::min(count, key + most_keys)};
       look_ahead({keys.begin + lead, keys.end + lead});
-      for (Index c = 0; c < stream_.width; c += most_channels) {
+      // Keys of no width still have scores.
+      for (Index c = 0; c < std::max<Index>(stream_.width, 1); c += most_channels) {
         const Range channels{c, std::min(stream_.width, c + most_channels)};
         convert_({stream_.rows.data() + key, stream_.rows.data() + keys.end}, stream_.width,
                  channels, strip_);
@@ -135,7 +136,7 @@ class StripProducts {
   /// few sums would wait on one another.
   template <class Visit>
   POSENC_INLINE void for_each_block(const Visit& visit) const {
-    for (Index row = 0, left = ceil_div(rows_, V::pieces); left > 0;) {
+    for (Index row = 0, left = std::max<Index>(ceil_div(rows_, V::pieces), 2); left > 0;) {
       const Index vectors =
           left == most_vectors + 1 ? left - 2 : std::min<Index>(left, most_vectors);
       visit(row, vectors);

@@ -261,8 +261,9 @@ struct Pairs {
     return {Lanes{} + pair};
   }
 
-  POSENC_INLINE static void store_rounded(Floats a, std::int16_t* to) {
-    store_shorts(to, narrowed(Pairs{of(rounded(a.lanes)).lanes & 0xFFFF}.words()));
+  POSENC_INLINE static Pairs nearest(Floats a) { return of(rounded(a.lanes)); }
+  POSENC_INLINE void store_as_shorts(std::int16_t* to) const {
+    store_shorts(to, narrowed(Pairs{lanes & 0xFFFF}.words()));
   }
 
   /// Pairs each number of a with its like in b. `store_unzipped` restores the order of the lanes.
