@@ -10,7 +10,7 @@ from itertools import chain
 from pathlib import Path
 
 import numpy as np
-from huggingface_hub import snapshot_download
+from huggingface_hub import hf_hub_download
 from safetensors.numpy import save_file
 from tokenizers import Tokenizer
 
@@ -56,7 +56,7 @@ def find_model(name: str) -> Path:
     folder = Path(name)
     if not folder.exists():
         try:
-            folder = Path(snapshot_download(name, allow_patterns=files))
+            folder, *_ = [Path(hf_hub_download(name, file)).parent for file in files]
         except (OSError, ValueError) as error:
             raise ValueError(f"{name} is no folder, and does not download: {error}") from error
     for file in files:
