@@ -3,6 +3,7 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 
 #include "posenc/detail/base/memory.hpp"
 
@@ -54,6 +55,16 @@ class Lookahead {
       if (--top_.rows == 0 && size_ > 0) top_ = below_[--size_];
     }
     return taken;
+  }
+
+  /// Prefetches at most this many cache lines at once.
+  void fetch(Index lines) {
+    constexpr int shift = std::countr_zero(std::size_t{cache_line});
+    while (lines > 0 && top_.rows > 0) {
+      const Stretch stretch = take(lines, shift, shift);
+      for (Index i = 0; i < stretch.steps; ++i) prefetch(stretch.at + i * cache_line);
+      lines -= stretch.steps;
+    }
   }
 
  private:

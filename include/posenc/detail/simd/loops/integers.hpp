@@ -72,8 +72,10 @@ class IntegerProducts {
   /// the rest of its block. That block takes a second pass, over what the rounding left.
   static constexpr float heavy_share = 1.0F / 32;
 
-  /// How many rows ahead the prefetching is: a block's scales are read before its bytes.
-  static constexpr Index lead = block + 32;
+  /// Prefetching goes through a window of rows in four places at once, as memory streams best.
+  /// It is a whole block ahead, since a block's scales are read before its bytes.
+  static constexpr Index window = 64;
+  static constexpr Index lead = block + window;
 
   struct Four {
     const Int8* rows[4];
@@ -93,13 +95,14 @@ class IntegerProducts {
     Four four;
     POSENC_UNROLL
     for (int k = 0; k < 4; ++k) four.rows[k] = row_at(std::min(key + k, count_ - 1));
-    const bool passes_end = key + lead + 4 > count_;
+    const bool passes_end = key + lead >= count_;
     const RowList later = passes_end ? stream_.next : stream_.rows;
-    const Index first = passes_end ? std::max<Index>(key + lead - count_, 0) : key + lead;
-    if (first + 4 > std::ssize(later)) return four;
+    const Index ahead = passes_end ? key + lead - count_ : key + lead;
+    const Index first = (ahead & -window) + (ahead & (window - 1)) / 4;
+    if (first + 3 * window / 4 >= std::ssize(later)) return four;
     for (Index byte = 0; byte < width_ + int8_scale_bytes; byte += cache_line) {
       POSENC_UNROLL
-      for (int k = 0; k < 4; ++k) prefetch(address_of(later.data()[first + k]) + byte);
+      for (int k = 0; k < 4; ++k) prefetch(address_of(later.data()[first + k * window / 4]) + byte);
     }
     return four;
   }

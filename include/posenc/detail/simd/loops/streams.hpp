@@ -97,6 +97,15 @@ class StreamProducts {
     return reinterpret_cast<const T*>(list.data()[key]);
   }
 
+  /// A guess, from the spacing of the first 8 KiB.
+  static bool in_small_pages(RowList rows, Index row_bytes) {
+    const auto offset = [&](Index key) {
+      return address_of(row_of(rows, key)) - address_of(rows.front());
+    };
+    const Index last = std::min<Index>(std::ssize(rows) - 1, 8192 / std::max<Index>(row_bytes, 1));
+    return last > 1 && offset(last) / last != offset(1);
+  }
+
   /// Calls visit<R, K>(step, row) for every block of R rows of queries and K keys.
   template <class Visit>
   POSENC_INLINE static void for_blocks(const Stream stream, Index rows, const Visit& visit) {
@@ -106,7 +115,15 @@ class StreamProducts {
     const Index bytes = stream.width * Index{sizeof(T)};
     // With little arithmetic for each byte, a shorter lead does better.
     const Index lead = (rows <= Index{sizeof(T)} ? 1024 : 2048) / std::max<Index>(bytes, 1) + 1;
+    // The processor's own prefetcher cannot follow small pages. An early touch starts it on each.
+    const Index touch_lead = 3072 / std::max<Index>(bytes, 1) + 1;
+    const Index touch_end = in_small_pages(stream.rows, bytes) ? quarter - touch_lead : 0;
     for (Index key = 0; key < quarter; ++key) {
+      if (key < touch_end && key % 2 == 0) {
+        POSENC_UNROLL
+        for (int k = 0; k < 4; ++k)
+          prefetch(address_of(row_of(stream.rows, key + touch_lead + k * quarter)));
+      }
       const bool passes_end = key + lead >= quarter && key + lead - quarter < next_quarter;
       const RowList later = passes_end ? stream.next : stream.rows;
       const Index later_key = passes_end ? key + lead - quarter : std::min(key + lead, quarter - 1);

@@ -48,6 +48,7 @@ class StripProducts {
   StripProducts(const Stream& stream, Index rows, Index element_size, Convert convert)
       : stream_(stream),
         rows_(rows),
+        element_size_(element_size),
         row_bytes_(stream.width * element_size + (element_size == 1 ? int8_scale_bytes : 0)),
         convert_(convert) {
     // Each byte serves rows / element_size multiply-adds.
@@ -116,7 +117,7 @@ class StripProducts {
 
   /// The keys may run on into the next stream. They are added in runs of evenly spaced rows.
   void look_ahead(Range keys) {
-    ahead_.clear();
+    ahead_.fetch(std::numeric_limits<Index>::max());  // What the last strip had no time for.
     Index first = 0;
     for (const RowList list : {stream_.rows, stream_.next}) {
       const std::byte* const* rows = list.data();
@@ -168,11 +169,16 @@ class StripProducts {
     if constexpr (N > 2) {
       if (vectors < N) return score_blocks<N - 1>(vectors, strip, keys, channels, queries, scores);
     }
+    // A step prefetches two lines at most, and a lone block of rows may have too few steps.
+    const Index steps = ceil_div(channels.size(), V::size);
+    const Index lines_left =
+        rows_ > N * V::pieces ? 0 : 4 * channels.size() * element_size_ / cache_line - 2 * steps;
     for (Index key = 0; key < keys; key += 4) {
+      ahead_.fetch(lines_left);
       V sums[4][N];
       ProductCursor<4, N, PieceStep, S>{
           {strip.data + key * key_channels, key_channels}, piece, {queries, N * V::size}}
-          .run(ceil_div(channels.size(), V::size), &ahead_, sums);
+          .run(steps, &ahead_, sums);
       POSENC_UNROLL
       for (int n = 0; n < N; ++n) {
         const V four[4] = {sums[0][n], sums[1][n], sums[2][n], sums[3][n]};
@@ -185,6 +191,7 @@ class StripProducts {
   Lookahead ahead_;
   const Stream& stream_;
   Index rows_;
+  Index element_size_;
   Index row_bytes_;
   Convert convert_;
 };
