@@ -1,5 +1,5 @@
-// The start of a saved cache. docs/cache-format.md describes the format, which every later release must
-// read: add to it only under a new version.
+// The start of a saved cache. docs/cache-format.md describes the format, which every later release
+// must read: add to it only under a new version.
 #pragma once
 
 #include "posenc/core/positions.hpp"

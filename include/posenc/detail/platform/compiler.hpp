@@ -1,10 +1,23 @@
 // What the kernels ask of a compiler beyond the standard.
 #pragma once
 
+#define POSENC_PRAGMA(text) _Pragma(#text)
+
+// nvcc passes the pragma for unrolling on to GCC, but warns that it does not know it.
+// clang-format off
+#ifdef __NVCC__
+#define POSENC_UNROLL_BY(count)                                  \
+  _Pragma("nv_diagnostic push") _Pragma("nv_diag_suppress 1675") \
+  POSENC_PRAGMA(GCC unroll count) _Pragma("nv_diagnostic pop")
+#else
+#define POSENC_UNROLL_BY(count) POSENC_PRAGMA(GCC unroll count)
+#endif
+// clang-format on
+
 // Loops over registers must unroll at -O2 as well, or their accumulators live in memory.
 #ifdef __GNUC__
-#define POSENC_UNROLL _Pragma("GCC unroll 32")
-#define POSENC_UNROLL_BY_4 _Pragma("GCC unroll 4")
+#define POSENC_UNROLL POSENC_UNROLL_BY(32)
+#define POSENC_UNROLL_BY_4 POSENC_UNROLL_BY(4)
 #define POSENC_INLINE [[gnu::always_inline]] inline
 #define POSENC_FLATTEN [[gnu::flatten]]
 #else
@@ -16,7 +29,6 @@
 
 // Functions that are defined between these two may use more instructions than the flags give.
 // clang-format off
-#define POSENC_PRAGMA(text) _Pragma(#text)
 #ifdef __clang__
 #define POSENC_BEGIN_TARGET(features) \
   POSENC_PRAGMA(clang attribute push(__attribute__((target(features))), apply_to = function))
@@ -29,11 +41,7 @@
 // GCC 12 takes the deliberately undefined lanes of its own AVX-512 intrinsics for a mistake. The
 // pragmas reach only what is inlined here, so Eigen's larger functions are flattened into ours.
 // GCC also takes an array's signed size in a template for a conversion that may change the sign.
-// nvcc passes the pragma for unrolling on to GCC, but warns that it does not know it.
-#ifdef __NVCC__
-#define POSENC_BEGIN_INTRINSICS _Pragma("nv_diagnostic push") _Pragma("nv_diag_suppress 1675")
-#define POSENC_END_INTRINSICS _Pragma("nv_diagnostic pop")
-#elif defined(__GNUC__) && !defined(__clang__)
+#if defined(__GNUC__) && !defined(__clang__) && !defined(__NVCC__)
 #define POSENC_BEGIN_INTRINSICS                                \
   _Pragma("GCC diagnostic push")                               \
   _Pragma("GCC diagnostic ignored \"-Wignored-attributes\"")   \
