@@ -139,7 +139,8 @@ class PagedEdits {
     std::vector<Position> ids = moved.ids;
     for (Index i = 0; i < std::ssize(ids); ++i)
       ids.data()[i] -= old.at(i % moved.size, i / moved.size);
-    const auto shifts = PositionSource::of_ids(ids.data(), {1, moved.axes}, moved.size, moved.size);
+    const IdLayout layout{.axes = moved.axes};  // nvcc garbles this list as an argument.
+    const auto shifts = PositionSource::of_ids(ids.data(), layout, moved.size, moved.size);
     const TokenStore<T>& keys = moved.tokens.keys;
     const std::optional<Index> first_head = cache_.options.first_kv_head;
     validate_tokens({call_, Stage::key_shift, keys.view, shifts, first_head}, hooks);
