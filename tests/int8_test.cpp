@@ -29,7 +29,7 @@ void make_exact(Tensor<T>& x, Random& random, int top = 127) {
     Vector bytes(x.shape.dim);
     for (double& byte : bytes) byte = double(random.between(1 - top, top - 1));
     bytes[t % x.shape.dim] = top - 0x1p-14;  // Rounding must not raise the scale.
-    const double scale = 1.0 / double(random.pick({1, 2, 4}) * (top + 1) / 2);
+    const double scale = 2.0 / double(random.pick({1, 2, 4}) * (top + 1));
     for (double& byte : bytes) byte *= scale;
     x.set(b, h, t, rotated(bytes));
   });
