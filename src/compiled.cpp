@@ -41,6 +41,14 @@ POSENC_HOLD(measure_token<double>);
   POSENC_HOLD(forward_bytes<S>);            \
   POSENC_HOLD(backward_pass<S>);            \
   POSENC_HOLD(reference_pass<S>);           \
+  POSENC_HOLD(weights_pass<S>);             \
+  POSENC_HOLD(add_by_difference<S>);        \
+  POSENC_HOLD(add_by_token<S>);             \
+  POSENC_HOLD(gather_slots<S>);             \
+  POSENC_HOLD(scatter_slots<S>);            \
+  POSENC_HOLD(add_key_content<S>);          \
+  POSENC_HOLD(convolution_pass<S>);         \
+  POSENC_HOLD(simd::rotate_given<S>);       \
   POSENC_HOLD(validate_tokens<S>);          \
   POSENC_HOLD(encode_pass<S>);              \
   POSENC_HOLD(embed_backward_pass<S>);      \

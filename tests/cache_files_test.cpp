@@ -182,7 +182,7 @@ TEST(CacheFiles, WhatDoesNotFitIsRefusedByName) {
   EXPECT_REFUSED("the capacity is 8", with_field(6, 1 << 30));
   EXPECT_REFUSED("contradicts itself", with_field(6, -1));
   EXPECT_REFUSED("contradicts itself", with_field(12, pe::max_position));
-  EXPECT_REFUSED("data for each token", with_field(15, 4));
+  EXPECT_REFUSED("contradicts itself", with_field(15, 4));
   EXPECT_REFUSED("only a PagedKvCache can load it", load(cache, fixture("window")));
   EXPECT_REFUSED("a rolling cache with keep_first = 1", load(cache, fixture("rolled")));
   EXPECT_EQ(saved(cache), fixture("float"));

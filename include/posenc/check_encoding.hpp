@@ -84,7 +84,9 @@ CheckReport check_encoding(const E& encoding, const CheckOptions& options = {}) 
   };
   for (const detail::TrialShape& shape :
        detail::trial_shapes(erased_hooks(any), sizes, options.kv_heads, options.axes)) {
-    detail::EncodingTrials<Scalar> trials(any, shape, options.seed);
+    const bool is_accepted = detail::accepts(erased_hooks(any), shape);
+    detail::EncodingTrials<Scalar> trials(
+        any, is_accepted ? with_allowed_positions(erased_hooks(any), shape) : shape, options.seed);
     add("fused against reference", trials.fused_against_reference(), rounding);
     add("token by token against one pass", trials.stepwise_against_one_pass(), rounding);
     if (trials.has(Stage::score_bound)) add("score bound", trials.bound_excess(), 0);
@@ -92,6 +94,8 @@ CheckReport check_encoding(const E& encoding, const CheckOptions& options = {}) 
       add("shifted against fresh keys", trials.shift_error(), rounding);
     if (!trials.has(Stage::backward)) continue;
     add("gradients of q, k and v", trials.input_gradient_error(), differences);
+    if (trials.has(Stage::token_data))
+      add("gradients of the data", trials.data_gradient_error(differences), differences);
     if (!trials.has(Stage::tables)) continue;
     add("gradients of the tables", 0, differences);
     const std::vector<double> errors = trials.table_gradient_errors(differences);

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 
+#include "posenc/arguments/any_tensor.hpp"
 #include "posenc/core/positions.hpp"
 
 namespace posenc {
@@ -70,6 +71,14 @@ struct AppendOptions {
   /// Makes each chunk a tree of drafts. For each token of the step: the index of its parent within
   /// the chunk, which comes before it, or -1 if it follows what the sequence held.
   Integers parents = {};
+
+  /// For an encoding that asks for it: {1, query heads, tokens of the step, width}.
+  AnyTensor key_data = {};
+};
+
+struct KvAppendOptions {
+  /// For an encoding that asks for it: {batch, query heads, tokens, width}.
+  AnyTensor key_data = {};
 };
 
 }  // namespace posenc

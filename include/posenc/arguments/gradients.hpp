@@ -87,6 +87,12 @@ struct Gradients {
   TableGradients<S>* tables = nullptr;
   /// Added to, one for each head. Left unset, the sinks count as frozen.
   Reals sinks = {};
+  /// Overwritten, if set. They have the shapes of the options of the same names.
+  View<S> bias = {};
+  View<S> query_data = {};
+  View<S> key_data = {};
+  /// Read, not written: the gradient with respect to the log-sum-exp, if the loss uses that.
+  ConstReals log_sum_exp = {};
 };
 
 }  // namespace posenc

@@ -3,6 +3,7 @@
 
 #include <optional>
 
+#include "posenc/arguments/any_tensor.hpp"
 #include "posenc/arguments/mask.hpp"
 #include "posenc/arguments/sequences.hpp"
 #include "posenc/arguments/workspace.hpp"
@@ -10,6 +11,13 @@
 #include "posenc/core/positions.hpp"
 
 namespace posenc {
+
+/// Sets each weight to zero with this probability, and divides the others by 1 - rate. The pattern
+/// depends on the seed, the sequence's number, the model's head, and the two tokens' indices.
+struct Dropout {
+  double rate = 0;
+  std::uint64_t seed = 0;
+};
 
 struct AttentionOptions {
   Mask mask = {};
@@ -65,6 +73,27 @@ struct AttentionOptions {
   /// With keys_encoded: the `tokens` in use when the oldest of those keys were encoded. A scaling
   /// whose frequencies have changed since then refuses the call.
   std::optional<Position> keys_encoded_at = {};
+
+  /// Added to the scores after softcap, and not scaled: {batch or 1, heads or 1, queries or 1,
+  /// keys}. Minus infinity hides a pair.
+  AnyTensor bias = {};
+
+  /// For an encoding that asks for them: {batch, heads, queries, width} and {batch, heads, keys,
+  /// width}. Both count the query heads. With a cache, give the key data to append.
+  AnyTensor query_data = {};
+  AnyTensor key_data = {};
+
+  Dropout dropout = {};
+};
+
+/// What attention_weights gives.
+struct WeightsOptions {
+  /// Heads and tokens of q, in any order. Unset, all are chosen. Consecutive queries cost least.
+  Integers heads = {};
+  Integers queries = {};
+
+  /// Gives the scores before the softmax. Those of hidden pairs are minus infinity.
+  bool scores = false;
 };
 
 }  // namespace posenc

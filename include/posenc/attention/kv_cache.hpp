@@ -60,9 +60,10 @@ class KvCache {
   /// Takes raw keys. By default each sequence's positions count on from its last, or from 0.
   template <StorageScalar K, StorageScalar V, class E>
   void append(const View<K>& k, const View<V>& v, const E& encoding,
-              const Positions& positions = {}) {
+              const Positions& positions = {}, const KvAppendOptions& options = {}) {
     using S = detail::ScalarOf<E, K>;
-    state_.template append<S>(k, v, detail::hooks_of<S>(encoding), source_of(positions));
+    state_.template append<S>(k, v, detail::hooks_of<S>(encoding), source_of(positions),
+                              options.key_data);
   }
 
   /// Keeps the first `tokens` that it holds.

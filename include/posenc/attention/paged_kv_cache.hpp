@@ -140,7 +140,7 @@ void attention(const View<Q>& q, const PagedKvCache<T>& cache, std::span<const C
   static_assert(!std::is_const_v<Out>, "attention: out must be writable");
   using S = detail::ScalarOf<E, Q>;
   const detail::Hooks<S>& hooks = detail::hooks_of<S>(encoding);
-  const detail::PagedStep<T> tensors(state_of(cache), step, q, hooks.key_fingerprint(), options);
+  const detail::PagedStep<T> tensors("attention", state_of(cache), step, q, hooks, options);
   detail::paged_pass(tensors.tensors(), hooks, options,
                      detail::StorageProducts<S>::template choose<Q, T, Out>(), out);
 }

@@ -54,11 +54,13 @@ struct PositionRun {
   }
 
   /// Whether the first `count` positions rise by one each.
-  bool consecutive(Index count) const {
-    for (Index i = 1; ids && i < count; ++i) {
-      if (ids[i] != ids[0] + i) return false;
+  bool consecutive(Index count, Index axis = 0) const {
+    if (!ids) return step == 1;
+    const Position* row = ids + axis * axis_stride;
+    for (Index i = 1; i < count; ++i) {
+      if (row[i] != row[0] + i) return false;
     }
-    return ids || step == 1;
+    return true;
   }
 };
 
@@ -103,17 +105,31 @@ struct PositionSource {
 /// The smallest interval that holds all the positions added to it, each checked for range.
 class PositionBounds {
  public:
+  /// Later axes have no bounds of their own.
+  static constexpr Index most_axes = 8;
+
   EIGEN_DONT_INLINE void add(const char* call, const PositionRun& run, Index count, Index axes) {
     for (Index axis = 0; count > 0 && axis < axes; ++axis) {
       const Interval part = run.bounds({0, count}, axis);
       for (const Position position : {part.min, part.max}) require_in_range(call, position);
-      all_ = {std::min(all_.min, part.min), std::max(all_.max, part.max)};
+      all_ = hull(all_, part);
+      if (axis >= most_axes) continue;
+      by_axis_[axis] = axis < axes_ ? hull(by_axis_[axis], part) : part;
+      axes_ = std::max(axes_, axis + 1);
     }
   }
 
   std::optional<Interval> all() const {
     if (all_.min > all_.max) return std::nullopt;
     return all_;
+  }
+
+  std::optional<Interval> on_axis(Index axis) const {
+    return axis >= 0 && axis < axes_ ? by_axis_[axis] : all();
+  }
+
+  static Interval hull(Interval a, Interval b) {
+    return {std::min(a.min, b.min), std::max(a.max, b.max)};
   }
 
   static void require_in_range(const char* call, Position position) {
@@ -123,6 +139,8 @@ class PositionBounds {
 
  private:
   Interval all_{max_position, -max_position};
+  Interval by_axis_[most_axes];
+  Index axes_ = 0;
 };
 
 }  // namespace detail

@@ -13,12 +13,13 @@ template <ComputeScalar S>
 class T5Bias {
  public:
   using Scalar = S;
-  static constexpr Stage stages = Stage::scores | Stage::check | Stage::tables | Stage::backward;
+  static constexpr Stage stages =
+      Stage::scores | Stage::axes | Stage::check | Stage::tables | Stage::backward;
 
   /// The table is buckets x heads.
   template <class Derived>
   T5Bias(const Eigen::DenseBase<Derived>& table, T5Direction direction, T5Options options = {})
-      : table_(table), bucket_of_(table.rows(), direction, options) {}
+      : table_(table), bucket_of_(table.rows(), direction, options), axis_(options.axis) {}
 
   const RowMatrix<S>& table() const { return table_.values(); }
 
@@ -29,24 +30,37 @@ class T5Bias {
 
   TableList<S> tables() { return {&table_}; }
 
-  void check(const Call& call) const { call.require_heads("T5Bias", table_.cols()); }
+  void check(const Call& call) const {
+    call.require_heads("T5Bias", table_.cols());
+    call.require(axis_ || call.axes() == 1, "the positions have ", call.axes(),
+                 " axes, but the encoding reads only one; set T5Options::axis");
+    call.require(axis() >= 0 && axis() < call.axes(), "T5Bias reads axis ", axis(),
+                 ", but the positions have ", call.axes());
+  }
 
   void add_scores(ScoreTile& tile) const {
     // A plain pointer stays quick in a debug build.
     const S* biases = table().data() + tile.head();
     const Index heads = table_.cols();
-    tile.add_by_distance([&](Position distance) { return biases[bucket_of_(distance) * heads]; });
+    const auto bias = [&](Position distance) { return biases[bucket_of_(distance) * heads]; };
+    // Far from the diagonal, a whole tile lies in one bucket.
+    const Interval all = tile.distances(axis());
+    if (bucket_of_(all.min) == bucket_of_(all.max)) return tile.add(bias(all.min));
+    tile.add_by_distance(bias, axis());
   }
 
   void add_scores_backward(ScoreGradientTile<S>& tile) const {
     auto gradient = tile.gradient(table_, 0, tile.head(), table_.rows(), 1);
     tile.for_each_distance(
-        [&](Position distance, S sum) { gradient(bucket_of_(distance), 0) += sum; });
+        [&](Position distance, S sum) { gradient(bucket_of_(distance), 0) += sum; }, axis());
   }
 
  private:
+  Index axis() const { return axis_.value_or(0); }
+
   Table<S> table_;
   T5Buckets bucket_of_;
+  std::optional<Index> axis_;
 };
 
 }  // namespace posenc

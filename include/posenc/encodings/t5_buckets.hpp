@@ -9,6 +9,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <optional>
 #include <vector>
 
 #include "posenc/core/error.hpp"
@@ -22,6 +23,8 @@ enum class T5Direction {
 
 struct T5Options {
   Position max_distance = 128;
+  /// For T5Bias: lets positions have several axes, and says which it reads, as in LayoutLMv3.
+  std::optional<Index> axis = {};
 };
 
 class T5Buckets {

@@ -14,7 +14,7 @@ template <ComputeScalar S>
 class AnyEncoding {
  public:
   using Scalar = S;
-  static constexpr Stage stages = detail::every_stage;
+  static constexpr Stage stages = detail::first_stages;
 
   /// Holds NoEncoding, as does one that has been moved from.
   AnyEncoding() = default;
@@ -41,6 +41,8 @@ class AnyEncoding {
   std::optional<Fingerprint> key_fingerprint() const { return hooks().key_fingerprint(); }
   void shift_keys(TokenTile<S>& tile) const { hooks().shift_keys(tile); }
   std::span<const Position> cuts() const { return hooks().cuts(); }
+  Position chunk_size() const { return hooks().chunk_size(); }
+  TokenData token_data() const { return hooks().token_data(); }
   void add_scores(ScoreTile& tile) const { hooks().add_scores(tile); }
   double score_bound(const ScoreSpan& span) const { return hooks().score_bound(span); }
   void add_key_vectors(DistanceVectors<S>& vectors) const { hooks().add_key_vectors(vectors); }

@@ -4,7 +4,7 @@
 
 #include <optional>
 
-#include "posenc/core/error.hpp"
+#include "posenc/core/positions.hpp"
 #include "posenc/policy/stage.hpp"
 
 namespace posenc {
@@ -23,9 +23,13 @@ struct CallSummary {
   Index dim = 0;
   Index value_dim = 0;
   Index axes = 1;
-  std::optional<Interval> positions = {};
+  PositionBounds positions = {};
+  std::optional<Interval> distances = {};
   std::optional<Position> keys_encoded_at = {};
   bool stores_raw_keys = false;
+
+  /// Set by check_encoding, to learn which positions each axis allows.
+  Interval* allowed_by_axis = nullptr;
 };
 
 }  // namespace detail
@@ -44,7 +48,11 @@ class Call {
 
   /// The least and greatest position of any token on any axis. Empty without tokens, and in
   /// shift_keys. It may leave out keys that lie behind every window, which no hook is then given.
-  std::optional<Interval> positions() const { return summary_.positions; }
+  std::optional<Interval> positions() const { return summary_.positions.all(); }
+
+  /// Holds the distance, on axis 0, of every pair that a band mask leaves. Empty without pairs, and
+  /// unless the encoding has key or value vectors.
+  std::optional<Interval> distances() const { return summary_.distances; }
 
   /// Whether the call only puts keys into a cache as they are, for later calls to encode.
   bool stores_raw_keys() const { return summary_.stores_raw_keys; }
@@ -69,15 +77,28 @@ class Call {
   }
 
   void require_positions(const char* encoding, Interval allowed) const {
-    if (!summary_.positions) return;
-    for (const Position position : {summary_.positions->min, summary_.positions->max}) {
+    require_within(positions(), encoding, allowed);
+  }
+
+  /// The same on one axis.
+  void require_positions(const char* encoding, Interval allowed, Index axis) const {
+    Interval* learned = summary_.allowed_by_axis;
+    if (!learned) return require_within(summary_.positions.on_axis(axis), encoding, allowed);
+    if (axis < 0 || axis >= detail::PositionBounds::most_axes) return;
+    learned[axis] = {std::max(learned[axis].min, allowed.min),
+                     std::min(learned[axis].max, allowed.max)};
+  }
+
+ private:
+  void require_within(std::optional<Interval> used, const char* encoding, Interval allowed) const {
+    if (!used) return;
+    for (const Position position : {used->min, used->max}) {
       require(position >= allowed.min && position <= allowed.max, "the position ", position,
               " is outside the range of ", encoding, ", which is ", allowed.min, " to ",
               allowed.max);
     }
   }
 
- private:
   void require_slice(const detail::HeadSlice& slice, const char* encoding, Index heads,
                      const char* kind) const {
     if (slice.first) {

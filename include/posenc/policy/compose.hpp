@@ -60,6 +60,7 @@ class Compose {
 
   void check(const Call& call) const {
     call.require(count(Stage::regions) <= 1, "Compose may have only one part with regions");
+    call.require(count(Stage::token_data) <= 1, "Compose may have only one part with token data");
     each<Stage::none>([&](const auto& part) { detail::check_call(part, call); });
   }
 
@@ -81,7 +82,7 @@ class Compose {
   /// With one part that transforms keys, it is that part's own.
   std::optional<Fingerprint> key_fingerprint() const {
     std::optional<Fingerprint> whole;
-    bool cacheable = count(Stage::regions) == 0;
+    bool cacheable = !detail::has_key_regions(active_stages());
     each<Stage::keys>([&](const auto& part) {
       if (!detail::has_all(detail::active_stages(part), Stage::keys)) return;
       const std::optional<Fingerprint> own = detail::key_fingerprint_of(part);
@@ -99,6 +100,21 @@ class Compose {
   std::span<const Position> cuts() const {
     std::span<const Position> found;
     each<Stage::regions>([&](const auto& part) { found = found.empty() ? part.cuts() : found; });
+    return found;
+  }
+
+  Position chunk_size() const {
+    Position found = 0;
+    each<Stage::regions>([&](const auto& part) { found += detail::chunk_size_of(part); });
+    return found;
+  }
+
+  TokenData token_data() const {
+    TokenData found;
+    each<Stage::none>([&](const auto& part) {
+      if (detail::has_all(detail::active_stages(part), Stage::token_data))
+        found = detail::token_data_of(part);
+    });
     return found;
   }
 
@@ -150,7 +166,9 @@ class Compose {
 
   template <class S>
   void add_scores_backward(ScoreGradientTile<S>& tile) const {
-    each<Stage::scores | Stage::tables>([&](const auto& part) { part.add_scores_backward(tile); });
+    each<Stage::scores>([&]<class Part>(const Part& part) {
+      if constexpr (detail::has_learned_bias<Part>()) part.add_scores_backward(tile);
+    });
   }
 
  private:

@@ -1,70 +1,77 @@
-// Vectors that are added to keys or values, chosen by clipped distance. An encoding only names
-// rows of its tables. The library never forms the sums: it multiplies each query by the key rows
-// once, and weighs each value row once. It also finds their gradients.
+// Vectors that are added to keys or values, chosen by distance. An encoding only names rows of its
+// tables. The library never forms the sums: it multiplies each query by the key rows once, and
+// weighs each value row once. It also finds their gradients.
 #pragma once
 
-#include <array>
-#include <span>
+#include <optional>
 
+#include "posenc/detail/terms/distance_term.hpp"
+#include "posenc/policy/distance_rows.hpp"
 #include "posenc/policy/table.hpp"
 
-namespace posenc {
-namespace detail {
+#ifndef POSENC_COMPILED
+#include "posenc/detail/terms/key_content.hpp"
+#include "posenc/detail/terms/slots.hpp"
+#endif
 
+namespace posenc {
+
+/// The score gains  factor * scale * <content + offset, row>.  Value vectors have only the first
+/// three options.
 template <class S>
-struct DistanceTerm {
-  const Table<S>* table = nullptr;
-  Interval distances;
+struct VectorOptions {
+  /// Added to each row of the DistanceRows.
   Index first_row = 0;
 
-  Index rows() const { return distances.max - distances.min + 1; }
-  const S* data() const { return table->values().data() + first_row * table->cols(); }
-  TableBlock block() const { return {{first_row, first_row + rows()}, {0, table->cols()}}; }
-  Index row_of(Position distance) const {
-    return std::clamp(distance, distances.min, distances.max) - distances.min;
-  }
+  /// Unset, a vector is a whole row of the table. Set, it is as many columns as the content has.
+  std::optional<Index> first_column = {};
+
+  /// The axis of the positions that distances are taken on.
+  Index axis = 0;
+
+  Content content = Content::query;
+
+  /// Whether the call's scale multiplies the term.
+  bool scaled = true;
+
+  /// A table of the model's heads x the content's width. Not for Content::key.
+  const Table<S>* offsets = nullptr;
+
+  /// A function of the query's position on the axis, which the encoding owns. Not for Content::key.
+  const std::function<double(Position)>* factor = nullptr;
 };
 
-/// Fixed in size, because a call with a workspace allocates nothing.
+namespace detail {
+
+/// What a call asks a vectors hook for.
+struct VectorRequest {
+  const char* call = "";
+  bool for_values = false;
+  Index head = 0;
+  Index width = 0;
+  Index data_width = 0;
+  Index axes = 1;
+};
+
 template <class S>
-struct DistanceTerms {
-  static constexpr std::size_t capacity = 8;
-
-  std::array<DistanceTerm<S>, capacity> terms;
-  std::size_t count = 0;
-
-  const DistanceTerm<S>* begin() const { return terms.data(); }
-  const DistanceTerm<S>* end() const { return terms.data() + count; }
-
-  /// Without the rows that these distances never select.
-  DistanceTerms within(Interval distances) const {
-    DistanceTerms narrowed = *this;
-    for (DistanceTerm<S>& term : std::span(narrowed.terms.data(), count)) {
-      const Index first = term.row_of(distances.min);
-      const Index last = term.row_of(distances.max);
-      term = {term.table,
-              {term.distances.min + first, term.distances.min + last},
-              term.first_row + first};
-    }
-    return narrowed;
-  }
-
-  Index rows() const {
-    Index total = 0;
-    for (const DistanceTerm<S>& term : *this) total += term.rows();
-    return total;
-  }
-};
+TableBlock table_block(const DistanceTerm<S>& term, const RowMap& map) {
+  const Index first = term.first_row + map.first;
+  return {{first, first + map.count}, {term.first_column, term.first_column + term.width}};
+}
 
 }  // namespace detail
 
 template <class S>
 class DistanceVectors {
  public:
-  DistanceVectors(Index head, detail::DistanceTerms<S>& terms) : head_(head), terms_(terms) {}
+  DistanceVectors(const detail::VectorRequest& request, detail::DistanceTerms<S>& terms)
+      : request_(request), terms_(terms) {}
 
   /// The model's number for the query head.
-  Index head() const { return head_; }
+  Index head() const { return request_.head; }
+
+  /// The width of the queries and keys, or of the values.
+  Index dim() const { return request_.width; }
 
   /// Row `first_row` serves distances.min and all below, the next row the next distance, and so
   /// on up to distances.max, whose row serves all above too.
@@ -74,13 +81,73 @@ class DistanceVectors {
                 distances.max < distances.min + (table.rows() - first_row),
             "DistanceVectors::add: the distances ", distances.min, " to ", distances.max,
             " from row ", first_row, " do not fit a table of ", table.rows(), " rows");
-    require(terms_.count < terms_.capacity, "DistanceVectors::add: a head may have at most ",
-            terms_.capacity, " tables");
-    terms_.terms[terms_.count++] = {&table, distances, first_row};
+    push(table, {distances, nullptr, 0, distances.max - distances.min + 1},
+         {.first_row = first_row});
   }
 
+  /// The encoding owns the rows.
+  void add(const Table<S>& table, const DistanceRows& rows,
+           const VectorOptions<S>& options = {}) const {
+    const detail::RowMap map = map_of(rows);
+    require(options.first_row >= 0 && options.first_row <= table.rows() - map.count,
+            "DistanceVectors::add: ", map.count, " rows from row ", options.first_row,
+            " do not fit a table of ", table.rows(), " rows");
+    require_meaningful(options);
+    push(table, map, options).add_keys = &detail::add_key_content<S>;
+  }
+
+  void add(const Table<S>&, DistanceRows&& temporary, const VectorOptions<S>& = {}) const = delete;
+
  private:
-  Index head_;
+  Index width_of(Content content) const {
+    return content == Content::query_data ? request_.data_width : request_.width;
+  }
+
+  void require_meaningful(const VectorOptions<S>& options) const {
+    constexpr const char* call = "DistanceVectors::add";
+    const bool is_plain = !options.offsets && !options.factor;
+    require(options.axis >= 0 && (request_.axes == 1 || options.axis < request_.axes), call,
+            ": the axis is ", options.axis, ", but the positions have ", request_.axes);
+    require(!request_.for_values || (is_plain && options.content == Content::query), call,
+            ": value vectors take no content, offsets or factor");
+    require(options.content != Content::key || is_plain, call,
+            ": Content::key takes no offsets or factor");
+    require(options.content != Content::query_data || request_.data_width > 0, call,
+            ": Content::query_data needs a query_width from token_data()");
+    if (const Table<S>* offsets = options.offsets) {
+      require(head() < offsets->rows() && offsets->cols() == width_of(options.content), call,
+              ": the offsets are ", offsets->rows(), " x ", offsets->cols(), ", but head ", head(),
+              " needs a row of ", width_of(options.content));
+    }
+  }
+
+  detail::DistanceTerm<S>& push(const Table<S>& table, const detail::RowMap& map,
+                                const VectorOptions<S>& options) const {
+    const Index width = width_of(options.content), column = options.first_column.value_or(0);
+    const char* kind = request_.for_values ? "value" : "key";
+    require(options.first_column ? column >= 0 && column <= table.cols() - width
+                                 : table.cols() == width,
+            request_.call, ": the encoding's ", kind, " table has width ", table.cols(),
+            ", but the call needs ", width, " columns from column ", column);
+    require(terms_.count < terms_.capacity, "DistanceVectors::add: a head may have at most ",
+            terms_.capacity, " tables");
+    const detail::Rows<const S> values{table.values().data(), table.cols()};
+    return terms_.terms[terms_.count++] = {.table = &table,
+                                           .values = values.from(options.first_row, column),
+                                           .first_row = options.first_row,
+                                           .first_column = column,
+                                           .width = width,
+                                           .map = map,
+                                           .axis = options.axis,
+                                           .content = options.content,
+                                           .scaled = options.scaled,
+                                           .offsets = options.offsets,
+                                           .factor = options.factor,
+                                           .gather = &detail::gather_slots<S>,
+                                           .scatter = &detail::scatter_slots<S>};
+  }
+
+  detail::VectorRequest request_;
   detail::DistanceTerms<S>& terms_;
 };
 

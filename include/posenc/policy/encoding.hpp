@@ -8,9 +8,11 @@
 //   queries        void encode_queries(TokenTile<S>&) const
 //   keys           void encode_keys(TokenTile<S>&) const
 //                  std::optional<Fingerprint> key_fingerprint() const
-//                    Empty if encoded keys must not be cached. Not needed with regions.
+//                    Empty if encoded keys must not be cached. Regions need it only with chunks.
 //   key_shift      void shift_keys(TokenTile<S>&) const      A token's position is how far to move.
 //   regions        std::span<const Position> cuts() const    Rising; each starts a region.
+//   chunks         Position chunk_size() const               With regions: cuts count chunks.
+//   token_data     TokenData token_data() const
 //   scores         void add_scores(ScoreTile&) const
 //   score_bound    double score_bound(const ScoreSpan&) const
 //   key_vectors    void add_key_vectors(DistanceVectors<S>&) const
@@ -20,7 +22,8 @@
 //   backward       with queries:            void encode_queries_backward(TokenTile<S>&) const
 //                  with keys:               void encode_keys_backward(TokenTile<S>&) const
 //                  with tables, embedding:  void embed_backward(EmbeddingGradientTile<S>&) const
-//                  with tables, scores:     void add_scores_backward(ScoreGradientTile<S>&) const
+//                  with scores, and tables or token_data:
+//                                           void add_scores_backward(ScoreGradientTile<S>&) const
 //
 // Only the library builds the hooks' arguments; their constructors may change.
 //
@@ -37,6 +40,7 @@
 #include "posenc/policy/fingerprint.hpp"
 #include "posenc/policy/score_tile.hpp"
 #include "posenc/policy/stage.hpp"
+#include "posenc/policy/token_data.hpp"
 #include "posenc/policy/token_tile.hpp"
 
 namespace posenc {
@@ -102,7 +106,20 @@ enum class Fault {
   embed_backward,
   add_scores_backward,
   unreachable_tables,
+  chunk_size,
+  token_data,
 };
+
+/// Whether a bias depends on anything that has a gradient.
+template <class E>
+constexpr bool has_learned_bias() {
+  return declares<E>(Stage::scores) && has_any(E::stages, Stage::tables | Stage::token_data);
+}
+
+/// Whether keys are transformed in several ways, so that none of them can be kept.
+constexpr bool has_key_regions(Stage stages) {
+  return has_all(stages, Stage::regions) && !has_all(stages, Stage::chunks);
+}
 
 template <class E, class S>
 constexpr Fault first_hook_fault() {
@@ -134,7 +151,11 @@ constexpr Fault first_hook_fault() {
   pairs(Stage::check, requires(Self e, const Call& call) { e.check(call); }, Fault::check);
   pairs(Stage::tables, requires(E& e) { { e.tables() } -> std::same_as<TableList<S>>; },
         Fault::tables);
-  needs(Stage::keys, declares<E>(Stage::regions) ||
+  needs(Stage::chunks, declares<E>(Stage::regions) &&
+        requires(Self e) { { e.chunk_size() } -> std::integral; }, Fault::chunk_size);
+  needs(Stage::token_data, requires(Self e) { { e.token_data() } -> std::same_as<TokenData>; },
+        Fault::token_data);
+  needs(Stage::keys, has_key_regions(E::stages) || declares<E>(Stage::indices) ||
         requires(Self e) { std::optional<Fingerprint>(e.key_fingerprint()); },
         Fault::key_fingerprint);
   needs(Stage::backward | Stage::queries,
@@ -145,7 +166,7 @@ constexpr Fault first_hook_fault() {
   needs(Stage::backward | Stage::tables | Stage::embedding,
         requires(Self e, EmbeddingGradientTile<S>& t) { e.embed_backward(t); },
         Fault::embed_backward);
-  needs(Stage::backward | Stage::tables | Stage::scores,
+  needs(Stage::backward, !has_learned_bias<E>() ||
         requires(Self e, ScoreGradientTile<S>& t) { e.add_scores_backward(t); },
         Fault::add_scores_backward);
   needs(Stage::backward | Stage::tables,
@@ -194,6 +215,10 @@ void explain() {
                 "Stage::key_shift goes with `void shift_keys(TokenTile<S>&) const`");
   static_assert(fault != Fault::cuts,
                 "Stage::regions goes with `std::span<const Position> cuts() const`");
+  static_assert(fault != Fault::chunk_size,
+                "Stage::chunks needs Stage::regions and `Position chunk_size() const`");
+  static_assert(fault != Fault::token_data,
+                "Stage::token_data needs `TokenData token_data() const`");
   static_assert(fault != Fault::add_scores,
                 "Stage::scores goes with `void add_scores(ScoreTile&) const`");
   static_assert(fault != Fault::score_bound,

@@ -26,6 +26,8 @@ class Hooks {
   virtual std::optional<Fingerprint> key_fingerprint() const = 0;
   virtual void shift_keys(TokenTile<S>& tile) const = 0;
   virtual std::span<const Position> cuts() const = 0;
+  virtual Position chunk_size() const = 0;
+  virtual TokenData token_data() const = 0;
   virtual void add_scores(ScoreTile& tile) const = 0;
   virtual double score_bound(const ScoreSpan& span) const = 0;
   virtual void add_key_vectors(DistanceVectors<S>& vectors) const = 0;
@@ -37,19 +39,6 @@ class Hooks {
   virtual void add_scores_backward(ScoreGradientTile<S>& tile) const = 0;
 
   bool uses(Stage any) const { return has_any(stages(), any); }
-
-  DistanceTerms<S> key_vectors(Index head) const { return collect(&Hooks::add_key_vectors, head); }
-  DistanceTerms<S> value_vectors(Index head) const {
-    return collect(&Hooks::add_value_vectors, head);
-  }
-
- private:
-  DistanceTerms<S> collect(void (Hooks::*hook)(DistanceVectors<S>&) const, Index head) const {
-    DistanceTerms<S> terms;
-    DistanceVectors<S> vectors(head, terms);
-    (this->*hook)(vectors);
-    return terms;
-  }
 };
 
 /// Runs an encoding's own check, in the calls that concern it.
@@ -66,11 +55,25 @@ void check_call(const E& encoding, const Call& call) {
 /// Empty unless the encoding transforms keys in a way that can be cached.
 template <class E>
 std::optional<Fingerprint> key_fingerprint_of(const E& encoding) {
-  if constexpr (declares<E>(Stage::keys) && (Composite<E> || !declares<E>(Stage::regions))) {
+  // A key's sequence and index change when a cache forks or rolls.
+  constexpr bool lasts = !has_key_regions(E::stages) && !declares<E>(Stage::indices);
+  if constexpr (declares<E>(Stage::keys) && (Composite<E> || lasts)) {
     return encoding.key_fingerprint();
   } else {
     return std::nullopt;
   }
+}
+
+template <class E>
+Position chunk_size_of(const E& encoding) {
+  if constexpr (Composite<E> || declares<E>(Stage::chunks)) return encoding.chunk_size();
+  return 0;
+}
+
+template <class E>
+TokenData token_data_of(const E& encoding) {
+  if constexpr (Composite<E> || declares<E>(Stage::token_data)) return encoding.token_data();
+  return {};
 }
 
 template <class E>
@@ -110,6 +113,8 @@ class HooksOf final : public Hooks<S> {
     if constexpr (declares<E>(Stage::regions)) return encoding_.cuts();
     return {};
   }
+  Position chunk_size() const override { return chunk_size_of(encoding_); }
+  TokenData token_data() const override { return token_data_of(encoding_); }
   void add_scores(ScoreTile& tile) const override {
     if constexpr (declares<E>(Stage::scores)) encoding_.add_scores(tile);
   }
@@ -128,7 +133,8 @@ class HooksOf final : public Hooks<S> {
     return {};
   }
   void embed_backward(EmbeddingGradientTile<S>& tile) const override {
-    if constexpr (declares<E>(learned | Stage::embedding)) encoding_.embed_backward(tile);
+    if constexpr (declares<E>(Stage::backward | Stage::tables | Stage::embedding))
+      encoding_.embed_backward(tile);
   }
   void encode_queries_backward(TokenTile<S>& tile) const override {
     if constexpr (declares<E>(Stage::backward | Stage::queries)) {
@@ -139,12 +145,11 @@ class HooksOf final : public Hooks<S> {
     if constexpr (declares<E>(Stage::backward | Stage::keys)) encoding_.encode_keys_backward(tile);
   }
   void add_scores_backward(ScoreGradientTile<S>& tile) const override {
-    if constexpr (declares<E>(learned | Stage::scores)) encoding_.add_scores_backward(tile);
+    if constexpr (declares<E>(Stage::backward) && has_learned_bias<E>())
+      encoding_.add_scores_backward(tile);
   }
 
  private:
-  static constexpr Stage learned = Stage::backward | Stage::tables;
-
   const E& encoding_;
 };
 

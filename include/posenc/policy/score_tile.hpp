@@ -1,103 +1,67 @@
-// What the score hooks work on: some queries and some keys of one head. Pairs that the mask hides
-// may be among them, and whatever a hook adds to those is dropped.
+// The arguments of the hooks that add a bias, bound it and take its gradient.
 #pragma once
 
-#include <algorithm>
-
-#include "posenc/core/positions.hpp"
-#include "posenc/detail/simd/leaves.hpp"
+#include "posenc/detail/base/function_ref.hpp"
+#include "posenc/detail/terms/bias.hpp"
+#include "posenc/detail/terms/lanes.hpp"
+#include "posenc/policy/pair_tile.hpp"
 #include "posenc/policy/table.hpp"
 
 namespace posenc {
-namespace detail {
-
-struct PairBlock {
-  Index head = 0;
-  Index queries = 0;
-  Index keys = 0;
-  PositionRun query_positions = {};
-  PositionRun key_positions = {};
-
-  Position distance(Index query, Index key) const {
-    return key_positions.at(key) - query_positions.at(query);
-  }
-
-  Interval distances() const {
-    return distances_between(query_positions.bounds({0, queries}), key_positions.bounds({0, keys}));
-  }
-
-  static Interval distances_between(Interval queries, Interval keys) {
-    return {keys.min - queries.max, keys.max - queries.min};
-  }
-
-  /// If so, the pairs on a diagonal share a distance, which falls by one from each to the next.
-  bool has_even_diagonals() const {
-    return query_positions.consecutive(queries) && key_positions.consecutive(keys);
-  }
-  Index diagonals() const { return queries + keys - 1; }
-  Index diagonal_of(Index query, Index key) const { return keys - 1 - key + query; }
-  Position first_diagonal_distance() const { return distance(0, keys - 1); }
-};
-
-/// The bias that hooks have added to a tile. It stays in double until the kernel has taken out
-/// what is common to the tile, so that a large bias does not swamp the products.
-struct Bias {
-  double* by_diagonal = nullptr;
-  double* by_pair = nullptr;  // [key][query]
-  bool uses_diagonals = false;
-  bool uses_pairs = false;
-};
-
-/// What ScoreTile and ScoreGradientTile share.
-class PairTile {
- public:
-  explicit PairTile(const PairBlock& block) : block_(block) {}
-
-  /// The model's number for the query head, also in a call that holds a slice of the heads.
-  Index head() const { return block_.head; }
-  Index queries() const { return block_.queries; }
-  Index keys() const { return block_.keys; }
-
-  Index axes() const { return std::max(block_.query_positions.axes, block_.key_positions.axes); }
-
-  Position query_position(Index query, Index axis = 0) const {
-    return block_.query_positions.at(query, axis);
-  }
-  Position key_position(Index key, Index axis = 0) const {
-    return block_.key_positions.at(key, axis);
-  }
-
- protected:
-  const PairBlock& block() const { return block_; }
-
- private:
-  PairBlock block_;
-};
-
-}  // namespace detail
 
 class ScoreTile : public detail::PairTile {
  public:
-  ScoreTile(const detail::PairBlock& block, detail::Bias& bias) : PairTile(block), bias_(bias) {}
+  ScoreTile(const detail::PairBlock& block, const detail::TileData<const double>& data,
+            detail::Bias& bias)
+      : PairTile(block, data), bias_(bias) {}
 
-  /// Adds bias(key position - query position). The fast way: where positions are consecutive, it
-  /// is called once for each distinct distance.
+  /// Adds the same bias to every pair.
+  void add(double bias) const { bias_.add_constant(block(), bias); }
+
+  /// Adds bias(key position - query position). Unless the positions lie far apart, it is called
+  /// once for each distance from the tile's least to its greatest.
   template <class Function>
-  void add_by_distance(Function&& bias) const {
-    if (!block().has_even_diagonals()) {
-      return add_by_pair(
-          [&](Index query, Index key) { return bias(block().distance(query, key)); });
-    }
+  void add_by_distance(Function&& bias, Index axis = 0) const {
+    if (!block().has_even_diagonals(checked(axis)))
+      return add_by_difference(bias, query_positions(axis), key_positions(axis));
     const Index count = block().diagonals();
-    const Position first = block().first_diagonal_distance();
-    double* sums = start(bias_.by_diagonal, bias_.uses_diagonals, count);
+    const Position first = block().first_diagonal_distance(axis);
+    double* sums = bias_.diagonal_sums(block());
     for (Index i = 0; i < count; ++i) sums[i] += static_cast<double>(bias(first - i));
   }
 
-  /// Adds bias(query, key), by their numbers in this tile. `bias` may be an Eigen expression.
+  /// The same for bias(key_place(key) - query_place(query)). A place is any whole number within
+  /// +-2^60, such as row * stride + column for a bias on two axes.
+  template <class Function, class QueryPlace, class KeyPlace>
+  void add_by_difference(Function&& bias, QueryPlace&& query_place, KeyPlace&& key_place) const {
+    const Interval all = detail::list_places(block(), query_place, key_place, bias_.places);
+    const Index count = all.max - all.min + 1;
+    if (count > detail::most_differences(queries() * keys())) {
+      const Position *of_query = bias_.places, *of_key = of_query + queries();
+      return add_by_pair(
+          [&](Index query, Index key) { return bias(of_key[key] - of_query[query]); });
+    }
+    double* values = bias_.values;
+    for (Index i = 0; i < count; ++i) values[i] = static_cast<double>(bias(all.min + i));
+    with_scores([&](auto scores) { detail::add_by_difference(bias_, block(), all, scores); });
+  }
+
+  /// Adds query_term(query) + key_term(key). Each is called once for a token, and large terms that
+  /// cancel cost no precision.
+  template <class QueryTerm, class KeyTerm>
+  void add_by_token(QueryTerm&& query_term, KeyTerm&& key_term) const {
+    if (queries() * keys() == 1)
+      return add(static_cast<double>(query_term(0)) + static_cast<double>(key_term(0)));
+    double* terms = bias_.values;
+    for (Index i = 0; i < queries(); ++i) *terms++ = static_cast<double>(query_term(i));
+    for (Index i = 0; i < keys(); ++i) *terms++ = static_cast<double>(key_term(i));
+    with_scores([&](auto scores) { detail::add_by_token(bias_, block(), scores); });
+  }
+
+  /// Adds bias(query, key): the slow way. `bias` may be an Eigen expression.
   template <class Function>
   void add_by_pair(Function&& bias) const {
-    double* sums = start(bias_.by_pair, bias_.uses_pairs, queries() * keys());
+    double* sums = bias_.pair_sums(block());
     for (Index key = 0; key < keys(); ++key) {
       for (Index query = 0; query < queries(); ++query) {
         *sums++ += static_cast<double>(bias(query, key));
@@ -106,21 +70,35 @@ class ScoreTile : public detail::PairTile {
   }
 
  private:
-  static double* start(double* sums, bool& started, Index count) {
-    if (!started) std::fill_n(sums, count, 0.0);
-    started = true;
-    return sums;
+  template <class Use>
+  void with_scores(const Use& use) const {
+    bias_.float_scores.data ? use(bias_.float_scores) : use(bias_.double_scores);
   }
 
   detail::Bias& bias_;
 };
 
-/// The pairs that `score_bound` is asked about.
+/// The least and greatest of some tokens' data.
+struct DataRange {
+  double min = 0;
+  double max = 0;
+};
+
+namespace detail {
+
+enum class DataOf { queries, keys, own_keys };
+
+using DataRanges = FunctionRef<DataRange(DataOf, Index column)>;
+
+}  // namespace detail
+
+/// The pairs that `score_bound` is asked about: some queries and some keys of one head.
 class ScoreSpan {
  public:
-  ScoreSpan(Index head, Interval distances) : head_(head), distances_(distances) {}
+  ScoreSpan(const detail::PairBlock& block, Interval distances, detail::DataRanges ranges)
+      : block_(block), distances_(distances), ranges_(ranges) {}
 
-  Index head() const { return head_; }
+  Index head() const { return block_.head; }
 
   /// Every pair's distance lies in this interval.
   Interval distances() const { return distances_; }
@@ -128,47 +106,106 @@ class ScoreSpan {
   /// The distance in it that is closest to zero.
   Position nearest() const { return std::clamp<Position>(0, distances_.min, distances_.max); }
 
+  // These hold what the tile's methods of the same names give for any of the pairs.
+
+  Index sequence() const { return block_.indices.declared().sequence; }
+  Interval query_indices() const {
+    return indices(&detail::TileIndices::first_query, block_.queries);
+  }
+  Interval key_indices() const { return indices(&detail::TileIndices::first_key, block_.keys); }
+
+  DataRange query_data(Index column = 0) const { return ranges_(detail::DataOf::queries, column); }
+  DataRange key_data(Index column = 0) const { return ranges_(detail::DataOf::keys, column); }
+  DataRange own_key_data(Index column = 0) const {
+    return ranges_(detail::DataOf::own_keys, column);
+  }
+
  private:
-  Index head_;
+  Interval indices(Index detail::TileIndices::*start, Index count) const {
+    const Index first = block_.indices.declared().*start;
+    return {first, first + count - 1};
+  }
+
+  const detail::PairBlock& block_;
   Interval distances_;
+  detail::DataRanges ranges_;
 };
 
-/// The gradient of the loss with respect to some scores, for an encoding to pass on to its tables.
+namespace detail {
+
+template <class S>
+struct ScoreGradients {
+  Rows<const S> by_key;
+  S* sums = nullptr;           // Room for the diagonals, and for the differences.
+  Position* places = nullptr;  // Room for the queries' and then the keys'.
+  TileData<double> data = {};
+};
+
+}  // namespace detail
+
+/// The gradient of the loss with respect to some scores, for an encoding to pass on to its tables
+/// and its data.
 template <class S>
 class ScoreGradientTile : public detail::PairTile {
  public:
-  /// `gradients` is [key][query], and `scratch` has room for the diagonals.
-  ScoreGradientTile(const detail::PairBlock& block, const S* gradients, Index key_stride,
-                    S* scratch, detail::GradientFinder<S> finder)
-      : PairTile(block),
-        gradients_(gradients),
-        key_stride_(key_stride),
-        scratch_(scratch),
-        finder_(finder) {}
+  ScoreGradientTile(const detail::PairBlock& block, const detail::TileData<const double>& data,
+                    const detail::ScoreGradients<S>& gradients, detail::GradientFinder<S> finder)
+      : PairTile(block, data), d_(gradients), finder_(finder) {}
 
   /// The backward pass of add_by_distance: calls visit(distance, gradient). A distance may recur.
   template <class Visit>
-  void for_each_distance(Visit&& visit) const {
-    if (!block().has_even_diagonals()) {
-      return for_each_pair(
-          [&](Index query, Index key, S value) { visit(block().distance(query, key), value); });
-    }
+  void for_each_distance(Visit&& visit, Index axis = 0) const {
+    if (!block().has_even_diagonals(checked(axis)))
+      return for_each_difference(visit, query_positions(axis), key_positions(axis));
     const Index count = block().diagonals();
-    std::fill_n(scratch_, count, S{0});
+    std::fill_n(d_.sums, count, S{0});
     // Each key's diagonals start one before those of the key before it.
-    detail::simd::add_rows<S>({scratch_ + block().diagonal_of(0, 0), -1}, {gradients_, key_stride_},
-                              keys(), queries());
-    const Position first = block().first_diagonal_distance();
-    for (Index i = 0; i < count; ++i) visit(first - i, scratch_[i]);
+    detail::simd::add_rows<S>({d_.sums + block().diagonal_of(0, 0), -1}, d_.by_key, keys(),
+                              queries());
+    const Position first = block().first_diagonal_distance(axis);
+    for (Index i = 0; i < count; ++i) visit(first - i, d_.sums[i]);
+  }
+
+  /// The backward pass of add_by_difference: calls visit(difference, gradient).
+  template <class Visit, class QueryPlace, class KeyPlace>
+  void for_each_difference(Visit&& visit, QueryPlace&& query_place, KeyPlace&& key_place) const {
+    const Interval all = detail::list_places(block(), query_place, key_place, d_.places);
+    const Index count = all.max - all.min + 1;
+    const Position *of_query = d_.places, *of_key = of_query + queries();
+    if (count > detail::most_differences(queries() * keys())) {
+      return for_each_pair(
+          [&](Index query, Index key, S value) { visit(of_key[key] - of_query[query], value); });
+    }
+    S* sums = d_.sums;
+    std::fill_n(sums, count, S{0});
+    for_each_pair([&](Index query, Index key, S value) {
+      sums[of_key[key] - of_query[query] - all.min] += value;
+    });
+    // No pair may have a difference whose sum is zero, so the bias may mean nothing there.
+    for (Index i = 0; i < count; ++i) {
+      if (sums[i] != 0) visit(all.min + i, sums[i]);
+    }
+  }
+
+  /// The backward pass of add_by_token: calls visit_query(query, gradient) and then
+  /// visit_key(key, gradient), once for each token. The gradients are doubles.
+  template <class VisitQuery, class VisitKey>
+  void for_each_token(VisitQuery&& visit_query, VisitKey&& visit_key) const {
+    double of_query[detail::tile_queries] = {}, of_key[detail::tile_keys] = {};
+    // Each pass keeps its sums apart, so that none waits for the one before it.
+    for_each_pair([&](Index query, Index, S value) { of_query[query] += value; });
+    for (Index query = 0; query < queries(); ++query) {
+      for (Index key = 0; key < keys(); ++key) of_key[key] += d_.by_key[key][query];
+      visit_query(query, of_query[query]);
+    }
+    for (Index key = 0; key < keys(); ++key) visit_key(key, of_key[key]);
   }
 
   /// The backward pass of add_by_pair: calls visit(query, key, gradient).
   template <class Visit>
   void for_each_pair(Visit&& visit) const {
     for (Index key = 0; key < keys(); ++key) {
-      for (Index query = 0; query < queries(); ++query) {
-        visit(query, key, gradients_[key * key_stride_ + query]);
-      }
+      for (Index query = 0; query < queries(); ++query) visit(query, key, d_.by_key[key][query]);
     }
   }
 
@@ -188,10 +225,20 @@ class ScoreGradientTile : public detail::PairTile {
     return {found.data, rows, columns, Eigen::OuterStride<>(found.stride)};
   }
 
+  // The numbers to add the gradients with respect to query_data, key_data and own_key_data to.
+
+  double& query_data_gradient(Index query, Index column = 0) const {
+    return d_.data.queries.at(query, column);
+  }
+  double& key_data_gradient(Index key, Index column = 0) const {
+    return d_.data.keys.at(key, column);
+  }
+  double& own_key_data_gradient(Index query, Index column = 0) const {
+    return d_.data.own_keys.at(query, column);
+  }
+
  private:
-  const S* gradients_;
-  Index key_stride_;
-  S* scratch_;
+  detail::ScoreGradients<S> d_;
   detail::GradientFinder<S> finder_;
 };
 

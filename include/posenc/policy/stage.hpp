@@ -4,7 +4,7 @@
 //
 //   x += embed(position)                                     embedding
 //   s  = scale * <Q_r(q), K_r(k)>,  r = region(distance)     queries, keys, regions
-//   s  = softcap(s) + bias + scale * <q, A[distance]>        scores, key_vectors
+//   s  = softcap(s) + bias + scale * <q or k, A[distance]>   scores, key_vectors
 //   o  = sum of softmax(mask(s)) * (v + B[distance])         value_vectors
 //
 // policy/encoding.hpp lists the hook that goes with each stage.
@@ -27,6 +27,9 @@ enum class Stage : unsigned {
   check = 1U << 10,         ///< Validates a call before anything is written.
   tables = 1U << 11,        ///< Owns learned tables.
   backward = 1U << 12,      ///< Opts in to gradients.
+  indices = 1U << 13,       ///< Reads its tiles' sequence, or their tokens' indices.
+  token_data = 1U << 14,    ///< Reads data that comes with the call.
+  chunks = 1U << 15,        ///< Cuts its regions by chunk, and transforms keys in one way for all.
 };
 
 constexpr Stage operator|(Stage a, Stage b) {
@@ -46,7 +49,9 @@ constexpr Stage without(Stage stages, Stage unwanted) {
   return static_cast<Stage>(static_cast<unsigned>(stages) & ~static_cast<unsigned>(unwanted));
 }
 
-inline constexpr Stage every_stage = static_cast<Stage>((1U << 13) - 1);
+/// AnyEncoding's. It must not grow: a user's class that copies it would lack the new hooks.
+inline constexpr Stage first_stages = static_cast<Stage>((1U << 13) - 1);
+
 inline constexpr Stage distance_table_stages = Stage::key_vectors | Stage::value_vectors;
 inline constexpr Stage attention_stages =
     Stage::queries | Stage::keys | Stage::scores | distance_table_stages;

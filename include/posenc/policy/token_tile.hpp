@@ -4,11 +4,24 @@
 
 #include <span>
 
-#include "posenc/core/positions.hpp"
 #include "posenc/detail/simd/leaves.hpp"
+#include "posenc/detail/terms/pair_block.hpp"
 #include "posenc/policy/table.hpp"
 
 namespace posenc {
+
+/// Which two channels turn together, of r that rotate.
+enum class Pairing {
+  halves,    ///< m and m + r/2: Llama, Mistral, Qwen and Gemma as transformers stores them.
+  adjacent,  ///< 2m and 2m + 1: RoFormer, GPT-J, Cohere, DeepSeek.
+};
+
+struct GivenRotationOptions {
+  Index first_channel = 0;
+  /// Negates the sines, as a backward pass does.
+  bool backward = false;
+};
+
 namespace detail {
 
 template <class S>
@@ -22,6 +35,7 @@ struct TokenBlock {
   Index first_head = 0;
   PositionRun positions = {};
   Index region = 0;
+  TileIndices indices = {};  // The tokens count as keys.
 
   Rows<S> rows(Index head) const { return {data + head * head_stride, token_stride}; }
 };
@@ -50,6 +64,11 @@ class TokenTile {
   /// Where positions have a single axis, it answers for all.
   Position position(Index token, Index axis = 0) const { return block_.positions.at(token, axis); }
 
+  /// With Stage::indices: the sequence's number in the call, and a token's index in it. A query has
+  /// the index of its own key.
+  Index sequence() const { return block_.indices.declared().sequence; }
+  Index index(Index token) const { return block_.indices.declared().first_key + token; }
+
   /// One token in one head, to be changed in place.
   Row row(Index head, Index token) const {
     return {block_.data + head * block_.head_stride + token * block_.token_stride, block_.dim};
@@ -76,6 +95,24 @@ class TokenTile {
         factors.data());
   }
 
+  /// Turns one token's pairs of channels, in every head, each by its own cosine and sine.
+  void rotate(Index token, std::span<const S> cosines, std::span<const S> sines, Pairing pairing,
+              GivenRotationOptions options = {}) const {
+    const auto pairs = static_cast<Index>(cosines.size());
+    require(sines.size() == cosines.size() && options.first_channel >= 0 &&
+                options.first_channel <= dim() - 2 * pairs,
+            "TokenTile::rotate: ", pairs, " cosines and ", sines.size(), " sines from channel ",
+            options.first_channel, " do not fit a width of ", dim());
+    detail::simd::rotate_given<S>(
+        {.heads = {block_.rows(0)[token] + options.first_channel, block_.head_stride},
+         .head_count = heads(),
+         .pairs = pairs,
+         .cosines = cosines.data(),
+         .sines = sines.data(),
+         .sign = options.backward ? S{-1} : S{1},
+         .adjacent = pairing == Pairing::adjacent});
+  }
+
  private:
   friend const detail::TokenBlock<S>& block_of(const TokenTile& self) { return self.block_; }
 
@@ -96,6 +133,8 @@ class EmbeddingGradientTile : private TokenTile<S> {
   using TokenTile<S>::dim;
   using TokenTile<S>::first_head;
   using TokenTile<S>::position;
+  using TokenTile<S>::sequence;
+  using TokenTile<S>::index;
 
   Eigen::Map<const Eigen::RowVectorX<S>> row(Index head, Index token) const {
     return {TokenTile<S>::row(head, token).data(), dim()};

@@ -10,6 +10,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <numbers>
 #include <vector>
 
@@ -17,12 +18,6 @@
 #include "posenc/policy/token_tile.hpp"
 
 namespace posenc {
-
-/// Which two channels turn together, of r that rotate.
-enum class Pairing {
-  halves,    ///< m and m + r/2: Llama, Mistral, Qwen and Gemma as transformers stores them.
-  adjacent,  ///< 2m and 2m + 1: RoFormer, GPT-J, Cohere, DeepSeek.
-};
 
 struct RotationOptions {
   Index first_channel = 0;
@@ -60,13 +55,14 @@ class Waves {
 
   Index size() const { return size_; }
 
-  /// Calls visit(m, sine, cosine) for each wave, at the position of one token of a tile.
-  template <class Visit>
-  void sample(const TokenTile<S>& tile, Index token, Visit&& visit) const {
+  /// Calls visit(m, sine, cosine) for each wave, at the position of one token of a tile, or at
+  /// what a remap makes of it.
+  template <class Visit, class Remap = std::identity>
+  void sample(const TokenTile<S>& tile, Index token, Visit&& visit, Remap&& remap = {}) const {
     require_usable(tile);
     double position[max_axes];
     for (Index axis = 0; axis < axes_; ++axis)
-      position[axis] = static_cast<double>(tile.position(token, axis));
+      position[axis] = remapped(remap, tile.position(token, axis), axis);
     for (Index first = 0; first < size_; first += waves_per_block) {
       detail::WaveBlock<S> block;
       detail::simd::evaluate_waves<S>(table(), first, position, block);
@@ -75,7 +71,8 @@ class Waves {
     }
   }
 
-  /// Turns pair m of each token by frequency m x remap(position), which may be fractional.
+  /// Turns pair m of each token by frequency m x remap(position), which may be fractional. A remap
+  /// may also take (position, axis).
   template <class Remap>
   void rotate(const TokenTile<S>& tile, Pairing pairing, Remap&& remap,
               RotationOptions options = {}) const {
@@ -90,7 +87,7 @@ class Waves {
       double positions[std::size_t{max_tokens * max_axes}];
       for (Index i = 0; i < count; ++i) {
         for (Index axis = 0; axis < axes_; ++axis) {
-          positions[i * axes_ + axis] = static_cast<double>(remap(tile.position(first + i, axis)));
+          positions[i * axes_ + axis] = remapped(remap, tile.position(first + i, axis), axis);
         }
       }
       detail::simd::rotate<S>(table(), {.rows = block.rows(0).from(first, options.first_channel),
@@ -107,6 +104,15 @@ class Waves {
   static constexpr Index max_axes = detail::max_wave_axes;
   static constexpr Index waves_per_block = detail::waves_per_block;
   static constexpr double max_frequency = 0x1p20;
+
+  template <class Remap>
+  static double remapped(Remap& remap, Position position, [[maybe_unused]] Index axis) {
+    if constexpr (std::is_invocable_v<Remap&, Position>) {
+      return static_cast<double>(remap(Position{position}));
+    } else {
+      return static_cast<double>(remap(position, axis));
+    }
+  }
 
   Index stride() const { return detail::round_up(size_, waves_per_block); }
 

@@ -1,6 +1,9 @@
 // Shares a backward pass among threads. Each KV head's query tiles are dealt to a few tasks, by
 // shape alone. Each task has sums of its own, and those are added in a fixed order, so the bits do
 // not depend on the number of threads.
+//
+// Where sequences, heads or queries share a dense bias, so would their tasks. Its gradient then has
+// a pass of its own, in which each task owns a part of it.
 #pragma once
 
 #include <utility>
@@ -17,20 +20,26 @@ class Backward {
  public:
   using TableSums = std::vector<GradientSum<S>>;
 
-  Backward(Arena& arena, const EncodedCall<S>& call, const Load& load)
+  Backward(Arena& arena, const EncodedCall<S>& call, const Load& load,
+           const BackwardTensors& tensors)
       : call_(call),
+        tensors_(tensors),
         load_(load),
         most_splits_(most_splits()),
         rounds_(arena, call, load, units_in_round(load), keys_in_round()),
         panels_(arena, call, rounds_.room(), false),
-        d_keys_(arena.take<S>({rounds_.room(), most_splits_, call.regions, padded<S>(call.dim)})),
+        d_keys_(
+            arena.take<S>({rounds_.room(), most_splits_, call.key_regions, padded<S>(call.dim)})),
         d_values_(arena.take<S>({rounds_.room(), most_splits_, padded<S>(call.value_dim)})),
         d_sinks_(arena.take<double>({rounds_.most_units(), most_splits_, call.group})),
-        tasks_(arena, load.workers, call) {}
+        d_data_(arena, call, call.data, most_splits_),
+        tasks_(arena, load.workers, call, tensors) {}
+
+  const DataGradients& data_gradients() const { return d_data_; }
 
   /// `d_tables` is empty where the tables are frozen.
-  void run(const BackwardTensors& tensors, const TableList<S>& tables, const TableSums& d_tables,
-           Reals d_sinks) {
+  void run(const TableList<S>& tables, const TableSums& d_tables) {
+    d_data_.clear();
     std::vector<TableSums> own_tables(
         static_cast<std::size_t>(rounds_.most_units() * most_splits_));
     const auto own = [&](const Unit& unit, Index split) -> TableSums& {
@@ -42,15 +51,17 @@ class Backward {
       rounds_.run([&](const Unit& unit) { return splits_of(unit.sequence); },
                   [&](const Unit& unit, Index split, Index worker) {
                     const GradientFinder<S> finder(tables, own(unit, split));
-                    run_task(tensors, unit, split, worker, d_tables.empty() ? nullptr : &finder);
+                    run_task(unit, split, worker, finder, !d_tables.empty());
                   });
+      if (shares_bias()) add_to_shared_bias();
       rounds_.run(
           [](const Unit& unit) { return ceil_div(unit.sequence.keys.count, keys_per_task); },
-          [&](const Unit& unit, Index block, Index) { finish_keys(tensors, unit, block); });
+          [&](const Unit& unit, Index block, Index) { finish_keys(unit, block); });
       for (const Unit& unit : rounds_.units()) {
         for (Index split = 0; split < splits_of(unit.sequence); ++split) {
-          add_tables(std::exchange(own(unit, split), {}), d_tables);
-          if (d_sinks) add_sinks(unit, split, d_sinks);
+          const TableSums sums = std::exchange(own(unit, split), {});
+          if (!d_tables.empty()) add_tables(sums, d_tables);
+          if (tensors_.d_sinks) add_sinks(unit, split, tensors_.d_sinks);
         }
       }
     }
@@ -94,52 +105,87 @@ class Backward {
     return std::min(units * longest, KeyPanels<S>::room_for_all(load_));
   }
 
-  KeyGradients<S> sums_of(const Unit& unit, Index split) const {
+  TaskSums<S> sums_of(const Unit& unit, Index split) const {
     const Index keys = unit.sequence.keys.count;
     const Index row = unit.place * most_splits_ + split * keys;
     const Index key_stride = padded<S>(call_.dim);
     const Index value_stride = padded<S>(call_.value_dim);
-    return {.keys = {d_keys_ + row * call_.regions * key_stride, key_stride},
+    return {.keys = {d_keys_ + row * call_.key_regions * key_stride, key_stride},
             .values = {d_values_ + row * value_stride, value_stride},
             .capacity = keys,
-            .sinks = d_sinks_ + (unit.number * most_splits_ + split) * call_.group};
+            .sinks = d_sinks_ + (unit.number * most_splits_ + split) * call_.group,
+            .data = &d_data_,
+            .split = split};
   }
 
-  void run_task(const BackwardTensors& tensors, const Unit& unit, Index split, Index worker,
-                const GradientFinder<S>* finder) const {
-    KeyGradients<S> sums = sums_of(unit, split);
-    sums.tables = finder;
-    set_zero(sums.keys, call_.regions * sums.capacity);
+  void run_task(const Unit& unit, Index split, Index worker, const GradientFinder<S>& finder,
+                bool learns_tables) const {
+    TaskSums<S> sums = sums_of(unit, split);
+    sums.tables = &finder;
+    sums.learns_tables = learns_tables;
+    sums.adds_to_bias = tensors_.d_bias && !shares_bias();
+    set_zero(sums.keys, call_.key_regions * sums.capacity);
     set_zero(sums.values, sums.capacity);
     std::fill_n(sums.sinks, call_.group, 0.0);
-    if (finder) start_distance_tables(unit, *finder);
+    if (learns_tables) start_distance_tables(unit, finder);
     const Index count = unit.sequence.queries.count;
     const Index splits = splits_of(unit.sequence);
     for (Index tile = tiles_for(count) - 1 - split; tile >= 0; tile -= splits) {
       const Index begin = tile / call_.group * tile_queries;
       const Index head = unit.kv_head * call_.group + tile % call_.group;
-      tasks_.make(worker, call_)
-          .run(tensors, panels_.filled(unit),
-               {&unit, head, {begin, std::min(count, begin + tile_queries)}}, sums);
+      tasks_.make(worker, call_, tensors_)
+          .run(panels_.filled(unit), tile_from(unit, head, begin), sums);
     }
+  }
+
+  static QueryTile tile_from(const Unit& unit, Index head, Index query) {
+    return {&unit, head, {query, std::min(unit.sequence.queries.count, query + tile_queries)}};
+  }
+
+  bool shares_bias() const {
+    return tensors_.d_bias && view_of(tensors_.d_bias).shape() != call_.weights_shape();
+  }
+
+  /// A task owns one head and one tile of queries, where the bias has those axes. It goes through
+  /// the units in order.
+  void add_to_shared_bias() const {
+    const Shape& shape = view_of(tensors_.d_bias).shape();
+    const Index tiles = shape.tokens == 1 ? 1 : ceil_div(load_.most_queries, tile_queries);
+    const auto add = [&](Index owner, Index worker) {
+      const Index own_head = owner / tiles, first = owner % tiles * tile_queries;
+      for (const Unit& unit : rounds_.units()) {
+        const Index count = unit.sequence.queries.count;
+        const Index end = shape.tokens == 1 ? count : std::min(count, first + 1);
+        for (Index member = 0; member < call_.group; ++member) {
+          const Index head = unit.kv_head * call_.group + member;
+          if (shape.heads > 1 && head != own_head) continue;
+          for (Index query = first; query < end; query += tile_queries) {
+            tasks_.make(worker, call_, tensors_)
+                .run_for_bias(panels_.filled(unit), tile_from(unit, head, query));
+          }
+        }
+      }
+    };
+    parallel_for(call_.options.executor, load_.workers, shape.heads * tiles, add);
   }
 
   /// Makes one sum for all the rows that a head's tiles select, which each tile then finds.
   void start_distance_tables(const Unit& unit, const GradientFinder<S>& finder) const {
     if (!call_.uses(distance_table_stages) || unit.seen.empty()) return;
-    const Interval distances = call_.visible_distances(
-        unit.sequence, {0, {0, unit.sequence.queries.count}, unit.seen.hull()});
+    DistanceTerms<S> terms;
     for (Index head = unit.kv_head * call_.group; head < (unit.kv_head + 1) * call_.group; ++head) {
-      for (const DistanceTerms<S>& terms : {call_.key_vectors(head), call_.value_vectors(head)}) {
-        for (const DistanceTerm<S>& term : terms.within(distances)) {
-          if (finder.learns(*term.table)) finder(*term.table, term.block());
+      for (const Vectors kind : {Vectors::of_keys, Vectors::of_values}) {
+        call_.find_vectors(unit.sequence,
+                           {head, {0, unit.sequence.queries.count}, unit.seen.hull()}, kind, terms);
+        for (const DistanceTerm<S>& term : terms) {
+          if (finder.learns(*term.table)) finder(*term.table, table_block(term, term.map));
         }
       }
     }
   }
 
   /// Adds up the tasks' sums for a block of keys, and takes them back through the key transforms.
-  void finish_keys(const BackwardTensors& tensors, const Unit& unit, Index block) const {
+  void finish_keys(const Unit& unit, Index block) const {
     const Extent& extent = unit.sequence.keys;
     const Range keys{block * keys_per_task, std::min(extent.count, (block + 1) * keys_per_task)};
     const Index splits = splits_of(unit.sequence);
@@ -150,7 +196,7 @@ class Backward {
       return sums_of(unit, split).keys.from(region * extent.count + keys.begin);
     };
     const auto d_values = [&](Index split) { return sums_of(unit, split).values.from(keys.begin); };
-    for (Index region = 0; region < call_.regions; ++region) {
+    for (Index region = 0; region < call_.key_regions; ++region) {
       for (Index split = 1; split < splits; ++split) add(d_keys(0, region), d_keys(split, region));
       TokenTile<S> tile =
           call_.key_tile(unit.sequence, unit.kv_head, keys, region, d_keys(0, region));
@@ -159,8 +205,8 @@ class Backward {
     }
     for (Index split = 1; split < splits; ++split) add(d_values(0), d_values(split));
     const Place place{extent.batch, unit.kv_head, extent.first + keys.begin};
-    tensors.d_k.write(place, keys.size(), d_keys(0, 0));
-    tensors.d_v.write(place, keys.size(), d_values(0));
+    tensors_.d_k.write(place, keys.size(), d_keys(0, 0));
+    tensors_.d_v.write(place, keys.size(), d_values(0));
   }
 
   static void add_tables(const TableSums& task, const TableSums& totals) {
@@ -178,6 +224,7 @@ class Backward {
   }
 
   const EncodedCall<S>& call_;
+  const BackwardTensors& tensors_;
   const Load& load_;
   Index most_splits_;
   Rounds rounds_;
@@ -185,56 +232,35 @@ class Backward {
   S* d_keys_;
   S* d_values_;
   double* d_sinks_;
+  DataGradients d_data_;
   PerWorker<BackwardTask<S>> tasks_;
 };
-
-inline void validate_backward(const CallLayout& call, const BackwardTensors& tensors,
-                              Reals d_sinks) {
-  const AttentionOptions& options = call.options;
-  require(static_cast<bool>(options.log_sum_exp), call.name,
-          ": set log_sum_exp in the forward call, and pass the same options here");
-  require(!options.pages, call.name, ": pages may be shared, so they have no gradients");
-  require(!d_sinks || (options.sinks && d_sinks.size() == call.heads), call.name, ": there are ",
-          d_sinks.size(), " sink gradients for ", options.sinks.size(), " sinks");
-  require_same_shape(call.name, "out", tensors.out.shape(), call.output_shape());
-  require_same_shape(call.name, "d_out", tensors.d_out.shape(), call.output_shape());
-  require_same_shape(call.name, "gradients.q", tensors.d_q.shape(), call.q.shape());
-  require_same_shape(call.name, "gradients.k", tensors.d_k.shape(), call.k.shape());
-  require_same_shape(call.name, "gradients.v", tensors.d_v.shape(), call.v.shape());
-  require_separate(call.name,
-                   {{"gradients.q", tensors.d_q},
-                    {"gradients.k", tensors.d_k},
-                    {"gradients.v", tensors.d_v},
-                    {"gradients.sinks", d_sinks}},
-                   {{"q", call.q},
-                    {"k", call.k},
-                    {"v", call.v},
-                    {"out", tensors.out},
-                    {"d_out", tensors.d_out},
-                    {"log_sum_exp", options.log_sum_exp},
-                    {"sinks", options.sinks}});
-}
 
 template <class S>
 EIGEN_DONT_INLINE void backward_pass(const CallTensors& inputs, const Hooks<S>& hooks,
                                      const AttentionOptions& options, const AnyView& out,
                                      const AnyView& d_out, const Gradients<S>& gradients) {
-  const EncodedCall<S> call(inputs, hooks, options, KeysRead::all);
-  const BackwardTensors tensors{out, d_out, gradients.q, gradients.k, gradients.v};
-  validate_backward(call, tensors, gradients.sinks);
+  EncodedCall<S> call(inputs, hooks, options, KeysRead::all);
+  const BackwardTensors tensors(out, d_out, gradients);
+  validate_backward(call, tensors);
   const TableList<S> tables = call.hooks.tables();
   std::vector<GradientSum<S>> d_tables;
   if (gradients.tables) d_tables = sums_for(call.name, *gradients.tables, tables);
   const auto all_keys = [](const Sequence& sequence) { return std::optional(sequence.keys.count); };
   const Load load(call, all_keys);
   Arena measure;
-  Backward<S>(measure, call, load);
+  Backward<S>(measure, call, load, tensors);
   Scratch scratch(options.workspace);
-  Arena arena = scratch.arena(measure.used());
+  Arena arena = call.data.prepare(scratch, measure.used());
+  const Shape& biases = gradients.bias.shape();
+  for (Index line = 0; !biases.empty() && line < biases.batch * biases.heads; ++line)
+    view_of(tensors.d_bias).set_zero({line / biases.heads, line % biases.heads, 0}, biases.tokens);
   clear_padding(tensors.d_q, options.query_sequences);
   clear_padding(tensors.d_k, options.key_sequences);
   clear_padding(tensors.d_v, options.key_sequences);
-  Backward<S>(arena, call, load).run(tensors, tables, d_tables, gradients.sinks);
+  Backward<S> backward(arena, call, load, tensors);
+  backward.run(tables, d_tables);
+  backward.data_gradients().write(gradients.query_data, gradients.key_data);
 }
 
 }  // namespace posenc::detail

@@ -50,23 +50,25 @@ struct FileView {
 
 /// positions_of(batch) gives a PositionRun, and slot_of(token) a slot of the store.
 template <class T, class PositionsOf, class SlotOf>
-void save_cache(const char* call, std::ostream& stream, const FileView<T>& cache,
-                const FileHeader& header, const PositionsOf& positions_of, const SlotOf& slot_of,
+void save_cache(const char* call, std::ostream& stream, const FileView<T>& cache, FileHeader header,
+                const PositionsOf& positions_of, const SlotOf& slot_of,
                 const View<const double>& raw_keys = {}) {
   CheckedOutput out(call, stream);
+  if (header.tokens > 0) header.set_data(cache.store.data.layout());
   header.write(out);
   for (Index line = 0; line < header.batch * header.axes; ++line) {
     const PositionRun run = positions_of(line / header.axes);
     out.write(run.ids + line % header.axes * run.axis_stride, header.tokens);
   }
   cache.for_each_place(header, slot_of, [&](Place place) {
-    const auto& [k, v] = cache.store;
+    const auto& [k, v, data] = cache.store;
     out.write(k.view.template rows<const T>(place).data, cache.key_width());
     out.write(v.view.template rows<const T>(place).data, cache.value_width());
     const auto marks =
         static_cast<unsigned char>((k.norm(place) == overflowed ? cache.key_overflowed : 0) |
                                    (v.norm(place) == overflowed ? cache.value_overflowed : 0));
     out.write(&marks, 1);
+    out.write(data.view().row(place.batch, place.head, place.token), data.layout().width);
   });
   for (Index line = 0; header.raw_keys > 0 && line < header.batch * header.heads; ++line)
     out.write(raw_keys.row(line / header.heads, line % header.heads, 0),
@@ -87,7 +89,8 @@ class SavedCache {
     header = FileHeader::read(call, in);
     header.require_shape_of(call, cache.header());
     require_fit(header);
-    const Index record = (cache.key_width() + cache.value_width()) * Index{sizeof(T)} + 1;
+    const Index record =
+        (cache.key_width() + cache.value_width()) * Index{sizeof(T)} + 1 + header.token_data_bytes;
     ids_ =
         in.read_many<Position>(checked_product(call, {header.batch, header.axes, header.tokens}));
     records_ = in.read_many<unsigned char>(
@@ -109,7 +112,8 @@ class SavedCache {
                                   header.tokens);
   }
 
-  /// Puts the tokens in their slots, which cannot fail. Returns whether any had overflowed.
+  /// Puts the tokens in their slots, which cannot fail once the store has room for their data.
+  /// Returns whether any had overflowed.
   template <class SlotOf>
   bool fill(const SlotOf& slot_of) {
     const unsigned char* next = records_.data();
@@ -126,6 +130,9 @@ class SavedCache {
       put(cache_.store.keys, key_bytes, cache_.key_overflowed);
       put(cache_.store.values, value_bytes, cache_.value_overflowed);
       any_overflowed |= *next++ != 0;
+      double* data = cache_.store.data.view().row(place.batch, place.head, place.token);
+      std::copy_n(next, header.token_data_bytes, reinterpret_cast<unsigned char*>(data));
+      next += header.token_data_bytes;
     });
     return any_overflowed;
   }

@@ -4,6 +4,7 @@
 
 #include "posenc/core/positions.hpp"
 #include "posenc/detail/cache/checked_stream.hpp"
+#include "posenc/detail/cache/data_store.hpp"
 #include "posenc/detail/cache/key_transform.hpp"
 
 namespace posenc::detail {
@@ -30,9 +31,12 @@ struct FileHeader {
   Field raw_keys = 0;  // The first tokens, whose keys a rolling KvCache keeps raw as well.
   Field axes = 0;      // 0 where the positions count on from `start`.
   Field start = 0;
-  Field encoded = 0;
+  Field flags = 0;
   Field fingerprint = 0;
-  Field token_data_bytes = 0;  // Room for an encoding's own data for each token and head.
+  Field token_data_bytes = 0;  // Of key data, for each token and KV head.
+
+  static constexpr Field keys_encoded = 1;
+  static constexpr Field data_summed = 2;
 
   Range freed_tokens() const { return {first_freed, first_freed + freed}; }
   Index held() const { return tokens - freed; }
@@ -43,12 +47,22 @@ struct FileHeader {
   }
 
   void set_transform(const KeyTransform& transform) {
-    encoded = transform.encodes();
+    flags |= transform.encodes() ? keys_encoded : 0;
     fingerprint = static_cast<Field>(transform.portable_hash().value_or(0));
   }
 
   KeyTransform transform() const {
-    return encoded ? KeyTransform::saved(static_cast<std::uint64_t>(fingerprint)) : KeyTransform();
+    return flags & keys_encoded ? KeyTransform::saved(static_cast<std::uint64_t>(fingerprint))
+                                : KeyTransform();
+  }
+
+  void set_data(DataLayout layout) {
+    token_data_bytes = layout.width * Field{sizeof(double)};
+    flags |= layout.summed ? data_summed : 0;
+  }
+
+  DataLayout data() const {
+    return {token_data_bytes / Field{sizeof(double)}, (flags & data_summed) != 0};
   }
 
   void write(CheckedOutput& out) const {
@@ -72,8 +86,6 @@ struct FileHeader {
     in.end_part("header");
     require(found_version > 0 && header.is_possible(), call,
             ": the saved cache is corrupt: its header contradicts itself");
-    require(header.token_data_bytes == 0, call,
-            ": the saved cache is newer than this posenc: it has data for each token");
     return header;
   }
 
@@ -96,14 +108,19 @@ struct FileHeader {
 
  private:
   bool is_possible() const {
-    for (const Field count : {tokens, first_freed, freed, evicted, raw_keys, axes}) {
+    for (const Field count :
+         {tokens, first_freed, freed, evicted, raw_keys, axes, token_data_bytes}) {
       if (count < 0 || count > max_elements) return false;
     }
     const bool is_empty = tokens == 0;
     return first_freed + freed <= tokens && (freed > 0 || first_freed == 0) && raw_keys <= tokens &&
            (freed == 0 || evicted + raw_keys == 0) && axes <= max_dim && start >= -max_position &&
-           start <= (axes > 0 ? 0 : max_position + 1 - tokens) && (encoded == 0 || encoded == 1) &&
-           !(is_empty && (evicted > 0 || encoded || axes > 0 || start != 0));
+           start <= (axes > 0 ? 0 : max_position + 1 - tokens) &&
+           (flags & ~(keys_encoded | data_summed)) == 0 &&
+           token_data_bytes % Field{sizeof(double)} == 0 &&
+           (token_data_bytes > 0 || !data().summed) &&
+           !(is_empty &&
+             (evicted > 0 || flags != 0 || token_data_bytes > 0 || axes > 0 || start != 0));
   }
 };
 

@@ -85,10 +85,17 @@ class PagedAppend {
                      .first_head = cache_.options.first_kv_head,
                      .stores_raw_keys = std::all_of(parts_.begin(), parts_.end(), is_raw)},
                     hooks_);
+    const DataLayout layout =
+        DataLayout::of_append(call, hooks_.token_data(), options.key_data, k.shape());
+    cache_.store.tokens().data.require_takes(call, layout, cache_.store.is_empty());
+    if (layout.summed) require_last_sums();
+    cache_.store.make_room_for(layout);
     reserve(positions);
     for (const Part& part : parts_)
       cache_.store.free_behind(part.sequence->table, freed_by_append(cache_, *part.sequence));
     for (Part& part : parts_) write(part, k, v, positions.run(0));
+    for (Index i = 0; options.key_data && i < std::ssize(parts_); ++i)
+      write_data(parts_.data()[i], view_of(options.key_data), options.parents);
     for (Part& part : parts_) commit(part, positions.run(0, part.tokens.begin));
   }
 
@@ -163,6 +170,27 @@ class PagedAppend {
       part.any_overflowed |= cache_.writer.write(k, store.tokens().keys, move, encoding);
       part.any_overflowed |= cache_.writer.template write<S>(v, store.tokens().values, move);
     });
+  }
+
+  /// A running sum goes on from that of the sequence's last token.
+  void require_last_sums() const {
+    for (const Part& part : parts_) {
+      const PagedSequence* held = cache_.find(part.id);
+      if (held) cache_.require_sum(call, part.id, freed_by_append(cache_, *held), held->size() - 1);
+    }
+  }
+
+  void write_data(const Part& part, const AnyView& data, const Integers& parents) const {
+    const PagedStore<T>& store = cache_.store;
+    const Index held = part.sequence->size();
+    const auto slot_of = [&](Index i) { return store.slot_of(part.sequence->table, held + i); };
+    const bool summed = store.tokens().data.layout().summed;
+    for (Index i = 0; i < part.tokens.size(); ++i) {
+      const Index token = part.tokens.begin + i;
+      const Index previous = parents ? parents[token] : i - 1;
+      store.tokens().data.write(data, 0, token, slot_of(i),
+                                summed && held + previous >= 0 ? slot_of(previous) : -1);
+    }
   }
 
   static void commit(Part& part, const PositionRun& positions) {

@@ -9,7 +9,8 @@ namespace posenc::detail {
 template <class T>
 struct MovedTokens {
   MovedTokens(const PagedStore<T>& store, Index count, Index axis_count)
-      : tokens({1, store.shape().heads, count, store.shape().dim}, store.value_dim()),
+      : tokens({1, store.shape().heads, count, store.shape().dim}, store.value_dim(),
+               store.tokens().data.layout()),
         size(count),
         axes(axis_count),
         ids(static_cast<std::size_t>(axes * size)) {}
@@ -111,6 +112,8 @@ class PagedEdits {
     cache_.store.for_each_move(sequence.table, later, 0, [&](TokenMove move) {
       moved.tokens.copy_tokens(cache_.store.tokens(), {0, move.to, move.from, move.count});
     });
+    if (moved.tokens.data.layout().summed && moved.size > 0)
+      take_out_of_sums(id, sequence, {first, later.begin}, moved);
     const bool overflows =
         sequence.transform.encodes() && shift(moved, old.from(later.begin), hooks);
     replace_end(sequence, first, moved);
@@ -128,6 +131,22 @@ class PagedEdits {
             call_, ": sequence ", id, " has freed its tokens from ", freed.begin, " up to ",
             freed.end, ", which the window would reach again; keep more of them with the window's ",
             "rollback, or feed the sequence anew");
+  }
+
+  /// The later tokens' running sums lose what the erased ones added.
+  void take_out_of_sums(std::int64_t id, const PagedSequence& sequence, Range erased,
+                        const MovedTokens<T>& moved) const {
+    const View<double>& held = cache_.store.tokens().data.view();
+    const auto sum_before = [&](Index token, Index head, Index column) {
+      cache_.require_sum(call_, id, sequence.table.freed, token - 1);
+      if (token == 0) return 0.0;
+      return held.row(0, head, cache_.store.slot_of(sequence.table, token - 1))[column];
+    };
+    for (Index line = 0; line < held.shape().heads * held.shape().dim; ++line) {
+      const Index head = line / held.shape().dim, c = line % held.shape().dim;
+      const double lost = sum_before(erased.end, head, c) - sum_before(erased.begin, head, c);
+      for (Index i = 0; i < moved.size; ++i) moved.tokens.data.view().row(0, head, i)[c] -= lost;
+    }
   }
 
   /// Moves encoded keys from their old positions to their new ones. Returns whether any overflowed.

@@ -36,8 +36,10 @@ void load_sequence(PagedSequences<T>& cache, std::int64_t id, std::istream& stre
     require(header.evicted == 0, call,
             ": the saved cache has rolled, so only a rolling KvCache can load it");
     const PagedSequence* old = cache.find(id);
-    cache.require_pages(call, store.pages_for(header.tokens, header.freed_tokens()) -
-                                  (old ? store.gain_from_cut(old->table, 0) : 0));
+    const Index gain = old ? store.gain_from_cut(old->table, 0) : 0;
+    cache.require_pages(call, store.pages_for(header.tokens, header.freed_tokens()) - gain);
+    const bool is_alone = store.pool().free_pages() + gain == store.pool().size();
+    store.tokens().data.require_takes(call, header.data(), is_alone || header.tokens == 0);
   });
   const Index tokens = saved.header.tokens;
   PagedSequence loaded;
@@ -45,10 +47,14 @@ void load_sequence(PagedSequences<T>& cache, std::int64_t id, std::istream& stre
   loaded.transform = saved.header.transform();
   loaded.positions.append(saved.positions().run(0), tokens);
   store.reserve(loaded.table, tokens);
+  std::optional<DataStore> data;
+  if (tokens > 0 && saved.header.data() != store.tokens().data.layout())
+    data.emplace(store.shape(), saved.header.data());
   PagedSequence& target = cache.by_id[id];
 
   // Nothing fails from here on.
   cache.cut(target, 0);
+  if (data) store.replace_data(std::move(*data));
   store.open(loaded.table, {0, tokens});
   loaded.any_overflowed =
       saved.fill([&](Index token) { return store.slot_of(loaded.table, token); });

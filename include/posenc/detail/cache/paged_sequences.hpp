@@ -59,6 +59,13 @@ class PagedSequences {
             KeyTransform::advice);
   }
 
+  static void require_sum(const char* call, std::int64_t id, Range freed, Index token) {
+    require(token < freed.begin || token >= freed.end, call, ": the window frees token ", token,
+            " of sequence ", id,
+            ", whose sum of key_data is needed; keep more tokens with the "
+            "window's rollback");
+  }
+
   void require_pages(const char* call, Index needed) const {
     if (needed <= store.pool().free_pages()) return;
     fail<PoolFull>(call, ": the pool is full: this needs ", needed,

@@ -16,7 +16,8 @@ struct PageTable {
   Range freed;               // Tokens. It does not depend on the size of a page.
 };
 
-/// No call fails or allocates, but `reserve`. The caller sees to it that there are free pages.
+/// No call fails or allocates, but `reserve` and `make_room_for`. The caller sees to it that there
+/// are free pages.
 template <class T>
 class PagedStore {
  public:
@@ -29,6 +30,7 @@ class PagedStore {
   PagedStore(const PagedStore& other)
       : PagedStore(other.shape(), other.value_dim(), other.page_size_) {
     pool_ = other.pool_;
+    make_room_for(other.tokens_.data.layout());
     for (Index page = 0; page < pool_.size(); ++page) {
       const Index slot = page * page_size_;
       if (pool_.owners(page) > 0) tokens_.copy_tokens(other.tokens_, {0, slot, slot, page_size_});
@@ -41,6 +43,10 @@ class PagedStore {
   Index page_size() const { return page_size_; }
   const KeysAndValues<T>& tokens() const { return tokens_; }
   const PagePool& pool() const { return pool_; }
+
+  bool is_empty() const { return pool_.free_pages() == pool_.size(); }
+  void make_room_for(DataLayout layout) { tokens_.make_room_for(layout); }
+  void replace_data(DataStore data) { tokens_.data = std::move(data); }
 
   PageList list(const PageTable& table) const {
     return {table.pages.data(), pages_within(table.freed), table.freed};

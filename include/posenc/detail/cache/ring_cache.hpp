@@ -37,6 +37,7 @@ class RingCache {
   RingCache copy() const {
     if (!exists_) return {};
     RingCache twin(shape_, options_);
+    twin.tokens_.make_room_for(tokens_.data.layout());
     twin.ring_ = ring_;
     twin.transform_ = transform_;
     twin.any_overflowed_ = any_overflowed_;
@@ -67,7 +68,7 @@ class RingCache {
 
   template <class S>
   void append(const AnyView& k, const AnyView& v, const Hooks<S>& hooks,
-              const PositionSource& given) {
+              const PositionSource& given, const AnyTensor& data) {
     constexpr const char* call = "KvCache::append";
     require_usable(call, hooks);
     const Index count = k.shape().tokens;
@@ -87,8 +88,13 @@ class RingCache {
                      .first_head = options_.first_kv_head,
                      .stores_raw_keys = !transform.encodes()},
                     hooks);
+    const DataLayout layout = DataLayout::of_append(call, hooks.token_data(), data, k.shape());
+    tokens_.data.require_takes(call, layout, size() == 0);
     if (count == 0) return;
 
+    tokens_.make_room_for(layout);
+    const Index held = size();
+    const Ring before = ring_;
     const KeyWriter<S> writer{*this, hooks, transform.encodes()};
     keep_raw(k);
     if (positions_.dropped_by(count) == 0) {
@@ -96,6 +102,7 @@ class RingCache {
     } else {
       append_and_drop(k, v, added, writer);
     }
+    if (data) write_data(view_of(data), before, held);
     transform_ = transform;
   }
 
@@ -104,6 +111,7 @@ class RingCache {
   auto with_tensors(const char* call, const AnyView& q, const Hooks<S>& hooks,
                     const Visit& visit) const {
     require_usable(call, hooks);
+    if (size() > 0) tokens_.data.layout().require_serves(call, hooks.token_data());
     const CachedKeys cached{.ring = ring_,
                             .size = size(),
                             .rolls = options_.rolling.has_value(),
@@ -111,7 +119,8 @@ class RingCache {
                             .any_overflowed = any_overflowed_,
                             .positions = positions_.source(),
                             .norms = tokens_.keys.norms.view(),
-                            .value_norms = tokens_.values.norms.view()};
+                            .value_norms = tokens_.values.norms.view(),
+                            .data = tokens_.data.view()};
     return visit(CallTensors{call, q, tokens_.keys.view, tokens_.values.view, &cached});
   }
 
@@ -213,6 +222,20 @@ class RingCache {
     const auto write_values = [&](TokenMove move) { write<S>(v, tokens_.values, move, {}); };
     for_each_move({old_size, kept}, 0, write_values);
     for_each_move(recent, first, write_values);
+  }
+
+  /// Tokens that are dropped at once pass through their slots too, since the sums count them.
+  void write_data(const AnyView& data, const Ring& before, Index held) const {
+    const Index kept = before.kept;
+    for (Index batch = 0; batch < shape_.batch; ++batch) {
+      Index previous = held > 0 ? before.slot_of(held - 1) : -1;
+      for (Index i = 0, index = held; i < data.shape().tokens; ++i, ++index) {
+        const Index slot = index < kept
+                               ? index
+                               : kept + (index - kept + before.evicted) % (before.capacity - kept);
+        tokens_.data.write(data, batch, i, slot, std::exchange(previous, slot));
+      }
+    }
   }
 
   template <class S>

@@ -33,6 +33,7 @@ class RingFile {
     const FileHeader& header = saved.header;
     CachePositions positions(header.batch, ring.capacity, ring.kept);
     positions.append(saved.positions(), header.tokens);
+    cache.tokens_.make_room_for(header.data());
 
     // Nothing fails from here on.
     cache.positions_ = std::move(positions);

@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "posenc/detail/base/buffer.hpp"
+#include "posenc/detail/cache/data_store.hpp"
 #include "posenc/detail/call/passes.hpp"
 
 namespace posenc::detail {
@@ -46,20 +46,30 @@ struct TokenStore {
   AnyView view;
 };
 
-/// The keys and values of the same tokens.
+/// The keys, values and key data of the same tokens.
 template <class T>
 struct KeysAndValues {
   KeysAndValues() = default;
-  KeysAndValues(const Shape& shape, Index value_dim)
-      : keys(shape), values({shape.batch, shape.heads, shape.tokens, value_dim}) {}
+  KeysAndValues(const Shape& shape, Index value_dim, DataLayout layout = {})
+      : keys(shape),
+        values({shape.batch, shape.heads, shape.tokens, value_dim}),
+        data(shape, layout) {}
+
+  /// The first append or load decides which data the tokens have. No token may be held if that
+  /// changes.
+  void make_room_for(DataLayout layout) {
+    if (layout != data.layout()) data = DataStore(keys.view.shape(), layout);
+  }
 
   void copy_tokens(const KeysAndValues& from, TokenMove move) const {
     keys.copy_tokens(from.keys, move);
     values.copy_tokens(from.values, move);
+    data.copy_tokens(from.data, move.batch, move.from, move.to, move.count);
   }
 
   TokenStore<T> keys;
   TokenStore<T> values;
+  DataStore data;
 };
 
 /// How to encode the keys of a move.

@@ -11,6 +11,7 @@ struct CallTensors {
   AnyView k = {};
   AnyView v = {};
   const CachedKeys* cached = nullptr;
+  bool has_values = true;  // If not, v has a width of zero.
 
   bool is_paged() const { return cached && cached->page_size > 0; }
 };

@@ -31,7 +31,7 @@ inline constexpr float overflowed = -1;
 struct CachedKeys {
   // A KvCache has these.
   Ring ring = {};
-  Index size = 0;
+  Index size = 0;  // With pages, that of the step's longest sequence.
   bool rolls = false;
 
   // A PagedKvCache has these. Its slots are one row of the batch, a page after another.
@@ -43,6 +43,7 @@ struct CachedKeys {
   PositionSource positions = {};  // With pages, only the number of axes.
   View<const float> norms;        // One for each key, in the same slots.
   View<const float> value_norms;
+  View<const double> data = {};  // A row has those of all the query heads that share the KV head.
 };
 
 /// Some keys that lie one after another in memory.

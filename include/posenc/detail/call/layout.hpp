@@ -7,7 +7,7 @@
 
 #include "posenc/arguments/options.hpp"
 #include "posenc/detail/call/call_tensors.hpp"
-#include "posenc/policy/score_tile.hpp"
+#include "posenc/detail/terms/pair_block.hpp"
 
 namespace posenc::detail {
 
@@ -40,6 +40,7 @@ class CallLayout : public CallTensors {
       found.key_positions = key_source.run(found.keys.batch, found.keys.first);
       found.keys_encoded = all_keys_encoded();
     }
+    found.number = index;
     found.diagonal = options.diagonal.value_or(found.keys.count - found.queries.count);
     if (query_source.given) {
       found.query_positions = query_source.run(found.queries.batch, found.queries.first);
@@ -78,15 +79,26 @@ class CallLayout : public CallTensors {
            (of.diagonal >= 0 && of.diagonal + of.queries.count <= of.keys.count);
   }
 
+  /// The shape of all the weights, in which the dense bias and a boolean mask are indexed.
+  Shape weights_shape() const {
+    return {q.shape().batch, heads, q.shape().tokens, store.shape().tokens};
+  }
+
   PairBlock pairs(const Sequence& of, const Tile& tile) const {
-    return {first_head + tile.head, tile.queries.size(), tile.keys.size(),
-            of.query_positions.from(tile.queries.begin), of.key_positions.from(tile.keys.begin)};
+    return {.head = first_head + tile.head,
+            .queries = tile.queries.size(),
+            .keys = tile.keys.size(),
+            .query_positions = of.query_positions.from(tile.queries.begin),
+            .key_positions = of.key_positions.from(tile.keys.begin),
+            .indices = {shows_indices ? of.number : -1, of.diagonal,
+                        of.diagonal + tile.queries.begin, tile.keys.begin}};
   }
 
   /// An interval that holds the distances of a tile's visible pairs. The band must not hide them
   /// all.
-  EIGEN_DONT_INLINE Interval visible_distances(const Sequence& of, const Tile& tile) const {
-    const Interval all = pairs(of, tile).distances();
+  EIGEN_DONT_INLINE Interval visible_distances(const Sequence& of, const Tile& tile,
+                                               Index axis = 0) const {
+    const Interval all = pairs(of, tile).distances(axis);
     if (of.query_positions.ids || of.key_positions.ids) return all;
     const Position on_diagonal = of.key_positions.at(of.diagonal) - of.query_positions.at(0);
     return {std::max<Position>(all.min, on_diagonal - mask.left),
@@ -106,6 +118,9 @@ class CallLayout : public CallTensors {
   KeyStore store;
   const PositionSource& query_source;
   const PositionSource& key_source;
+  bool has_bias = static_cast<bool>(options.bias);
+  bool drops = options.dropout.rate > 0;
+  bool shows_indices = false;  // To hooks.
 
  private:
   std::span<const MaskBlock> blocks_of(Index sequence) const {

@@ -8,7 +8,7 @@
 #include <span>
 
 #include "posenc/core/borrowed.hpp"
-#include "posenc/detail/call/any_view.hpp"
+#include "posenc/detail/tensor/any_view.hpp"
 
 namespace posenc::detail {
 

@@ -34,6 +34,11 @@ void backward_pass(const CallTensors& tensors, const Hooks<S>& hooks,
                    const AttentionOptions& options, const AnyView& out, const AnyView& d_out,
                    const Gradients<S>& gradients);
 
+/// detail/weights. It does not read the tensors' v.
+template <class S>
+void weights_pass(CallTensors tensors, const Hooks<S>& hooks, const AttentionOptions& options,
+                  const WeightsOptions& choice, const AnyView& out);
+
 /// detail/reference
 template <class S>
 void reference_pass(const CallTensors& tensors, const Hooks<S>& hooks,
@@ -62,5 +67,19 @@ void encode_pass(const TokenCall& call, const Hooks<S>& hooks, const Executor& e
 template <class S>
 void embed_backward_pass(const TokenCall& call, const Hooks<S>& hooks,
                          TableGradients<S>& gradients);
+
+template <class S>
+struct ConvolutionKernel {
+  Index groups = 0;
+  Index channels = 0;  // In a group.
+  Index taps = 0;
+  Rows<const S> weights;  // [group][tap][input channel], each a padded row of output channels.
+  const S* bias = nullptr;
+};
+
+/// detail/encode/convolution.hpp. Changes the tensor in place.
+template <class S>
+void convolution_pass(const AnyView& x, const ConvolutionKernel<S>& kernel,
+                      const Sequences& sequences, const Executor& executor);
 
 }  // namespace posenc::detail

@@ -4,7 +4,7 @@
 #include "posenc/arguments/mask.hpp"
 #include "posenc/arguments/sequences.hpp"
 #include "posenc/core/positions.hpp"
-#include "posenc/detail/call/any_view.hpp"
+#include "posenc/detail/tensor/any_view.hpp"
 
 namespace posenc::detail {
 
@@ -44,6 +44,8 @@ struct Sequence {
   PageList pages = {};
   std::span<const Draft> drafts = {};  // The last keys, if they form a tree that branches.
   Index first_key = 0;                 // Another pass takes the keys before it.
+
+  Index number = 0;  // In the call.
 
   Place query_place(Index head, Index query) const {
     return {queries.batch, head, queries.first + query};

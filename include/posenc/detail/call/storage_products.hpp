@@ -1,7 +1,7 @@
 // The only leaves that depend on a call's storage types.
 #pragma once
 
-#include "posenc/detail/call/any_view.hpp"
+#include "posenc/detail/tensor/any_view.hpp"
 
 namespace posenc::detail {
 

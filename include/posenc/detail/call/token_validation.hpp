@@ -25,7 +25,7 @@ void validate_tokens(const TokenCall& call, const Hooks<S>& hooks) {
                       .stores_raw_keys = call.stores_raw_keys};
   const bool keys = has_any(call.stage, Stage::keys | Stage::key_shift);
   (keys ? summary.kv_heads : summary.query_heads) = HeadSlice{shape.heads, call.first_head};
-  if (call.stage != Stage::key_shift) summary.positions = bounds.all();
+  if (call.stage != Stage::key_shift) summary.positions = bounds;
   hooks.check(Call(summary));
 }
 

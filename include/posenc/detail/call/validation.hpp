@@ -77,6 +77,9 @@ inline void validate_numbers(const CallLayout& call) {
     require(call.options.sinks[head] < infinity<double>, call.name, ": the sink of head ", head,
             " is ", call.options.sinks[head], ", but must be finite or minus infinity");
   }
+  require(call.options.dropout.rate >= 0 && call.options.dropout.rate < 1, call.name,
+          ": the dropout rate is ", call.options.dropout.rate,
+          ", but must be at least 0 and below 1");
   const Index rows = call.q.shape().batch * call.heads * call.q.shape().tokens;
   require(!call.options.log_sum_exp || call.options.log_sum_exp.size() == rows, call.name,
           ": log_sum_exp has ", call.options.log_sum_exp.size(),
@@ -125,6 +128,12 @@ inline void validate_masks(const CallLayout& call) {
                        {given.batch == 1 ? 1 : call.q.shape().batch,
                         given.heads == 1 ? 1 : call.heads, call.q.shape().tokens, keys.tokens});
   }
+  if (call.has_bias) {
+    const Shape &given = view_of(call.options.bias).shape(), all = call.weights_shape();
+    require_same_shape(call.name, "the bias", given,
+                       {given.batch == 1 ? 1 : all.batch, given.heads == 1 ? 1 : all.heads,
+                        given.tokens == 1 ? 1 : all.tokens, all.dim});
+  }
 }
 
 inline void validate(const CallLayout& call) {
@@ -142,23 +151,36 @@ inline void validate(const CallLayout& call) {
   }
 }
 
+/// The outputs must not overlap one another, or anything that the call reads.
+EIGEN_DONT_INLINE inline void require_own_memory(const CallLayout& call,
+                                                 std::initializer_list<Footprint> outputs) {
+  const AttentionOptions& options = call.options;
+  require_separate(call.name, outputs,
+                   {{"q", call.q}, {"k", call.k}, {"v", call.v}, {"sinks", options.sinks}});
+  if (!options.bias && !options.query_data && !options.key_data) return;
+  require_separate(call.name, outputs,
+                   {{"bias", view_of(options.bias)},
+                    {"query_data", view_of(options.query_data)},
+                    {"key_data", view_of(options.key_data)}});
+}
+
 inline void validate_output(const CallLayout& call, const AnyView& out) {
   require_same_shape(call.name, "out", out.shape(), call.output_shape());
-  require_separate(call.name, {{"out", out}, {"log_sum_exp", call.options.log_sum_exp}},
-                   {{"q", call.q}, {"k", call.k}, {"v", call.v}, {"sinks", call.options.sinks}});
+  require_own_memory(call, {{"out", out}, {"log_sum_exp", call.options.log_sum_exp}});
 }
 
 /// The forward pass reads no key that lies behind every query's window.
 enum class KeysRead { within_window, all };
 
 /// Checks the positions, and gathers what an encoding's own check needs.
-inline CallSummary summary_of(const CallLayout& call, KeysRead read) {
+inline CallSummary summary_of(const CallLayout& call, KeysRead read, bool with_distances) {
   const Index query_axes = call.query_source.given ? call.query_source.layout.axes : 1;
   const Index key_axes = call.key_source.layout.axes;
   require(query_axes == key_axes || std::min(query_axes, key_axes) == 1, call.name,
           ": query_positions has ", query_axes, " axes, but the keys' have ", key_axes);
   const Index axes = std::max(query_axes, key_axes);
   PositionBounds bounds;
+  std::optional<Interval> distances;
   for (Index index = 0; index < call.sequences; ++index) {
     const Sequence one = call.sequence(index);
     // Going through ids that are never used would make a step as slow as its cache is long.
@@ -168,17 +190,24 @@ inline CallSummary summary_of(const CallLayout& call, KeysRead read) {
       bounds.add(call.name, one.key_positions.from(keys.begin), keys.size(), axes);
     if (one.keys.count == 0 && !call.query_source.given) continue;
     bounds.add(call.name, one.query_positions, one.queries.count, axes);
+    if (!with_distances) continue;
+    if (const SeenKeys keys = Visibility(call, one).keys_seen(); !keys.empty()) {
+      const Interval own = call.visible_distances(one, {0, {0, one.queries.count}, keys.hull()});
+      distances = PositionBounds::hull(distances.value_or(own), own);
+    }
   }
   HeadSlice kv_slice{call.kv_heads};
   if (call.options.first_head) kv_slice.first = call.first_kv_head();
   return {.name = call.name,
-          .stages = attention_stages,
+          .stages =
+              call.has_values ? attention_stages : without(attention_stages, Stage::value_vectors),
           .query_heads = HeadSlice{call.heads, call.options.first_head},
           .kv_heads = kv_slice,
           .dim = call.dim,
-          .value_dim = call.value_dim,
+          .value_dim = call.has_values ? call.value_dim : call.dim,
           .axes = axes,
-          .positions = bounds.all(),
+          .positions = bounds,
+          .distances = distances,
           .keys_encoded_at = call.options.keys_encoded_at};
 }
 

@@ -18,7 +18,8 @@ class Visibility : public Reach {
         boolean_(call.mask.boolean ? &*call.mask.boolean : nullptr),
         queries_(sequence.queries),
         first_key_(sequence.keys.first),
-        padding_(call.padding_of(sequence.keys)) {}
+        padding_(call.padding_of(sequence.keys)),
+        has_bias_(call.has_bias) {}
 
   bool sees(Index head, Index query, Index key) const {
     return reaches(query, key) && (!padding_ || padding_[key]) &&
@@ -39,7 +40,7 @@ class Visibility : public Reach {
 
   /// It says `none` only where flags hide the whole tile.
   EIGEN_DONT_INLINE Coverage coverage(const Tile& tile) const {
-    bool all = covers(tile);
+    bool all = covers(tile) && !has_bias_;
     if (padding_) {
       const Index visible = count(padding_, tile.keys);
       if (visible == 0) return Coverage::none;
@@ -101,6 +102,7 @@ class Visibility : public Reach {
   const Extent& queries_;
   Index first_key_;
   const Flag* padding_;
+  bool has_bias_;  // A dense bias may hide any pair.
 };
 
 }  // namespace posenc::detail

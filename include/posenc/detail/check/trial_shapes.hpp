@@ -3,6 +3,7 @@
 #pragma once
 
 #include <optional>
+#include <vector>
 
 #include "posenc/core/view.hpp"
 #include "posenc/policy/hooks.hpp"
@@ -14,22 +15,36 @@ struct TrialShape {
   Index kv_heads = 1;
   Index axes = 1;
   Position first_position = 0;
+
+  /// The positions that each axis allows.
+  std::vector<Interval> allowed =
+      std::vector(static_cast<std::size_t>(max_wave_axes), Interval{-max_position, max_position});
 };
+
+/// Runs the encoding's check, which says what each axis allows.
+template <class S>
+TrialShape with_allowed_positions(const Hooks<S>& hooks, TrialShape shape) {
+  constexpr const char* call = "check_encoding";
+  PositionBounds positions;
+  positions.add(call, {shape.first_position}, shape.queries.tokens, 1);
+  hooks.check(Call({.name = call,
+                    .stages = attention_stages | Stage::embedding,
+                    .query_heads = HeadSlice{shape.queries.heads},
+                    .kv_heads = HeadSlice{shape.kv_heads},
+                    .dim = shape.queries.dim,
+                    .value_dim = shape.queries.dim,
+                    .axes = shape.axes,
+                    .positions = positions,
+                    .allowed_by_axis = shape.allowed.data()}));
+  return shape;
+}
 
 /// Without exceptions a refusal would abort, so nothing is asked, and the options must say.
 template <class S>
 bool accepts([[maybe_unused]] const Hooks<S>& hooks, [[maybe_unused]] const TrialShape& shape) {
 #ifdef __cpp_exceptions
   try {
-    hooks.check(Call({.name = "check_encoding",
-                      .stages = attention_stages | Stage::embedding,
-                      .query_heads = HeadSlice{shape.queries.heads},
-                      .kv_heads = HeadSlice{shape.kv_heads},
-                      .dim = shape.queries.dim,
-                      .value_dim = shape.queries.dim,
-                      .axes = shape.axes,
-                      .positions = Interval{shape.first_position,
-                                            shape.first_position + shape.queries.tokens - 1}}));
+    with_allowed_positions(hooks, shape);
     return true;
   } catch (...) {  // A hook may refuse with an exception of its own.
   }

@@ -8,9 +8,9 @@
 #include "posenc/attention/forward.hpp"
 #include "posenc/attention/kv_cache.hpp"
 #include "posenc/attention/reference.hpp"
+#include "posenc/detail/check/bounds.hpp"
 #include "posenc/detail/check/slopes.hpp"
 #include "posenc/detail/check/trial_shapes.hpp"
-#include "posenc/detail/reference/pair_bias.hpp"
 #include "posenc/policy/any_encoding.hpp"
 
 namespace posenc::detail {
@@ -23,22 +23,27 @@ class EncodingTrials {
         shape_(shape.queries),
         layout_{shape_.batch, shape.axes},
         first_(shape.first_position),
+        allowed_(shape.allowed),
+        wanted_(encoding_.token_data()),
         random_(seed),
         q_(random_tensor(shape_.heads)),
         k_(random_tensor(shape.kv_heads)),
         v_(random_tensor(shape.kv_heads)),
         x_(random_tensor(shape_.heads)),
-        d_out_(random_tensor(shape_.heads)) {}
+        d_out_(random_tensor(shape_.heads)),
+        query_data_(random_data(wanted_.query_width, infinity<double>)),
+        key_data_(random_data(wanted_.key_width, wanted_.max)) {}
 
   bool has(Stage stages) const { return has_all(encoding_.active_stages(), stages); }
 
   double fused_against_reference() {
     Ids shuffled = ids_of({0, shape_.tokens});
-    std::shuffle(shuffled.begin(), shuffled.end(), random_);
+    for (auto line = shuffled.begin(); line != shuffled.end(); line += shape_.tokens)
+      std::shuffle(line, line + shape_.tokens, random_);
     double worst = 0;
     for (const Positions& positions : {all_positions(), Positions::ids(shuffled, layout_)}) {
       for (const Mask& mask : {Mask::none(), Mask::causal()}) {
-        const AttentionOptions options{.mask = mask, .key_positions = positions};
+        const AttentionOptions options = options_of(mask, positions);
         Values expected = q_;
         reference_attention(at(q_), at(k_), at(v_), at(expected), encoding_, options);
         worst = std::max(worst, difference(attend(options), expected));
@@ -54,30 +59,22 @@ class EncodingTrials {
     for (Index i = 0; i < shape_.tokens; ++i) {
       const Ids ids = ids_of({i, i + 1});
       embed(embeddings(x).tokens(i, 1), encoding_, positions_of(ids));
-      cache.append(at(k_).tokens(i, 1), at(v_).tokens(i, 1), encoding_, positions_of(ids));
-      attention(at(q_).tokens(i, 1), cache, at(out).tokens(i, 1), encoding_);
+      cache.append(at(k_).tokens(i, 1), at(v_).tokens(i, 1), encoding_, positions_of(ids),
+                   {.key_data = data_at(key_data_, {i, i + 1})});
+      attention(at(q_).tokens(i, 1), cache, at(out).tokens(i, 1), encoding_,
+                {.query_data = data_at(query_data_, {i, i + 1})});
     }
-    return std::max(
-        difference(x, embedded()),
-        difference(out, attend({.mask = Mask::causal(), .key_positions = all_positions()})));
+    // In `embed`, indices start again with each call.
+    return std::max(has(Stage::indices) ? 0 : difference(x, embedded()),
+                    difference(out, attend(options_of(Mask::causal(), all_positions()))));
   }
 
   /// By how much a bias exceeds the bound of a span that holds it.
   double bound_excess() {
-    std::uniform_int_distribution<Position> any_distance(1 - shape_.tokens, shape_.tokens - 1);
-    double worst = 0;
-    for (Index head = 0; head < shape_.heads; ++head) {
-      for (Position distance = any_distance.min(); distance <= any_distance.max(); ++distance) {
-        const Position query = first_ + std::max<Position>(0, -distance);
-        const double bias = bias_of(encoding_, {head, 1, 1, {query}, {query + distance}});
-        for (const Position other : {distance, any_distance(random_), any_distance(random_)}) {
-          const Interval span{std::min(distance, other), std::max(distance, other)};
-          const double bound = encoding_.score_bound({head, span});
-          if (!(bias <= bound)) worst = std::max(worst, relative(bias, bound, 1) - 1e-6);
-        }
-      }
-    }
-    return worst;
+    const AttentionOptions options = options_of({}, all_positions());
+    EncodedCall<S> call({"check_encoding", at(q_), at(k_), at(v_)}, erased_hooks(encoding_),
+                        options, KeysRead::all);
+    return bound_excess_of(call, random_);
   }
 
   double shift_error() {
@@ -102,6 +99,15 @@ class EncodingTrials {
                      worst_of(v_, slopes.v, error)});
   }
 
+  double data_gradient_error(double tolerance) {
+    const Slopes slopes = backward();
+    const auto error = [&](SlopeProbe<S>& probe) { return probe.error_beside_kinks(tolerance); };
+    // A sum gathers the steps of all earlier tokens, so they must be smaller.
+    const double size = wanted_.summed ? 1 / std::sqrt(static_cast<double>(shape_.tokens)) : 1;
+    return std::max(worst_of(query_data_, slopes.query_data, error),
+                    worst_of(key_data_, slopes.key_data, error, size));
+  }
+
   /// One for each table.
   std::vector<double> table_gradient_errors(double tolerance) {
     const Slopes slopes = backward();
@@ -120,7 +126,7 @@ class EncodingTrials {
   using Ids = std::vector<Position>;
 
   struct Slopes {
-    Values q, k, v;
+    Values q, k, v, query_data, key_data;
     TableGradients<S> tables;
   };
 
@@ -137,6 +143,31 @@ class EncodingTrials {
     return random_values(static_cast<std::size_t>(count));
   }
 
+  /// It stays far enough below its limit for finite differences.
+  Values random_data(Index width, double limit) {
+    require(width >= 0 && width <= max_dim, "check_encoding: token_data() has a width of ", width);
+    Values values = random_values(static_cast<std::size_t>(
+        checked_product("check_encoding", {shape_.batch, shape_.heads, shape_.tokens, width})));
+    for (S& value : values) {
+      if (limit < infinity<double>) value = static_cast<S>(limit - (1 + std::abs(value)) / 16);
+    }
+    return values;
+  }
+
+  View<S> data_at(Values& values, Range tokens) const {
+    if (values.empty()) return {};
+    const Index width = std::ssize(values) / (shape_.batch * shape_.heads * shape_.tokens);
+    return head_major(values.data(), {shape_.batch, shape_.heads, shape_.tokens, width})
+        .tokens(tokens.begin, tokens.size());
+  }
+
+  AttentionOptions options_of(const Mask& mask, const Positions& positions) {
+    return {.mask = mask,
+            .key_positions = positions,
+            .query_data = data_at(query_data_, {0, shape_.tokens}),
+            .key_data = data_at(key_data_, {0, shape_.tokens})};
+  }
+
   View<S> at(Values& values) const {
     const Index heads = std::ssize(values) / (shape_.batch * shape_.tokens * shape_.dim);
     return head_major(values.data(), {shape_.batch, heads, shape_.tokens, shape_.dim});
@@ -145,18 +176,24 @@ class EncodingTrials {
   View<S> embeddings(Values& values) const { return at(values).heads(0, 1); }
 
   /// The first axis of the first sequence counts up. The others take larger steps, and wrap around.
+  /// An axis that allows too few positions goes round those.
   Ids ids_of(Range tokens) const {
     Ids ids;
     for (Index line = 0; line < layout_.batch * layout_.axes; ++line) {
+      const auto [least, most] = allowed_.data()[line % layout_.axes];
+      const bool fits = least <= first_ && first_ + shape_.tokens - 1 <= most;
+      const Index count = fits ? shape_.tokens : std::max<Position>(most - least + 1, 1);
       for (Index i = tokens.begin; i < tokens.end; ++i)
-        ids.push_back(first_ + (i * (line + 1) + line) % shape_.tokens);
+        ids.push_back((fits ? first_ : least) +
+                      (i * (line + 1) + line + (fits ? 0 : i / count)) % count);
     }
     return ids;
   }
 
   /// Counted positions take other paths than ids do, so they are used where they can be.
   Positions positions_of(const Ids& ids) const {
-    if (layout_.batch * layout_.axes == 1) return Positions::starting_at(ids[0]);
+    const bool counts = PositionRun{.ids = ids.data()}.consecutive(std::ssize(ids));
+    if (layout_.batch * layout_.axes == 1 && counts) return Positions::starting_at(ids[0]);
     return Positions::ids(ids, layout_);
   }
 
@@ -192,28 +229,37 @@ class EncodingTrials {
   }
 
   double loss() {
-    return inner(attend({.key_positions = all_positions()}), d_out_) + inner(embedded(), d_out_);
+    return inner(attend(options_of({}, all_positions())), d_out_) + inner(embedded(), d_out_);
   }
 
   Slopes backward() {
-    Slopes slopes{q_, k_, v_, TableGradients<S>(encoding_)};
+    Slopes slopes{q_, k_, v_, query_data_, key_data_, TableGradients<S>(encoding_)};
     Values log_sum_exp(static_cast<std::size_t>(shape_.batch * shape_.heads * shape_.tokens));
-    const AttentionOptions options{.key_positions = all_positions(), .log_sum_exp = log_sum_exp};
+    AttentionOptions options = options_of({}, all_positions());
+    options.log_sum_exp = log_sum_exp;
     Values out = attend(options);
     attention_backward(at(q_), at(k_), at(v_), at(out), at(d_out_),
-                       {at(slopes.q), at(slopes.k), at(slopes.v), &slopes.tables}, encoding_,
-                       options);
+                       {.q = at(slopes.q),
+                        .k = at(slopes.k),
+                        .v = at(slopes.v),
+                        .tables = &slopes.tables,
+                        .query_data = data_at(slopes.query_data, {0, shape_.tokens}),
+                        .key_data = data_at(slopes.key_data, {0, shape_.tokens})},
+                       encoding_, options);
     embed_backward(embeddings(d_out_), slopes.tables, encoding_, all_positions());
     return slopes;
   }
 
   /// The worst error(probe) along a few random directions.
   template <class Error>
-  double worst_of(std::span<S> inputs, std::span<const S> gradient, const Error& error) {
+  double worst_of(std::span<S> inputs, std::span<const S> gradient, const Error& error,
+                  double size = 1) {
     const auto measure = [this] { return loss(); };
     double worst = 0;
-    for (int trial = 0; trial < 3; ++trial) {
-      SlopeProbe<S> probe(inputs, gradient, random_values(inputs.size()), measure);
+    for (int trial = 0; trial < 3 && !inputs.empty(); ++trial) {
+      Values direction = random_values(inputs.size());
+      for (S& step : direction) step *= static_cast<S>(size);
+      SlopeProbe<S> probe(inputs, gradient, std::move(direction), measure);
       worst = std::max(worst, error(probe));
     }
     return worst;
@@ -223,8 +269,10 @@ class EncodingTrials {
   Shape shape_;
   IdLayout layout_;
   Position first_;
+  std::vector<Interval> allowed_;
+  TokenData wanted_;
   std::mt19937_64 random_;
-  Values q_, k_, v_, x_, d_out_;
+  Values q_, k_, v_, x_, d_out_, query_data_, key_data_;
   Ids all_ids_ = ids_of({0, shape_.tokens});
 };
 

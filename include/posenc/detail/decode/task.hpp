@@ -11,7 +11,9 @@
 #pragma once
 
 #include "posenc/detail/decode/key_lists.hpp"
+#include "posenc/detail/decode/row_tables.hpp"
 #include "posenc/detail/decode/visible_values.hpp"
+#include "posenc/detail/scores/dropout.hpp"
 #include "posenc/detail/scores/skipping.hpp"
 #include "posenc/detail/scores/softmax.hpp"
 #include "posenc/detail/scores/steps.hpp"
@@ -42,15 +44,14 @@ class DecodeTask {
         room_(room_for_rows(std::min(call.group * most_queries, most_rows))),
         steps_(arena, call, most_queries, longest_tile, most_scores),
         lists_(arena, call, longest_tile),
-        queries_(take(arena, (call.regions + 1) * room_, call.dim)),
+        queries_(take(arena, call.regions * room_, call.dim)),
         packed_(take(arena, room_, call.dim).data),
         scores_(take_scores(arena, true)),
         spare_(take_scores(arena, call.regions > 1)),
-        by_key_row_(take(arena, room_, call.key_table_rows + skew)),
-        by_value_row_(take(arena, room_, call.value_table_rows)),
+        tables_(arena, call, room_),
         copied_(take(arena, call.encodes_keys ? short_tile : 0, call.dim)),
         visible_values_(arena, room_, longest_tile, call.value_dim),
-        own_list_(arena.take<const std::byte*>({longest_tile})),
+        own_list_(arena.take<const std::byte*>({short_tile})),
         rows_(arena.take<Row>({room_})),
         norms_(arena.take<S>({room_})),
         origins_(arena.take<double>({room_})) {}
@@ -111,7 +112,7 @@ class DecodeTask {
   Index row_count() const { return heads_.size() * count_; }
   Index head_of(Index member) const { return heads_.begin + member; }
   Tile tile_of(Index member, Range keys) const { return {head_of(member), {0, count_}, keys}; }
-  Rows<S> queries(Index region) const { return queries_.from((region + 1) * room_); }
+  Rows<S> queries(Index region) const { return queries_.from(region * room_); }
 
   PairBlock pairs(Index member, Range keys) const {
     return call_.pairs(unit_->sequence, tile_of(member, keys));
@@ -124,25 +125,13 @@ class DecodeTask {
     return {origins_[row / count_] + rows_[row].maximum, rows_[row].sum};
   }
 
-  /// Calls visit(stream, its first row among all the terms' rows) for the terms' tables.
-  template <class Visit>
-  void for_each_table(const DistanceTerms<S>& terms, const Visit& visit) const {
-    for_each_term(terms, [&](const DistanceTerm<S>& term, Rows<const S> table, Index first) {
-      for (Index row = 0; row < term.rows(); row += longest_tile) {
-        visit(stream_of(table.from(row), std::min(longest_tile, term.rows() - row), table.stride),
-              first + row);
-      }
-    });
-  }
-
   void start(Range chunk) {
     const Index rows = row_count();
-    const auto read = [&](Index region) {
+    const Range regions = call_.regions_of(unit_->sequence, tile_of(0, chunk));
+    for (Index region = regions.begin; region < regions.end; ++region) {
       call_.read_queries(unit_->sequence, heads_, {0, count_}, region, queries(region));
       simd::scale_rows(queries(region), rows, call_.dim, static_cast<S>(call_.scale));
-    };
-    const Range regions = call_.regions_of(unit_->sequence, tile_of(0, chunk));
-    for (Index region = regions.begin; region < regions.end; ++region) read(region);
+    }
     if (skips(call_)) simd::bound_norms<S>(queries(0), rows, call_.dim, norms_);
     if (products_.change_basis && !call_.encodes_keys) {
       for (Index region = regions.begin; region < regions.end; ++region)
@@ -151,15 +140,7 @@ class DecodeTask {
     std::fill_n(origins_, heads_.size(), BiasAdder<S>::no_origin);
     std::fill_n(rows_, rows, Row{no_maximum<S>, 0});
     std::fill_n(outputs_.data, rows * outputs_.stride, S{0});
-    std::fill_n(by_value_row_.data, rows * by_value_row_.stride, S{0});
-    if (call_.key_table_rows == 0) return;
-    read(EncodedCall<S>::raw);
-    for (Index member = 0, row = 0; row < rows; ++member, row += count_) {
-      for_each_table(call_.key_vectors(head_of(member)), [&](const Stream& table, Index first) {
-        simd::score_stream<S, S>(table, queries(EncodedCall<S>::raw).from(row), count_,
-                                 by_key_row_.from(row, first), packed_);
-      });
-    }
+    if (call_.uses(distance_table_stages)) tables_.start(unit_->sequence, heads_, chunk);
   }
 
   bool can_skip(Range keys, const SoftmaxSum* nearest) const {
@@ -172,9 +153,9 @@ class DecodeTask {
     const NegligibleKeys<S> negligible(call_, unit_->sequence.keys.count);
     const Interval distances = pairs(0, keys).distances();
     for (Index row = row_count() - 1; row >= 0; --row) {
-      const Index head = call_.first_head + head_of(row / count_);
       const double log_sum = (nearest ? nearest[row] : sum_of(row)).log();
-      const double bound = call_.hooks.score_bound({head, distances});
+      const double bound =
+          call_.score_bound(unit_->sequence, tile_of(row / count_, keys), distances);
       if (!negligible(double{norms_[row]} * key_norm, bound, log_sum)) return false;
     }
     return true;
@@ -214,8 +195,8 @@ class DecodeTask {
 
   /// Without terms that depend on the pair, nothing needs to know which key a score belongs to.
   bool has_pair_terms() const {
-    return call_.uses(Stage::scores) || call_.regions > 1 || call_.key_table_rows > 0 ||
-           call_.value_table_rows > 0;
+    return call_.uses(Stage::scores) || call_.regions > 1 || call_.tables.key_slots > 0 ||
+           call_.tables.value_slots > 0 || call_.drops;
   }
 
   void attend(Range keys) {
@@ -228,16 +209,15 @@ class DecodeTask {
     multiply_keys(keys);
     for (Index member = 0; member < heads_.size(); ++member) add_terms(member, keys, seen);
     for (Index row = 0; row < row_count(); ++row) exponentiate(row, keys.size());
+    for (Index member = 0; call_.drops && member < heads_.size(); ++member)
+      apply_dropout(call_, unit_->sequence, tile_of(member, keys), grid(scores_, member));
     if (all) {
       products_.weigh(lists_.values(order_), scores_, row_count(), outputs_);
     } else {
       visible_values_.weigh(products_, lists_.values(order_), scores_, row_count(), outputs_);
     }
-    if (call_.value_table_rows == 0) return;
-    for (Index member = 0; member < heads_.size(); ++member) {
-      scatter_rows(call_.value_vectors(head_of(member)), pairs(member, keys), grid(scores_, member),
-                   grid(by_value_row_, member));
-    }
+    for (Index member = 0; call_.tables.value_slots > 0 && member < heads_.size(); ++member)
+      tables_.add_weights(member, pairs(member, keys), grid(scores_, member));
   }
 
   void multiply_keys(Range keys) const {
@@ -248,7 +228,8 @@ class DecodeTask {
                                packed_);
       if (part.empty()) return;
       call_.read_keys(unit_->sequence, unit_->kv_head,
-                      {keys.begin + part.begin, keys.begin + part.end}, region, copied_);
+                      {keys.begin + part.begin, keys.begin + part.end}, call_.key_region(region),
+                      copied_);
       simd::score_stream<S, S>(stream_of(copied_, part.size(), call_.dim), queries(region),
                                row_count(), to, packed_);
     };
@@ -259,9 +240,8 @@ class DecodeTask {
   void add_terms(Index member, Range keys, Coverage seen) {
     double& origin = origins_[member];
     const double old_origin = origin;
-    if (call_.key_table_rows > 0) key_terms_ = call_.key_vectors(head_of(member));
-    steps_.add_terms(unit_->sequence, tile_of(member, keys), seen,
-                     {key_terms_, grid(by_key_row_, member)}, grid(scores_, member), origin);
+    steps_.add_terms(unit_->sequence, tile_of(member, keys), seen, tables_.key_tables(member),
+                     grid(scores_, member), origin);
     if (origin == old_origin) return;
     for (Row& row : std::span(rows_ + member * count_, static_cast<std::size_t>(count_))) {
       row.maximum = rebased(row.maximum, old_origin, origin);
@@ -279,27 +259,20 @@ class DecodeTask {
       }
       const S keep = std::exp(state.maximum - maximum);
       simd::scale_row(outputs_[row], call_.value_dim, keep);
-      if (call_.value_table_rows > 0)
-        simd::scale_row(by_value_row_[row], call_.value_table_rows, keep);
+      tables_.shrink(row, keep);
       state.sum *= keep;
       state.maximum = maximum;
     }
     state.sum += simd::exponentiate_row(scores, keys, state.maximum);
   }
 
-  void finish(SoftmaxSum* sums) const {
+  void finish(SoftmaxSum* sums) {
     for (Index member = 0, row = 0; member < heads_.size(); ++member) {
       for (Index i = 0; i < count_; ++i, ++row)
         sums[row] = {origins_[member] + rows_[row].maximum, rows_[row].sum};
     }
     if (products_.change_basis) products_.change_basis(outputs_, row_count(), call_.value_dim);
-    if (call_.value_table_rows == 0) return;
-    for (Index member = 0; member < heads_.size(); ++member) {
-      const Index row = member * count_;
-      for_each_table(call_.value_vectors(head_of(member)), [&](const Stream& table, Index first) {
-        simd::weigh_stream<S, S>(table, by_value_row_.from(row, first), count_, outputs_.from(row));
-      });
-    }
+    if (call_.tables.value_slots > 0) tables_.finish(outputs_);
   }
 
   const EncodedCall<S>& call_;
@@ -310,8 +283,7 @@ class DecodeTask {
   S* packed_;
   Rows<S> scores_;
   Rows<S> spare_;
-  Rows<S> by_key_row_;
-  Rows<S> by_value_row_;
+  RowTables<S> tables_;
   Rows<S> copied_;
   VisibleValues<S> visible_values_;
   const std::byte** own_list_;
@@ -322,7 +294,6 @@ class DecodeTask {
   DecodeProducts<S> products_;
   const Unit* unit_ = nullptr;
   Range heads_;
-  DistanceTerms<S> key_terms_;
   Index count_ = 0;                         // Queries in each head.
   Range next_;                              // The tile to prefetch.
   ScoreOrder order_ = ScoreOrder::as_keys;  // How the current tile's scores are ordered.

@@ -13,8 +13,9 @@ namespace posenc::detail {
 template <class S>
 class TokenBlocks {
  public:
-  explicit TokenBlocks(const TokenCall& call)
+  TokenBlocks(const TokenCall& call, const Hooks<S>& hooks)
       : call_(call),
+        shows_indices_(hooks.uses(Stage::indices)),
         shape_(call.x.shape()),
         per_sequence_(ceil_div(shape_.tokens, tokens_per_task)) {}
 
@@ -24,13 +25,15 @@ class TokenBlocks {
   TokenBlock<S> read(Index task, std::vector<S>& copy) const {
     const AnyView& x = call_.x;
     const Place place = place_of(task, 0);
-    TokenBlock<S> block{.heads = shape_.heads,
-                        .tokens = std::min(tokens_per_task, shape_.tokens - place.token),
-                        .dim = shape_.dim,
-                        .head_stride = x.strides().head,
-                        .token_stride = x.strides().token,
-                        .first_head = call_.first_head.value_or(0),
-                        .positions = call_.positions.run(place.batch).from(place.token)};
+    TokenBlock<S> block{
+        .heads = shape_.heads,
+        .tokens = std::min(tokens_per_task, shape_.tokens - place.token),
+        .dim = shape_.dim,
+        .head_stride = x.strides().head,
+        .token_stride = x.strides().token,
+        .first_head = call_.first_head.value_or(0),
+        .positions = call_.positions.run(place.batch).from(place.token),
+        .indices = {.sequence = shows_indices_ ? place.batch : -1, .first_key = place.token}};
     if (x.holds<S>()) {
       block.data = x.rows<S>(place).data;
       return block;
@@ -58,6 +61,7 @@ class TokenBlocks {
   }
 
   const TokenCall& call_;
+  bool shows_indices_;
   const Shape& shape_;
   Index per_sequence_;
 };
@@ -65,7 +69,9 @@ class TokenBlocks {
 template <class S>
 void encode_pass(const TokenCall& call, const Hooks<S>& hooks, const Executor& executor) {
   const Stage stage = call.stage;
-  require(stage == Stage::embedding || !hooks.uses(Stage::regions), call.name,
+  const bool varies =
+      stage == Stage::queries ? hooks.uses(Stage::regions) : has_key_regions(hooks.stages());
+  require(stage == Stage::embedding || !varies, call.name,
           ": an encoding with regions has no single answer; pass raw tensors to attention");
   require(stage != Stage::key_shift || !hooks.uses(Stage::keys) || hooks.uses(stage), call.name,
           ": this encoding cannot move its keys; encode the raw keys again instead");
@@ -77,7 +83,7 @@ void encode_pass(const TokenCall& call, const Hooks<S>& hooks, const Executor& e
   constexpr Index elements_per_worker = 1 << 16;
   const Index elements = shape.batch * shape.heads * shape.tokens * shape.dim;
   const Index workers = std::min(executor.threads(), elements / elements_per_worker);
-  const TokenBlocks<S> blocks(call);
+  const TokenBlocks<S> blocks(call, hooks);
   parallel_for(executor, workers, blocks.count(), [&](Index task, Index) {
     std::vector<S> copy;
     const TokenBlock<S> block = blocks.read(task, copy);
@@ -99,7 +105,7 @@ void embed_backward_pass(const TokenCall& call, const Hooks<S>& hooks,
   const GradientFinder<S> finder(tables, sums);
   validate_tokens(call, hooks);
   if (tables.empty() || !hooks.uses(Stage::embedding)) return;
-  const TokenBlocks<S> blocks(call);
+  const TokenBlocks<S> blocks(call, hooks);
   std::vector<S> copy;
   for (Index task = 0; task < blocks.count(); ++task) {
     EmbeddingGradientTile<S> tile(blocks.read(task, copy), finder);

@@ -13,13 +13,15 @@ namespace posenc::detail {
 /// takes a sequence that has this many keys or more.
 template <class S>
 Index least_keys_to_decode(const EncodedCall<S>& call, Index queries) {
+  constexpr Index never = std::numeric_limits<Index>::max();
+  if (call.tables.key_content_slots > 0) return never;
   if (queries <= 12) return 0;
   const bool only_prefill_skips = PrefillTask<S>::skips(call) && !DecodeTask<S>::skips(call);
   // Prefill would copy a narrow cache, but may have the processor's bfloat16 product.
   const bool is_narrow = call.k.element_size() < 4 && !call.k.template holds<Eigen::bfloat16>();
   const bool fills_lanes = queries >= 30 && padded<float>(queries) * 10 <= queries * 11;
   const bool suits_prefill = queries > 64 || only_prefill_skips || (fills_lanes && !is_narrow);
-  return suits_prefill ? std::numeric_limits<Index>::max() : 128;
+  return suits_prefill ? never : 128;
 }
 
 /// The scratch memory and the work of both kernels.
@@ -85,15 +87,15 @@ template <class S>
 std::size_t forward_bytes(const CallTensors& tensors, const Hooks<S>& hooks,
                           const AttentionOptions& options, Index most_keys) {
   const EncodedCall<S> call(tensors, hooks, options, KeysRead::within_window);
-  return static_cast<std::size_t>(Forward<S>(call, most_keys).bytes());
+  return static_cast<std::size_t>(call.data.bytes() + Forward<S>(call, most_keys).bytes());
 }
 
 template <class S>
-EIGEN_DONT_INLINE void run_forward(const EncodedCall<S>& call, const StorageProducts<S>& products,
+EIGEN_DONT_INLINE void run_forward(EncodedCall<S>& call, const StorageProducts<S>& products,
                                    const AnyView& out) {
   const Forward<S> forward(call, 0);
   Scratch scratch(call.options.workspace);
-  const Arena arena = scratch.arena(forward.bytes());
+  const Arena arena = call.data.prepare(scratch, forward.bytes());
   clear_query_padding(call, out);
   forward.run(arena, products, out);
 }
@@ -102,7 +104,7 @@ template <class S>
 EIGEN_DONT_INLINE void forward_pass(const CallTensors& tensors, const Hooks<S>& hooks,
                                     const AttentionOptions& options,
                                     const StorageProducts<S>& products, const AnyView& out) {
-  const EncodedCall<S> call(tensors, hooks, options, KeysRead::within_window);
+  EncodedCall<S> call(tensors, hooks, options, KeysRead::within_window);
   if (call.cached) validate_cache(call);
   validate_output(call, out);
   run_forward(call, products, out);

@@ -46,8 +46,8 @@ class GatheredCall {
                        const StorageProducts<S>& products, const AnyView& out) {
     CachedKeys cached = *whole.cached;
     cached.sequences = sequences;
-    run_forward(EncodedCall<S>(whole, {whole.name, q, whole.k, whole.v, &cached}, options),
-                products, out);
+    EncodedCall<S> part(whole, {whole.name, q, whole.k, whole.v, &cached}, options);
+    run_forward(part, products, out);
   }
 
   /// Takes in what the same queries got from other keys.
@@ -184,7 +184,7 @@ class Cascade {
 template <class S>
 void paged_pass(const CallTensors& tensors, const Hooks<S>& hooks, const AttentionOptions& options,
                 const StorageProducts<S>& products, const AnyView& out) {
-  const EncodedCall<S> call(tensors, hooks, options, KeysRead::within_window);
+  EncodedCall<S> call(tensors, hooks, options, KeysRead::within_window);
   validate_cache(call);
   validate_output(call, out);
   const SharedPrefixes<S> prefixes(call);

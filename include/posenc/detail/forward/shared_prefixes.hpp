@@ -29,6 +29,8 @@ class SharedPrefixes {
   explicit SharedPrefixes(const EncodedCall<S>& call) : page_size_(call.cached->page_size) {
     // Far keys are better skipped than read once, and only a query's near keys can show that.
     if (call.sequences < 2 || PrefillTask<S>::skips(call)) return;
+    // Queries that are taken together lose their sequences and indices.
+    if (call.uses(Stage::indices | Stage::token_data) || call.drops) return;
     for (Index number = 0; number < call.sequences; ++number) {
       const Sequence sequence = call.sequence(number);
       const Index queries = sequence.queries.count;

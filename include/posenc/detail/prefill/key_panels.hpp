@@ -33,14 +33,14 @@ struct PanelMemory {
   }
 
   static Index key_copies_of(const EncodedCall<S>& call) {
-    return call.encodes_keys || !is_ready(call, call.k) ? call.regions : 0;
+    return call.encodes_keys || !is_ready(call, call.k) ? call.key_regions : 0;
   }
 
   const EncodedCall<S>& call;
   Index room;
   bool with_norms;
   Index key_copies = key_copies_of(call);
-  bool copies_values = !is_ready(call, call.v);
+  bool copies_values = call.has_values && !is_ready(call, call.v);
   S* keys = nullptr;
   S* values = nullptr;
   S* norms = nullptr;
@@ -57,7 +57,7 @@ class KeyPanel {
 
   KeyRows<const S> keys(Index region) const {
     if (memory_.key_copies == 0) return in_place(call_.k);
-    return copy_at<const S>(key_rows(region));
+    return copy_at<const S>(key_rows(call_.key_region(region)));
   }
 
   KeyRows<const S> values() const {
@@ -108,8 +108,8 @@ class KeyPanel {
   EIGEN_DONT_INLINE void fill(Range all) const {
     const Sequence& sequence = unit_.sequence;
     // The regions of all the keys are prepared, since a tile may span two blocks.
-    const Range regions =
-        call_.regions_of(sequence, {0, {0, sequence.queries.count}, unit_.seen.hull()});
+    const Tile whole{0, {0, sequence.queries.count}, unit_.seen.hull()};
+    const Range regions = call_.key_regions > 1 ? call_.regions_of(sequence, whole) : Range{0, 1};
     for (Index begin = all.begin; begin < all.end; begin += keys_per_norm) {
       const Range block{begin, std::min(all.end, begin + keys_per_norm)};
       for (Index region = regions.begin; region < std::min(regions.end, memory_.key_copies);
@@ -183,13 +183,20 @@ class KeyPanels {
 
   /// Fills the panels of a round on all threads, for them to share.
   void prepare(Rounds& round) const {
+    prepare(round, [](const Unit&) { return true; });
+  }
+
+  void prepare(Rounds& round, FunctionRef<bool(const Unit&)> is_needed) const {
     if (!memory_.holds_anything()) return;
-    round.run([](const Unit& unit) { return ceil_div(unit.seen.size(), keys_per_task); },
-              [&](const Unit& unit, Index task, Index) {
-                const Index first = unit.seen.begin + task * keys_per_task;
-                if (task == 0) filled(unit).fill_front();
-                filled(unit).fill({first, std::min(unit.seen.end, first + keys_per_task)});
-              });
+    round.run(
+        [&](const Unit& unit) {
+          return is_needed(unit) ? ceil_div(unit.seen.size(), keys_per_task) : 0;
+        },
+        [&](const Unit& unit, Index task, Index) {
+          const Index first = unit.seen.begin + task * keys_per_task;
+          if (task == 0) filled(unit).fill_front();
+          filled(unit).fill({first, std::min(unit.seen.end, first + keys_per_task)});
+        });
   }
 
   /// A panel that `prepare` has filled.

@@ -4,6 +4,8 @@
 
 #include "posenc/detail/prefill/key_panels.hpp"
 #include "posenc/detail/prefill/key_walk.hpp"
+#include "posenc/detail/prefill/lane_tables.hpp"
+#include "posenc/detail/scores/dropout.hpp"
 #include "posenc/detail/scores/hidden_rows.hpp"
 #include "posenc/detail/scores/softmax.hpp"
 #include "posenc/detail/scores/steps.hpp"
@@ -22,16 +24,18 @@ class QueryLanes {
   QueryLanes(Arena& arena, const EncodedCall<S>& call)
       : call_(call),
         steps_(arena, call, tile_queries, tile_keys, tile_queries * tile_keys),
-        rows_(take_rows<S>(arena, call.dim, call.regions + 1)),
+        rows_(take_rows<S>(arena, call.dim, call.regions)),
         lanes_(take_lanes<S>(arena, call.dim, call.regions)),
         scores_(take_lanes<S>(arena, tile_keys)),
         spare_(take_lanes<S>(arena, call.regions > 1 ? tile_keys : 0)),
-        by_key_row_(take_lanes<S>(arena, call.key_table_rows)),
+        tables_(arena, call),
         cleaned_(arena.take<S>({tile_keys, widest(call)})),
         bfloat16_scratch_(
             arena.take<S>({call.q.template holds<Eigen::bfloat16>()
                                ? bfloat16_scratch(widest(call), tile_keys, tile_queries)
-                               : 0})) {}
+                               : 0})) {
+    ahead_.haste = call.has_bias ? 1 : 0;
+  }
 
   /// Makes the products with keys and values round their operands to bfloat16.
   void use(Bfloat16Product<S> product) { bfloat16_product_ = product; }
@@ -39,9 +43,11 @@ class QueryLanes {
   /// What the next products will prefetch.
   Lookahead& ahead() { return ahead_; }
 
-  /// Asks for the keys and values of the tile after this one.
+  /// Asks for the keys, values and dense bias of the tile after this one.
   void look_past(const LaneTile& tile, const KeyPanel<S>& panel) {
     if (tile.next_keys.empty()) return;
+    if (call_.has_bias)
+      steps_.dense_bias().look_ahead(unit_->sequence, {head_, queries_, tile.next_keys}, ahead_);
     panel.look_ahead(tile.next_keys,
                      call_.regions_of(unit_->sequence, {head_, queries_, tile.next_keys}).begin,
                      ahead_);
@@ -59,21 +65,12 @@ class QueryLanes {
     seen_ = mask.keys_for_any(queries);
     inside_ = mask.keys_for_all(queries);
     regions_ = {};
-    key_terms_.count = value_terms_.count = 0;
+    tables_.clear();
     if (seen_.empty()) return;
     const Tile all{head, queries, seen_.hull()};
     regions_ = call_.regions_of(unit->sequence, all);
-    if (call_.uses(distance_table_stages)) {
-      const Interval distances = call_.visible_distances(unit->sequence, all);
-      key_terms_ = call_.key_vectors(head).within(distances);
-      value_terms_ = call_.value_vectors(head).within(distances);
-    }
-    if (call_.key_table_rows > 0) {
-      read(EncodedCall<S>::raw, lanes_);
-      project_terms(key_terms_, lanes_, by_key_row_);
-    }
-    for (Index region = regions_.begin; region < regions_.end; ++region)
-      read(region, lanes(region));
+    if (call_.uses(distance_table_stages)) tables_.load(unit->sequence, all);
+    for (Index region = regions_.begin; region < regions_.end; ++region) read(region);
   }
 
   /// The keys that any of the queries may see, and the regions that those pairs lie in.
@@ -82,20 +79,18 @@ class QueryLanes {
 
   /// Multiplies `rows` by the scale, which the lanes carry already.
   void scale_rows() const {
-    const auto scale = [&](Index region) {
+    for (Index region = regions_.begin; region < regions_.end; ++region)
       simd::scale_rows(rows(region), queries_.size(), call_.dim, static_cast<S>(call_.scale));
-    };
-    if (call_.key_table_rows > 0 && !seen_.empty()) scale(EncodedCall<S>::raw);
-    for (Index region = regions_.begin; region < regions_.end; ++region) scale(region);
   }
 
-  /// The queries of a region, or the raw ones, with one row each.
-  Rows<S> rows(Index region) const { return rows_.from((region + 1) * tile_queries); }
+  /// The queries of a region, with one row each.
+  Rows<S> rows(Index region) const { return rows_.from(region * tile_queries); }
 
   Rows<S> scores(const LaneTile& tile) const { return scores_.from(0, tile.lane); }
   Rows<S> spare(const LaneTile& tile) const { return spare_.from(0, tile.lane); }
-  const DistanceTerms<S>& key_terms() const { return key_terms_; }
-  const DistanceTerms<S>& value_terms() const { return value_terms_; }
+  const LaneTables<S>& tables() const { return tables_; }
+  const Sequence& sequence() const { return unit_->sequence; }
+  const TileData<const double>& tile_data() const { return steps_.bias().tile_data(); }
   PairBlock pairs(const Tile& tile) const { return call_.pairs(unit_->sequence, tile); }
 
   /// What has been taken out of the scores. It may change with each tile.
@@ -140,10 +135,19 @@ class QueryLanes {
   }
 
   /// Completes scores(tile) with the encoding's terms and the mask.
-  void add_terms(const LaneTile& tile) {
-    steps_.add_terms(unit_->sequence, tile, tile.coverage,
-                     {key_terms_, grid_of(by_key_row_).from(tile.lane)}, grid_of(scores(tile)),
-                     origin_);
+  void add_terms(const LaneTile& tile, const KeyPanel<S>& panel) {
+    steps_.add_terms(unit_->sequence, tile, tile.coverage, key_tables(tile, panel),
+                     grid_of(scores(tile)), origin_);
+  }
+
+  KeyTables<S> key_tables(const LaneTile& tile, const KeyPanel<S>& panel) const {
+    if (call_.tables.key_content_slots == 0) return tables_.for_tile(tile, {});
+    return tables_.for_tile(tile, panel.keys(0).from(tile.keys.begin));
+  }
+
+  /// On a tile's weights, or on their gradients.
+  void drop(const LaneTile& tile, Rows<S> weights) const {
+    if (call_.drops) apply_dropout(call_, unit_->sequence, tile, grid_of(weights));
   }
 
   /// Adds a tile's keys or values, weighted, to what `old` says of the sums. Hidden ones have no
@@ -162,22 +166,6 @@ class QueryLanes {
     if (tile.coverage == Coverage::all) return multiply(rows);
     multiply_visible(rows, tile.keys.size(), width, grid_of(weights), tile.queries.size(),
                      grid_of(sums), cleaned_, multiply);
-  }
-
-  /// Multiplies each table row of the terms by each lane.
-  void project_terms(const DistanceTerms<S>& terms, Rows<S> lanes, Rows<S> by_row) const {
-    for_each_term(terms, [&](const DistanceTerm<S>& term, Rows<const S> table, Index first) {
-      simd::multiply(projection<S>(table, table.stride, lanes, by_row.from(first)), term.rows(),
-                     queries_.size());
-    });
-  }
-
-  /// Adds to each lane the terms' table rows, weighted.
-  void weigh_terms(const DistanceTerms<S>& terms, Rows<S> by_row, Rows<S> sums) const {
-    for_each_term(terms, [&](const DistanceTerm<S>& term, Rows<const S> table, Index first) {
-      simd::multiply(weighing<S>(table, term.rows(), by_row.from(first), sums), table.stride,
-                     queries_.size());
-    });
   }
 
  private:
@@ -203,7 +191,8 @@ class QueryLanes {
   Visibility visibility() const { return {call_, unit_->sequence}; }
   Rows<S> lanes(Index region) const { return lanes_.from(region * padded<S>(call_.dim)); }
 
-  void read(Index region, Rows<S> to) const {
+  void read(Index region) const {
+    const Rows<S> to = lanes(region);
     const auto scale = static_cast<S>(call_.scale);
     const bool copies = keeps_rows_ || call_.uses(Stage::queries);
     const Index direct = copies ? 0 : call_.q.template in_whole_squares<S>(queries_.size());
@@ -230,7 +219,7 @@ class QueryLanes {
   Rows<S> lanes_;
   Rows<S> scores_;
   Rows<S> spare_;
-  Rows<S> by_key_row_;
+  LaneTables<S> tables_;
   S* cleaned_;
   S* bfloat16_scratch_;
   Bfloat16Product<S> bfloat16_product_ = nullptr;
@@ -242,8 +231,6 @@ class QueryLanes {
   SeenKeys seen_;
   Range inside_;
   Range regions_;
-  DistanceTerms<S> key_terms_;
-  DistanceTerms<S> value_terms_;
   double origin_ = 0;
   Lookahead ahead_;
 };

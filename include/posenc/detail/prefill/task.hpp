@@ -29,7 +29,7 @@ class PrefillTask {
         queries_(arena, call),
         outputs_(take_lanes<S>(arena, call.value_dim)),
         output_rows_(take_rows<S>(arena, call.value_dim)),
-        by_value_row_(take_lanes<S>(arena, call.value_table_rows)),
+        by_value_slot_(take_lanes<S>(arena, call.tables.value_slots)),
         softmax_{.maxima = arena.take<S>({tile_queries}),
                  .sums = arena.take<S>({tile_queries}),
                  .keep = arena.take<S>({tile_queries})},
@@ -68,9 +68,11 @@ class PrefillTask {
   }
 
  private:
+  const DistanceTerms<S>& value_terms() const { return queries_.tables().values(); }
+
   void start(Range queries) {
     has_outputs_ = false;
-    set_zero(by_value_row_, queries_.value_terms().rows());
+    set_zero(by_value_slot_, value_terms().slots());
     std::fill_n(softmax_.maxima, tile_queries, no_maximum<S>);
     std::fill_n(softmax_.sums, tile_queries, S{0});
     if (!skips(call_) || queries_.seen().empty()) return;
@@ -103,7 +105,7 @@ class PrefillTask {
 
   bool can_skip(const Tile& tile, double key_norm) const {
     const PairBlock pairs = queries_.pairs(tile);
-    const double bound = call_.hooks.score_bound({pairs.head, pairs.distances()});
+    const double bound = call_.score_bound(queries_.sequence(), tile, pairs.distances());
     for (Index i = 0; i < pairs.queries; ++i) {
       if (!(*negligible_)(norms_[i] * std::abs(call_.scale) * key_norm, bound, sum_of(i).log()))
         return false;
@@ -114,7 +116,7 @@ class PrefillTask {
   void attend(const LaneTile& tile, const KeyPanel<S>& panel, Index queries) {
     const double old_origin = queries_.origin();
     queries_.multiply_keys(tile, panel);
-    queries_.add_terms(tile);
+    queries_.add_terms(tile, panel);
     if (has_outputs_ && queries_.origin() != old_origin) {
       for (Index i = 0; i < tile_queries; ++i) {
         softmax_.maxima[i] = rebased(softmax_.maxima[i], old_origin, queries_.origin());
@@ -123,21 +125,24 @@ class PrefillTask {
     const Rows<S> weights = queries_.scores(tile);
     const SoftmaxLanes<S> softmax = softmax_.from(tile.lane);
     simd::exponentiate_lanes(weights, tile.keys.size(), tile.queries.size(), softmax);
+    queries_.drop(tile, weights);
     if (!has_outputs_ && tile.queries.size() < queries) clear_outputs();
     queries_.weigh_visible(tile, panel.values(), call_.value_dim, weights, outputs_,
                            {.exist = std::exchange(has_outputs_, true), .factors = softmax.keep});
-    if (call_.value_table_rows == 0) return;
-    simd::scale_columns(by_value_row_.from(0, tile.lane), queries_.value_terms().rows(),
+    if (call_.tables.value_slots == 0) return;
+    simd::scale_columns(by_value_slot_.from(0, tile.lane), value_terms().slots(),
                         tile.queries.size(), softmax.keep);
-    scatter_rows(queries_.value_terms(), queries_.pairs(tile), grid_of(weights),
-                 grid_of(by_value_row_).from(tile.lane));
+    value_terms().scatter(queries_.pairs(tile), grid_of(weights),
+                          grid_of(by_value_slot_).from(tile.lane));
   }
 
   void finish(Place first, Index count, const AnyView& out) {
     if (!has_outputs_) clear_outputs();
     const Index width = call_.value_dim;
     set_zero(outputs_.from(width), padded<S>(width) - width);
-    queries_.weigh_terms(queries_.value_terms(), by_value_row_, outputs_);
+    value_terms().for_each_slotted([&](const DistanceTerm<S>& term, Index slot) {
+      LaneTables<S>::weigh(term, by_value_slot_.from(slot), count, outputs_);
+    });
     S* factors = softmax_.keep;
     if (call_.options.log_sum_exp || call_.options.sinks) {
       for (Index i = 0; i < count; ++i)
@@ -160,7 +165,7 @@ class PrefillTask {
   QueryLanes<S> queries_;
   Rows<S> outputs_;
   Rows<S> output_rows_;
-  Rows<S> by_value_row_;
+  Rows<S> by_value_slot_;
   SoftmaxLanes<S> softmax_;
   S* norms_;
   std::optional<NegligibleKeys<S>> negligible_;

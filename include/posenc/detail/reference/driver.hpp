@@ -8,6 +8,8 @@
 #include "posenc/detail/call/passes.hpp"
 #include "posenc/detail/call/visibility.hpp"
 #include "posenc/detail/reference/pair_bias.hpp"
+#include "posenc/detail/scores/dense_bias.hpp"
+#include "posenc/detail/scores/dropout.hpp"
 #include "posenc/detail/scores/softmax.hpp"
 
 namespace posenc::detail {
@@ -35,11 +37,7 @@ template <class S>
 class ReferenceHead {
  public:
   ReferenceHead(const EncodedCall<S>& call, const Sequence& sequence, Index head)
-      : call_(call),
-        sequence_(sequence),
-        head_(head),
-        key_terms_(call.key_vectors(head)),
-        value_terms_(call.value_vectors(head)) {
+      : call_(call), sequence_(sequence), head_(head) {
     const Index kv_head = head / call.group;
     const Range queries{0, sequence.queries.count};
     const Range keys{0, sequence.keys.count};
@@ -49,13 +47,21 @@ class ReferenceHead {
         simd::scale_rows(to, queries.size(), call.dim, static_cast<S>(call.scale));
       });
     };
-    raw_queries_ = scaled_queries(EncodedCall<S>::raw);
+    if (!queries.empty() && !Visibility(call, sequence).keys_seen().empty()) {
+      call.find_vectors(sequence, {head, queries, keys}, Vectors::of_keys, key_terms_);
+      call.find_vectors(sequence, {head, queries, keys}, Vectors::of_values, value_terms_);
+    }
+    for (const DistanceTerm<S>& term : key_terms_) {
+      contents_.push_back(filled(queries, term.width, [&](Rows<S> to) {
+        if (term.content != Content::key) call.read_content(term, sequence, head, queries, to);
+      }));
+    }
     values_ = filled(keys, call.value_dim,
                      [&](Rows<S> to) { call.store.read(call.v, sequence, kv_head, keys, to); });
     for (Index region = 0; region < call.regions && !keys.empty(); ++region) {
       queries_.push_back(scaled_queries(region));
       keys_.push_back(filled(keys, call.dim, [&](Rows<S> to) {
-        call.read_keys(sequence, kv_head, keys, region, to);
+        call.read_keys(sequence, kv_head, keys, call.key_region(region), to);
       }));
     }
   }
@@ -74,7 +80,7 @@ class ReferenceHead {
       total.sum += row[key];
     }
     const double factor = finish_row(call_, sequence_.query_place(head_, query), total);
-    for (Index key = 0; key < row.size(); ++key) row[key] *= factor;
+    for (Index key = 0; key < row.size(); ++key) row[key] *= factor * dropout_factor(query, key);
     return row;
   }
 
@@ -83,7 +89,7 @@ class ReferenceHead {
     for (Index key = 0; key < weights.size(); ++key) {
       if (weights[key] == 0) continue;
       const auto add = [&](const S* value) {
-        for (Index c = 0; c < sum.size(); ++c) sum[c] += weights[key] * value[c];
+        for (Index c = 0; value && c < sum.size(); ++c) sum[c] += weights[key] * value[c];
       };
       add(values_.row(key));
       for (const DistanceTerm<S>& term : value_terms_) add(vector_of(term, query, key));
@@ -92,29 +98,50 @@ class ReferenceHead {
   }
 
  private:
-  /// The queries carry the scale already.
+  /// The queries and the contents carry their scales already.
   double score(Index query, Index key) const {
-    const PairBlock pair = pair_of(query, key);
-    const auto region = static_cast<std::size_t>(call_.region_of(pair.distance(0, 0)));
-    double score = product(queries_[region].row(query), keys_[region].row(key));
-    if (const auto& cap = call_.options.softcap) score = *cap * std::tanh(score / *cap);
-    for (const DistanceTerm<S>& term : key_terms_) {
-      score += product(raw_queries_.row(query), vector_of(term, query, key));
+    const Tile tile = tile_of(query, key);
+    double dense = 0;
+    if (call_.has_bias) {
+      dense = under_tile(view_of(call_.options.bias), sequence_, tile.keys)
+                  .value(sequence_.query_place(head_, query), 0);
+      if (dense == -infinity<double>) return dense;
     }
-    return score + bias_of(call_.hooks, pair);
+    const auto region = static_cast<std::size_t>(
+        call_.region_of(call_.chunk_of(sequence_.key_positions.at(key)) -
+                        call_.chunk_of(sequence_.query_positions.at(query))));
+    const S* k = keys_[region].row(key);
+    double score = product(queries_[region].row(query), k, call_.dim);
+    if (const auto& cap = call_.options.softcap) score = *cap * std::tanh(score / *cap);
+    auto content = contents_.begin();
+    for (const DistanceTerm<S>& term : key_terms_) {
+      const S *own = (content++)->row(query), *vector = vector_of(term, query, key);
+      if (!vector) continue;
+      score += term.content == Content::key
+                   ? term.factor_at(0, call_.scale) * product(k, vector, term.width)
+                   : product(own, vector, term.width);
+    }
+    return score + bias_of(call_, sequence_, tile) + dense;
   }
 
-  PairBlock pair_of(Index query, Index key) const {
-    return call_.pairs(sequence_, {head_, {query, query + 1}, {key, key + 1}});
+  double dropout_factor(Index query, Index key) const {
+    double factors[line_values<double>] = {1};
+    if (call_.drops) apply_dropout<double>(call_, sequence_, tile_of(query, key), {factors, 0, 1});
+    return factors[0];
   }
 
+  Tile tile_of(Index query, Index key) const { return {head_, {query, query + 1}, {key, key + 1}}; }
+
+  /// Null for a distance that has no row.
   const S* vector_of(const DistanceTerm<S>& term, Index query, Index key) const {
-    return term.data() + term.row_of(pair_of(query, key).distance(0, 0)) * term.table->cols();
+    const Index slot =
+        term.map.slot_of(call_.pairs(sequence_, tile_of(query, key)).distance(0, 0, term.axis));
+    return slot < term.map.count ? term.rows()[slot] : nullptr;
   }
 
-  double product(const S* a, const S* b) const {
+  static double product(const S* a, const S* b, Index width) {
     double sum = 0;
-    for (Index c = 0; c < call_.dim; ++c) sum += double{a[c]} * b[c];
+    for (Index c = 0; c < width; ++c) sum += double{a[c]} * b[c];
     return sum;
   }
 
@@ -130,7 +157,7 @@ class ReferenceHead {
   Index head_;
   DistanceTerms<S> key_terms_;
   DistanceTerms<S> value_terms_;
-  Values<S> raw_queries_;
+  std::vector<Values<S>> contents_;  // One for each of the key terms.
   Values<S> values_;
   std::vector<Values<S>> queries_;  // One for each region.
   std::vector<Values<S>> keys_;
@@ -140,15 +167,15 @@ template <class S>
 void reference_pass(const CallTensors& tensors, const Hooks<S>& hooks,
                     const AttentionOptions& options, const AnyView& out,
                     const std::optional<AnyView>& weights) {
-  const EncodedCall<S> call(tensors, hooks, options, KeysRead::all);
+  EncodedCall<S> call(tensors, hooks, options, KeysRead::all);
   validate_output(call, out);
-  const Shape all_weights{out.shape().batch, call.heads, out.shape().tokens,
-                          call.store.shape().tokens};
+  const Shape all_weights = call.weights_shape();
   if (weights) {
     require_same_shape(call.name, "weights", weights->shape(), all_weights);
-    require_separate(call.name, {{"weights", *weights}},
-                     {{"q", call.q}, {"k", call.k}, {"v", call.v}, {"out", out}});
+    require_own_memory(call, {{"weights", *weights}, {"out", out}});
   }
+  Scratch scratch(nullptr);
+  call.data.prepare(scratch);
   clear_query_padding(call, out);
   if (weights) clear_padding(*weights, options.query_sequences);
   for (Index index = 0; index < call.sequences; ++index) {

@@ -17,15 +17,36 @@ class BiasAdder {
  public:
   static constexpr double no_origin = -1e300;
 
-  BiasAdder(Arena& arena, const EncodedCall<S>& call, Index diagonals, Index pairs)
-      : call_(call),
-        by_diagonal_(arena.take<double>({diagonals})),
-        by_pair_(arena.take<double>({call.uses(Stage::scores) ? pairs : 0})),
-        rounded_(arena.take<S>({diagonals})) {}
+  /// For tiles with at most this many queries, keys and pairs of them.
+  BiasAdder(Arena& arena, const EncodedCall<S>& call, Index queries, Index keys, Index pairs)
+      : call_(call) {
+    if (!call.uses(Stage::scores)) return;
+    by_diagonal_ = arena.take<double>({queries + keys});
+    by_pair_ = arena.take<double>({pairs});
+    places_ = arena.take<Position>({queries + keys});
+    values_ = arena.take<double>({std::max(most_differences(pairs), queries + keys)});
+    rounded_ = arena.take<S>({Bias::rounded_size(queries, keys, pairs)});
+    data_ = call.data.take_room(arena, queries, keys);
+  }
 
-  void add(const PairBlock& pairs, Grid<S> scores, double& origin) const {
-    Bias bias{by_diagonal_, by_pair_};
-    ScoreTile tile(pairs, bias);
+  /// The data of the tile that was last added to.
+  const TileData<const double>& tile_data() const { return tile_data_; }
+
+  void add(const Sequence& sequence, const Tile& where, Grid<S> scores, double& origin) {
+    const PairBlock pairs = call_.pairs(sequence, where);
+    if (call_.data.exists()) tile_data_ = call_.data.read(sequence, where, data_);
+    Bias bias{.by_diagonal = by_diagonal_,
+              .by_pair = by_pair_,
+              .places = places_,
+              .values = values_,
+              .rounded = rounded_,
+              .has_zero_origin = origin == 0};
+    if constexpr (std::same_as<S, float>) {
+      bias.float_scores = scores;
+    } else {
+      bias.double_scores = scores;
+    }
+    ScoreTile tile(pairs, tile_data_, bias);
     call_.hooks.add_scores(tile);
     if (bias.uses_pairs) {
       add_pairs(pairs, bias.uses_diagonals, scores, origin);
@@ -38,10 +59,9 @@ class BiasAdder {
 
  private:
   static void move_origin(const double* biases, Index count, double& origin) {
-    constexpr double harmless = 32;
     for (Index i = 0; origin != 0 && i < count; ++i) {
       const double size = std::abs(biases[i]);
-      if (size < std::abs(origin)) origin = size < harmless ? 0 : biases[i];
+      if (size < std::abs(origin)) origin = size < harmless_bias ? 0 : biases[i];
     }
   }
 
@@ -79,9 +99,13 @@ class BiasAdder {
   }
 
   const EncodedCall<S>& call_;
-  double* by_diagonal_;
-  double* by_pair_;
-  S* rounded_;
+  double* by_diagonal_ = nullptr;
+  double* by_pair_ = nullptr;
+  Position* places_ = nullptr;
+  double* values_ = nullptr;
+  S* rounded_ = nullptr;
+  double* data_ = nullptr;
+  TileData<const double> tile_data_;
 };
 
 }  // namespace posenc::detail

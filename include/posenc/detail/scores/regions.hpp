@@ -17,8 +17,9 @@ Range distances_of(const EncodedCall<S>& call, Range regions) {
 }
 
 /// Keys of a block, among which lie all its pairs at these distances.
-inline Range keys_at(const PairBlock& pairs, Range distances) {
-  if (!pairs.has_even_diagonals()) return {0, pairs.keys};
+template <class S>
+Range keys_at(const EncodedCall<S>& call, const PairBlock& pairs, Range distances) {
+  if (call.chunk > 0 || !pairs.has_even_diagonals()) return {0, pairs.keys};
   const Position first = pairs.distance(0, 0);
   return {std::clamp<Index>(distances.begin - first, 0, pairs.keys),
           std::clamp<Index>(distances.end - first + pairs.queries - 1, 0, pairs.keys)};
@@ -26,18 +27,19 @@ inline Range keys_at(const PairBlock& pairs, Range distances) {
 
 /// Copies the pairs at these distances.
 template <class S>
-EIGEN_DONT_INLINE void copy_at(const PairBlock& pairs, Range distances, Grid<S> from, Grid<S> to) {
-  if (pairs.has_even_diagonals()) {
+EIGEN_DONT_INLINE void copy_at(const EncodedCall<S>& call, const PairBlock& pairs, Range distances,
+                               Grid<S> from, Grid<S> to) {
+  if (call.chunk == 0 && pairs.has_even_diagonals()) {
     const Position first = pairs.distance(0, 0);
     const Range offsets{distances.begin - first, distances.end - first};
     return simd::copy_band<S>(from.rows(), to.rows(),
                               Band::of(to, pairs.queries, pairs.keys, offsets));
   }
-  for (Index key = 0; key < pairs.keys; ++key) {
-    for (Index query = 0; query < pairs.queries; ++query) {
-      const Position distance = pairs.distance(query, key);
-      if (distance >= distances.begin && distance < distances.end)
-        to(query, key) = from(query, key);
+  for (Index query = 0; query < pairs.queries; ++query) {
+    const Range wanted = call.key_positions_at(pairs.query_positions.at(query), distances);
+    for (Index key = 0; key < pairs.keys; ++key) {
+      const Position position = pairs.key_positions.at(key);
+      if (position >= wanted.begin && position < wanted.end) to(query, key) = from(query, key);
     }
   }
 }

@@ -71,8 +71,35 @@ void hide_band(Rows<S> scores, const Band& band) {
 }
 
 template <bool gathers, class S>
-void transfer_diagonals(Rows<S> by_pair, Rows<S> by_row, const Diagonals& shape) {
-  POSENC_ON_ACTIVE_TIER(DiagonalTransfer<S, gathers>::run(by_pair, by_row, shape));
+void transfer_slots(Rows<S> by_pair, Rows<S> by_slot, const Places& places, const RowMap& map) {
+  POSENC_ON_ACTIVE_TIER(SlotTransfer<S, gathers>::run(by_pair, by_slot, places, map));
+}
+
+template <class S>
+void add_by_difference(Rows<S> scores, const Places& places, const S* values, Position least) {
+  POSENC_ON_ACTIVE_TIER(add_by_difference(scores, places, values, least));
+}
+
+template <class S>
+void add_by_line(Rows<S> scores, Index rows, Index lanes, SplitNumbers<S> of_row,
+                 SplitNumbers<S> of_lane) {
+  POSENC_ON_ACTIVE_TIER(add_by_line(scores, rows, lanes, of_row, of_lane));
+}
+
+template <class S>
+void add_key_products(Rows<S> scores, Index rows, Index lanes, Rows<const S> keys, const S* vector,
+                      Index width, S factor) {
+  POSENC_ON_ACTIVE_TIER(add_key_products(scores, rows, lanes, keys, vector, width, factor));
+}
+
+template <class S>
+void add_or_hide(Rows<S> scores, Rows<const S> bias, Index rows, Index lanes) {
+  POSENC_ON_ACTIVE_TIER(add_or_hide(scores, bias, rows, lanes));
+}
+
+template <class S>
+void drop(Rows<S> weights, Index rows, Index lanes, const DropPattern& pattern) {
+  POSENC_ON_ACTIVE_TIER(drop(weights, rows, lanes, pattern));
 }
 
 template <class S>
@@ -142,6 +169,11 @@ void evaluate_waves(const WaveTable<S>& table, Index first, const double* positi
 template <class S>
 void rotate(const WaveTable<S>& table, const Rotation<S>& rotation) {
   POSENC_ON_ACTIVE_TIER(rotate(table, rotation));
+}
+
+template <class S>
+void rotate_given(const GivenRotation<S>& rotation) {
+  POSENC_ON_ACTIVE_TIER(rotate_given(rotation));
 }
 
 template <std::same_as<float> S>

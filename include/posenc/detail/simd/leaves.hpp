@@ -67,9 +67,32 @@ void copy_band(Rows<const S> from, Rows<S> to, const Band& band);
 template <class S>
 void hide_band(Rows<S> scores, const Band& band);
 
-/// With `gathers`, by_pair[key][lane] += by_row[the row that it selects][lane]; else the reverse.
+/// With `gathers`, by_pair[row][lane] += by_slot[slot][lane], where the row's place less the lane's
+/// selects the slot; else the reverse.
 template <bool gathers, class S>
-void transfer_diagonals(Rows<S> by_pair, Rows<S> by_row, const Diagonals& shape);
+void transfer_slots(Rows<S> by_pair, Rows<S> by_slot, const Places& places, const RowMap& map);
+
+/// scores[row][lane] += values[the lane's place less the row's, less `least`]. It may read a cache
+/// line beyond each end of the values.
+template <class S>
+void add_by_difference(Rows<S> scores, const Places& places, const S* values, Position least);
+
+/// scores[row][lane] += of_row[row] + of_lane[lane], where large terms may cancel.
+template <class S>
+void add_by_line(Rows<S> scores, Index rows, Index lanes, SplitNumbers<S> of_row,
+                 SplitNumbers<S> of_lane);
+
+/// scores[row][lane] += factor * <keys[row], vector>
+template <class S>
+void add_key_products(Rows<S> scores, Index rows, Index lanes, Rows<const S> keys, const S* vector,
+                      Index width, S factor);
+
+/// Adds a bias. Where that is minus infinity, so is the sum, even from a NaN.
+template <class S>
+void add_or_hide(Rows<S> scores, Rows<const S> bias, Index rows, Index lanes);
+
+template <class S>
+void drop(Rows<S> weights, Index rows, Index lanes, const DropPattern& pattern);
 
 /// Turns scores[key][lane] into weights, and takes them into the softmax of each lane.
 template <class S>
@@ -132,6 +155,9 @@ void evaluate_waves(const WaveTable<S>& table, Index first, const double* positi
 
 template <class S>
 void rotate(const WaveTable<S>& table, const Rotation<S>& rotation);
+
+template <class S>
+void rotate_given(const GivenRotation<S>& rotation);
 
 // Shorthands.
 

@@ -1,6 +1,7 @@
 // What the larger leaf loops are given: pointers, strides and counts, but never a vector.
 #pragma once
 
+#include <algorithm>
 #include <span>
 
 #include "posenc/detail/base/lookahead.hpp"
@@ -76,12 +77,83 @@ struct Band {
   }
 };
 
-/// A tile in which the pair (key, lane) selects row first_row + key - lane of a table, clipped.
-struct Diagonals {
-  Index keys = 0;
-  Index lanes = 0;
-  Index first_row = 0;
+/// Which row of a table each distance selects. Scratch has a slot for each row that is in use.
+struct RowMap {
+  Interval distances;  // Those beyond are clipped to these.
+
+  /// One for each distance, and negative for no row. Without them, the rows count up.
+  const std::int32_t* rows = nullptr;
+
+  Index first = 0;  // The rows in use.
+  Index count = 0;
+
+  /// The slot after the rows stands for no row.
+  Index slots() const { return rows ? count + 1 : count; }
+
+  POSENC_INLINE Index slot_of(Position distance) const {
+    const Position i = std::clamp(distance, distances.min, distances.max) - distances.min;
+    return !rows ? i : rows[i] < 0 ? count : rows[i] - first;
+  }
+
+  /// Whether all these distances are clipped to one.
+  bool clips(Interval some) const {
+    return some.max <= distances.min || some.min >= distances.max || distances.min == distances.max;
+  }
+
+  /// Without the rows that these distances never select.
+  RowMap within(Interval some) const {
+    const Interval kept{std::clamp(some.min, distances.min, distances.max),
+                        std::clamp(some.max, distances.min, distances.max)};
+    const Index skipped = kept.min - distances.min, size = kept.max - kept.min + 1;
+    if (!rows) return {kept, nullptr, first + skipped, size};
+    Index begin = first + count, end = first;
+    for (const Index row : std::span(rows + skipped, static_cast<std::size_t>(size))) {
+      if (row >= 0) begin = std::min(begin, row);
+      end = std::max(end, row + 1);
+    }
+    return {kept, rows + skipped, std::min(begin, end), std::max<Index>(end - begin, 0)};
+  }
+};
+
+/// A tile whose rows and lanes each have a place: a position, or any other whole number.
+struct Places {
   Index rows = 0;
+  Index lanes = 0;
+  const Position* of_row = nullptr;
+  const Position* of_lane = nullptr;
+};
+
+/// Numbers in more precision than S has, each as the sum of two.
+template <class S>
+struct SplitNumbers {
+  const S* high = nullptr;
+  const S* low = nullptr;
+};
+
+/// MurmurHash3's finaliser: each bit of the result depends on every bit of the word.
+POSENC_INLINE std::uint32_t scrambled(std::uint32_t word) {
+  word = (word ^ word >> 16) * 0x85EBCA6B;
+  word = (word ^ word >> 13) * 0xC2B2AE35;
+  return word ^ word >> 16;
+}
+
+/// A random word for each of some consecutive tokens.
+struct RandomWords {
+  std::uint64_t seed = 0;
+  Index first = 0;
+
+  POSENC_INLINE std::uint32_t operator[](Index i) const {
+    return scrambled(static_cast<std::uint32_t>(first + i) ^ static_cast<std::uint32_t>(seed)) +
+           static_cast<std::uint32_t>(seed >> 32);
+  }
+};
+
+/// A pair is dropped if the scrambled sum of its two words is below the threshold.
+struct DropPattern {
+  RandomWords of_row;
+  RandomWords of_lane;
+  std::uint32_t threshold = 0;
+  double factor = 1;  // For the pairs that stay.
 };
 
 inline constexpr Index max_wave_axes = 8;
@@ -119,6 +191,18 @@ struct Rotation {
   const double* positions = nullptr;  // [token][axis]
   double amplitude = 1;
   bool adjacent = false;  // Channel 2m turns with 2m + 1, and else m with m + waves.
+};
+
+/// One token to rotate in place, in all its heads, by the caller's own sines and cosines.
+template <class S>
+struct GivenRotation {
+  Rows<S> heads;  // From the first channel that rotates.
+  Index head_count = 1;
+  Index pairs = 0;
+  const S* cosines = nullptr;
+  const S* sines = nullptr;
+  S sign = 1;  // Of the sines.
+  bool adjacent = false;
 };
 
 }  // namespace posenc::detail

@@ -31,3 +31,34 @@ void change_band(Rows<const S> from, Rows<S> to, Band band) {
     }
   }
 }
+
+template <class S>
+void add_or_hide(Rows<S> scores, Rows<const S> bias, Index rows, Index lanes) {
+  using V = Vec<S>;
+  const V lowest = V::all(std::numeric_limits<S>::lowest());
+  for (Index row = 0; row < rows; ++row) {
+    for (Index c = 0; c < lanes; c += V::size) {
+      const V term = V::load(bias[row] + c);
+      if_less(term, lowest, term, V::load(scores[row] + c) + term).store(scores[row] + c);
+    }
+  }
+}
+
+/// Vec has no whole numbers, so these loops of fixed length are left to the compiler.
+template <class S>
+void drop(Rows<S> weights, Index rows, Index lanes, DropPattern pattern) {
+  constexpr Index block = line_values<S>;
+  const auto factor = static_cast<S>(pattern.factor);
+  for (Index lane = 0; lane < lanes; lane += block) {
+    std::uint32_t words[block];
+    for (Index i = 0; i < block; ++i) words[i] = pattern.of_lane[lane + i];
+    for (Index row = 0; row < rows; ++row) {
+      const std::uint32_t word = pattern.of_row[row];
+      S* values = weights[row] + lane;
+      S factors[block];
+      for (Index i = 0; i < block; ++i)
+        factors[i] = scrambled(words[i] + word) < pattern.threshold ? 0 : factor;
+      for (Index i = 0; i < block; ++i) values[i] *= factors[i];
+    }
+  }
+}

@@ -202,3 +202,31 @@ void rotate(const WaveTable<S>& table, Rotation<S> rotation) {
     }
   }
 }
+
+template <class S>
+void rotate_given(GivenRotation<S> rotation) {
+  using V = Vec<S>;
+  const Index pairs = rotation.pairs;
+  const Index step = rotation.adjacent ? 2 : 1, partner = rotation.adjacent ? 1 : pairs;
+  for (Index head = 0; head < rotation.head_count; ++head) {
+    Index m = 0;
+    for (; V::size > 1 && m + V::size <= pairs; m += V::size) {
+      const V cosine = V::load(rotation.cosines + m);
+      const V sine = V::load(rotation.sines + m) * V::all(rotation.sign);
+      S* x = rotation.heads[head] + step * m;
+      if (rotation.adjacent) {
+        Phasors<S> phasors;
+        V::store_in_turn(cosine, sine, phasors.values);
+        rotate_adjacent(x, phasors, V::size);
+      } else {
+        const V old_x = V::load(x), old_y = V::load(x + pairs);
+        fma(old_x, cosine, -(old_y * sine)).store(x);
+        fma(old_x, sine, old_y * cosine).store(x + pairs);
+      }
+    }
+    for (; m < pairs; ++m) {
+      S* x = rotation.heads[head] + step * m;
+      rotate_pair(x[0], x[partner], rotation.sign * rotation.sines[m], rotation.cosines[m]);
+    }
+  }
+}

@@ -69,6 +69,23 @@ class AnyView {
     return other;
   }
 
+  /// The same values, repeated along each axis whose extent is 1.
+  AnyView broadcast() const {
+    AnyView other = *this;
+    if (shape_.batch == 1) other.strides_.batch = 0;
+    if (shape_.heads == 1) other.strides_.head = 0;
+    if (shape_.tokens == 1) other.strides_.token = 0;
+    return other;
+  }
+
+  /// Some columns of a tensor that has no codec.
+  AnyView columns(Range some) const {
+    AnyView other = *this;
+    other.data_ = address({}) + some.begin * element_size_;
+    other.shape_.dim = some.size();
+    return other;
+  }
+
   const Shape& shape() const { return shape_; }
   const Strides& strides() const { return strides_; }
   Index element_size() const { return element_size_; }

@@ -1,0 +1,54 @@
+// The weights of attention, or its scores before the softmax, for alignment and inspection. They
+// come from the prefill kernel, and only the chosen heads and queries cost anything.
+//
+//   attention_weights(q, k, weights, encoding, options, {.heads = alignment_heads});
+#pragma once
+
+#include "posenc/attention/paged_kv_cache.hpp"
+
+#ifndef POSENC_COMPILED
+#include "posenc/detail/weights/driver.hpp"
+#endif
+
+namespace posenc {
+
+/// `weights` is {batch, chosen heads, chosen queries, keys}. The options are those of `attention`,
+/// and its log-sum-exp is left alone. Dropout is applied to weights, but not to scores.
+template <StorageScalar Q, StorageScalar K, StorageScalar W, class E>
+void attention_weights(const View<Q>& q, const View<K>& k, const View<W>& weights,
+                       const E& encoding, const AttentionOptions& options = {},
+                       const WeightsOptions& choice = {}) {
+  static_assert(!std::is_const_v<W>, "attention_weights: weights must be writable");
+  using S = detail::ScalarOf<E, Q>;
+  const auto& hooks = detail::hooks_of<S>(encoding);
+  detail::weights_pass<S>({"attention_weights", q, k}, hooks, options, choice, weights);
+}
+
+/// Over all that a cache holds.
+template <StorageScalar Q, class T, StorageScalar W, class E>
+void attention_weights(const View<Q>& q, const KvCache<T>& cache, const View<W>& weights,
+                       const E& encoding, const AttentionOptions& options = {},
+                       const WeightsOptions& choice = {}) {
+  static_assert(!std::is_const_v<W>, "attention_weights: weights must be writable");
+  using S = detail::ScalarOf<E, Q>;
+  constexpr const char* call = "attention_weights";
+  const detail::Hooks<S>& hooks = detail::hooks_of<S>(encoding);
+  detail::require_cache_options(call, options);
+  state_of(cache).with_tensors(call, q, hooks, [&](const detail::CallTensors& tensors) {
+    detail::weights_pass<S>(tensors, hooks, options, choice, weights);
+  });
+}
+
+/// Each row starts at its sequence's first key, and is as long as the step's longest sequence.
+template <StorageScalar Q, class T, StorageScalar W, class E>
+void attention_weights(const View<Q>& q, const PagedKvCache<T>& cache, std::span<const Chunk> step,
+                       const View<W>& weights, const E& encoding,
+                       const AttentionOptions& options = {}, const WeightsOptions& choice = {}) {
+  static_assert(!std::is_const_v<W>, "attention_weights: weights must be writable");
+  using S = detail::ScalarOf<E, Q>;
+  const detail::Hooks<S>& hooks = detail::hooks_of<S>(encoding);
+  const detail::PagedStep<T> tensors("attention_weights", state_of(cache), step, q, hooks, options);
+  detail::weights_pass<S>(tensors.tensors(), hooks, options, choice, weights);
+}
+
+}  // namespace posenc

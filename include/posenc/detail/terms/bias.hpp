@@ -1,0 +1,145 @@
+// The bias that hooks add to a tile, in each of the forms that has a fast loop.
+#pragma once
+
+#include <algorithm>
+
+#include "posenc/detail/simd/leaves.hpp"
+#include "posenc/detail/terms/pair_block.hpp"
+
+namespace posenc::detail {
+
+/// A bias smaller than this leaves a float enough bits for the products.
+inline constexpr double harmless_bias = 32;
+
+/// A bias by difference is evaluated once for each difference, if it has at most this many.
+constexpr Index most_differences(Index pairs) { return pairs / 2; }
+
+/// Biases by diagonal and by pair stay in double until the kernel has taken out what is common to
+/// the tile, so that a large bias does not swamp the products. The other forms go straight to the
+/// scores, and leave what is common to them with the diagonals.
+struct Bias {
+  double* by_diagonal = nullptr;
+  double* by_pair = nullptr;   // [key][query]
+  Position* places = nullptr;  // Room for the queries' and then the keys'.
+
+  // A tile of one pair needs none of these.
+  double* values = nullptr;  // Room for the differences, or for the queries and the keys.
+  void* rounded = nullptr;   // Room for `rounded_size` values of the scores' type.
+  Grid<float> float_scores = {};
+  Grid<double> double_scores = {};
+  bool has_zero_origin = false;  // If so, nothing is gained by taking anything out.
+
+  bool uses_diagonals = false;
+  bool uses_pairs = false;
+
+  static constexpr Index rounded_size(Index queries, Index keys, Index pairs) {
+    return std::max(most_differences(pairs), 2 * (queries + keys)) + 4 * line_values<float>;
+  }
+
+  double* diagonal_sums(const PairBlock& block) {
+    return start(by_diagonal, uses_diagonals, block.diagonals());
+  }
+  double* pair_sums(const PairBlock& block) {
+    return start(by_pair, uses_pairs, block.queries * block.keys);
+  }
+
+  void add_constant(const PairBlock& block, double constant) {
+    double* sums = diagonal_sums(block);
+    for (Index i = 0, count = block.diagonals(); i < count; ++i) sums[i] += constant;
+  }
+
+ private:
+  static double* start(double* sums, bool& started, Index count) {
+    if (!started) std::fill_n(sums, count, 0.0);
+    started = true;
+    return sums;
+  }
+};
+
+/// Lists the places of a tile's queries and then of its keys. Returns their differences.
+template <class QueryPlace, class KeyPlace>
+Interval list_places(const PairBlock& block, QueryPlace& query_place, KeyPlace& key_place,
+                     Position* places) {
+  for (Index i = 0; i < block.queries; ++i) places[i] = query_place(i);
+  for (Index i = 0; i < block.keys; ++i) places[block.queries + i] = key_place(i);
+  const PositionRun all{.ids = places};
+  return PairBlock::distances_between(all.bounds({0, block.queries}),
+                                      all.bounds({block.queries, block.queries + block.keys}));
+}
+
+// Like the leaves, these two are compiled only where a hook calls them, or in posenc::compiled.
+
+/// bias.values has one value for each of the differences between bias.places.
+template <class S>
+void add_by_difference(Bias& bias, const PairBlock& block, Interval differences, Grid<S> scores);
+
+/// bias.values has one term for each query, and then one for each key.
+template <class S>
+void add_by_token(Bias& bias, const PairBlock& block, Grid<S> scores);
+
+#ifndef POSENC_COMPILED
+
+/// Moves the number of these that is closest to zero to the diagonals if it is large. Returns what
+/// it has moved.
+inline double take_out_least(Bias& bias, const PairBlock& block, const double* numbers,
+                             Index count) {
+  double least = infinity<double>;
+  for (Index i = 0; !bias.has_zero_origin && std::abs(least) >= harmless_bias && i < count; ++i)
+    least = std::abs(numbers[i]) < std::abs(least) ? numbers[i] : least;
+  if (std::abs(least) < harmless_bias || std::isinf(least)) return 0;
+  bias.add_constant(block, least);
+  return least;
+}
+
+template <class S>
+void add_by_difference(Bias& bias, const PairBlock& block, Interval differences, Grid<S> scores) {
+  const Index count = differences.max - differences.min + 1;
+  const double base = take_out_least(bias, block, bias.values, count);
+  S* rounded = static_cast<S*>(bias.rounded) + line_values<S>;
+  const Position *queries = bias.places, *keys = queries + block.queries;
+  if (scores.key_stride == 1) {
+    for (Index i = 0; i < count; ++i) rounded[i] = static_cast<S>(bias.values[i] - base);
+    simd::add_by_difference<S>(scores.by_query(), {block.queries, block.keys, queries, keys},
+                               rounded, differences.min);
+  } else {
+    for (Index i = 0; i < count; ++i)
+      rounded[count - 1 - i] = static_cast<S>(bias.values[i] - base);
+    simd::add_by_difference<S>(scores.by_key(), {block.keys, block.queries, keys, queries}, rounded,
+                               -differences.max);
+  }
+}
+
+template <class S>
+void add_by_token(Bias& bias, const PairBlock& block, Grid<S> scores) {
+  const double *queries = bias.values, *keys = queries + block.queries;
+  double base = 0;
+  if (!bias.has_zero_origin) {
+    const auto [least_query, most_query] = std::minmax_element(queries, keys);
+    const auto [least_key, most_key] = std::minmax_element(keys, keys + block.keys);
+    const double nearest =
+        std::min(std::max(0.0, *least_query + *least_key), *most_query + *most_key);
+    base = take_out_least(bias, block, &nearest, 1);
+  }
+  S* room = static_cast<S*>(bias.rounded);
+  const auto split = [&room](const double* terms, Index count, double less) {
+    S *high = room, *low = high + padded<S>(count);
+    room = low + padded<S>(count);
+    for (Index i = 0; i < count; ++i) {
+      const double term = terms[i] - less;
+      high[i] = static_cast<S>(term);
+      low[i] = std::abs(high[i]) < infinity<S> ? static_cast<S>(term - high[i]) : 0;
+    }
+    return SplitNumbers<S>{high, low};
+  };
+  const SplitNumbers<S> of_query = split(queries, block.queries, base);
+  const SplitNumbers<S> of_key = split(keys, block.keys, 0);
+  if (scores.key_stride == 1) {
+    simd::add_by_line(scores.by_query(), block.queries, block.keys, of_query, of_key);
+  } else {
+    simd::add_by_line(scores.by_key(), block.keys, block.queries, of_key, of_query);
+  }
+}
+
+#endif
+
+}  // namespace posenc::detail

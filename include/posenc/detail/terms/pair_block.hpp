@@ -1,0 +1,81 @@
+// Some queries and some keys of one head: where they stand, and the data that came with them.
+#pragma once
+
+#include "posenc/core/positions.hpp"
+#include "posenc/detail/base/rows.hpp"
+
+namespace posenc::detail {
+
+/// Where a tile lies in its call.
+struct TileIndices {
+  Index sequence = -1;  // Negative unless the encoding declares Stage::indices.
+  Index diagonal = 0;
+  Index first_query = 0;  // With the diagonal added.
+  Index first_key = 0;
+
+  /// For a tile of tokens, in which queries count as their own keys.
+  TileIndices of_queries() const { return {sequence, diagonal, first_query, first_query}; }
+
+  const TileIndices& declared() const {
+    require(sequence >= 0,
+            "a hook asks for a sequence or an index, so its encoding must declare "
+            "Stage::indices");
+    return *this;
+  }
+};
+
+struct PairBlock {
+  Index head = 0;
+  Index queries = 0;
+  Index keys = 0;
+  PositionRun query_positions = {};
+  PositionRun key_positions = {};
+  TileIndices indices = {};
+
+  Position distance(Index query, Index key, Index axis = 0) const {
+    return key_positions.at(key, axis) - query_positions.at(query, axis);
+  }
+
+  Interval distances(Index axis = 0) const {
+    return distances_between(query_positions.bounds({0, queries}, axis),
+                             key_positions.bounds({0, keys}, axis));
+  }
+
+  static Interval distances_between(Interval queries, Interval keys) {
+    return {keys.min - queries.max, keys.max - queries.min};
+  }
+
+  /// If so, the pairs on a diagonal share a distance, which falls by one from each to the next.
+  bool has_even_diagonals(Index axis = 0) const {
+    return query_positions.consecutive(queries, axis) && key_positions.consecutive(keys, axis);
+  }
+  Index diagonals() const { return queries + keys - 1; }
+  Index diagonal_of(Index query, Index key) const { return keys - 1 - key + query; }
+  Position first_diagonal_distance(Index axis = 0) const { return distance(0, keys - 1, axis); }
+};
+
+inline void require_column(Index column, Index width) {
+  require(column >= 0 && column < width, "a hook asks for column ", column,
+          " of data to which token_data() gives a width of ", width);
+}
+
+/// The data of a tile's tokens, or its gradient, with one row for each.
+template <class T>
+struct DataRows {
+  Rows<T> rows = {};
+  Index width = 0;
+
+  T& at(Index token, Index column) const {
+    require_column(column, width);
+    return rows[token][column];
+  }
+};
+
+template <class T>
+struct TileData {
+  DataRows<T> queries = {};
+  DataRows<T> keys = {};
+  DataRows<T> own_keys = {};  // One row for each query. Only summed data has it.
+};
+
+}  // namespace posenc::detail

@@ -1,0 +1,77 @@
+// What the score hooks know of their tile: some queries and some keys of one head. Pairs that the
+// mask hides may be among them, and whatever a hook adds to those is dropped.
+#pragma once
+
+#include <algorithm>
+
+#include "posenc/detail/terms/pair_block.hpp"
+
+namespace posenc::detail {
+
+/// What ScoreTile and ScoreGradientTile share. A query or key is given by its number in the tile.
+class PairTile {
+ public:
+  PairTile(const PairBlock& block, const TileData<const double>& data)
+      : block_(block), data_(data) {}
+
+  /// The model's number for the query head, also in a call that holds a slice of the heads.
+  Index head() const { return block_.head; }
+  Index queries() const { return block_.queries; }
+  Index keys() const { return block_.keys; }
+
+  Index axes() const { return std::max(block_.query_positions.axes, block_.key_positions.axes); }
+
+  Position query_position(Index query, Index axis = 0) const {
+    return block_.query_positions.at(query, axis);
+  }
+  Position key_position(Index key, Index axis = 0) const {
+    return block_.key_positions.at(key, axis);
+  }
+
+  /// The least and greatest distance of any pair.
+  Interval distances(Index axis = 0) const { return block_.distances(checked(axis)); }
+
+  // These need Stage::indices.
+
+  /// The sequence's number in the call.
+  Index sequence() const { return block_.indices.declared().sequence; }
+
+  /// A key's index in its sequence.
+  Index key_index(Index key) const { return block_.indices.declared().first_key + key; }
+
+  /// The index of the query's own key. Less diagonal(), it is the query's row in its sequence.
+  Index query_index(Index query) const { return block_.indices.declared().first_query + query; }
+  Index diagonal() const { return block_.indices.declared().diagonal; }
+
+  // These need Stage::token_data.
+
+  double query_data(Index query, Index column = 0) const { return data_.queries.at(query, column); }
+  double key_data(Index key, Index column = 0) const { return data_.keys.at(key, column); }
+
+  /// The data of the query's own key, if the key data is summed.
+  double own_key_data(Index query, Index column = 0) const {
+    return data_.own_keys.at(query, column);
+  }
+
+ protected:
+  const PairBlock& block() const { return block_; }
+
+  Index checked(Index axis) const {
+    require(axis >= 0 && (axes() == 1 || axis < axes()), "a hook asks for axis ", axis,
+            ", but the positions have ", axes());
+    return axis;
+  }
+
+  auto query_positions(Index axis) const {
+    return [run = block_.query_positions, axis](Index query) { return run.at(query, axis); };
+  }
+  auto key_positions(Index axis) const {
+    return [run = block_.key_positions, axis](Index key) { return run.at(key, axis); };
+  }
+
+ private:
+  PairBlock block_;
+  TileData<const double> data_;
+};
+
+}  // namespace posenc::detail
