@@ -34,6 +34,9 @@ struct Call {
   Vector sinks = {};
   std::uint64_t seed = 1;
 
+  std::optional<Tensor<double>> bias = {}, query_data = {}, key_data = {};
+  pe::Dropout dropout = {};
+
   pe::Shape q_shape() const { return {batch, heads, queries, dim}; }
   pe::Shape k_shape() const { return {batch, key_heads, keys, dim}; }
   pe::Shape v_shape() const { return {batch, key_heads, keys, value_dim}; }
@@ -59,7 +62,19 @@ struct Call {
     if (scale) o.scale = *scale;
     if (softcap) o.softcap = *softcap;
     if (!sinks.empty()) o.sinks = sinks;
+    if (bias) o.bias = bias->view();
+    if (query_data) o.query_data = query_data->view();
+    if (key_data) o.key_data = key_data->view();
+    o.dropout = dropout;
     return o;
+  }
+
+  pe::Shape weights_shape() const { return {batch, heads, queries, keys}; }
+
+  double bias_at(Index b, Index head, Index query, Index key) const {
+    if (!bias) return 0;
+    const pe::Shape& shape = bias->shape;
+    return bias->row(b % shape.batch, head % shape.heads, query % shape.tokens)[key];
   }
 
   Index own_key(Index query) const { return query + diagonal.value_or(keys - queries); }
@@ -79,6 +94,7 @@ struct Call {
     if (too_late && std::ranges::none_of(blocks, holds_both)) return false;
     if (chunk > 0 && chunk_of(own) != chunk_of(key)) return false;
     if (!padding.empty() && padding[b * keys + key] == 0) return false;
+    if (bias_at(b, head, query, key) == -infinity) return false;
     if (allowed.size() == 0) return true;
     const Index plane = b % allowed_shape.batch * allowed_shape.heads + head % allowed_shape.heads;
     return allowed[(plane * queries + query) * keys + key];
@@ -156,6 +172,12 @@ inline void add_ids(Call& call, Random& random) {
 inline void add_sinks(Call& call, Random& random) {
   call.sinks.resize(call.heads);
   for (double& sink : call.sinks) sink = 2 * random.value();
+}
+
+// A fifth of its pairs are hidden.
+inline void add_bias(Call& call, pe::Shape shape, Random& random) {
+  call.bias = random_tensor<double>(shape, random);
+  for (double& value : call.bias->data) value = random.one_in(5) ? -infinity : value;
 }
 
 struct Variant {

@@ -80,6 +80,14 @@ std::vector<Entry<S>> catalogue(const Call& call) {
       f::both(PairBias<S>::formula(pairs), f::t5(buckets, false)), false);
   add("rerope and t5", pe::Compose(pe::ReRope<S>(rope, 7), t5),
       f::both(f::rerope(turn, 7), f::t5(buckets, false)));
+  const Eigen::MatrixXd position_keys = random_matrix(16, heads * call.dim, random) / 2;
+  const Eigen::MatrixXd position_queries = random_matrix(16, heads * call.dim, random) / 2;
+  add("deberta", pe::Deberta<S>(heads, position_keys, position_queries, {.max_distance = 40}),
+      f::deberta(position_keys, position_queries));
+  const Eigen::MatrixXd decay = random_matrix(heads, 2, random).array().abs() + 0.25;
+  add("kerple", pe::Kerple<S>(decay, pe::KerpleForm::logarithmic), f::kerple(decay, false));
+  add("dual chunks", pe::DualChunk<S>(rope, window + 3, 3),
+      f::dual_chunk(turn, double(window + 3), 3), false);
   return all;
 }
 

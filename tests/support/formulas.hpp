@@ -21,6 +21,10 @@ struct Meeting {
   Vector q, k, v;
   double bias = 0;
 
+  Index sequence = 0, own_key = 0, key = 0;  // The last two are indices.
+  Vector query_data, key_data;
+  const double* head_key_data = nullptr;  // That of all the keys, from the first on.
+
   Position distance() const { return key_at[0] - query_at[0]; }
 };
 
@@ -160,6 +164,46 @@ inline Formula shaw(Index left, Index right, const Eigen::MatrixXd& keys,
                       (keys.rows() > clips ? m.head * clips : 0);
     for (Index d = 0; d < keys.cols(); ++d) m.bias += m.scale * m.q[d] * keys(row, d);
     for (Index d = 0; d < values.cols(); ++d) m.v[d] += values(row, d);
+  };
+}
+
+// Each head has its own columns of a table.
+inline double dot_with_row(const Vector& x, const Eigen::MatrixXd& table, Index row,
+                           Index head = 0) {
+  double sum = 0;
+  for (Index d = 0; d < std::ssize(x); ++d) sum += x[d] * table(row, head * std::ssize(x) + d);
+  return sum;
+}
+
+// Tables of 16 rows and a maximum distance of 40, by the distances at which the buckets from 5 on
+// start.
+inline Formula deberta(const Eigen::MatrixXd& keys, const Eigen::MatrixXd& queries) {
+  return [=](Meeting& m) {
+    static constexpr std::array starts{1, 2, 3, 4, 5, 9, 19, 40};
+    const Position back = -m.distance();
+    const Index bucket = std::ranges::upper_bound(starts, std::abs(back)) - starts.begin();
+    const Index row = std::min<Index>(8 + (back < 0 ? -bucket : bucket), 15);
+    m.bias +=
+        m.scale * (dot_with_row(m.q, keys, row, m.head) + dot_with_row(m.k, queries, row, m.head));
+  };
+}
+
+inline Formula kerple(const Eigen::MatrixXd& r, bool power) {
+  return [=](Meeting& m) {
+    const auto n = double(std::abs(m.distance()));
+    m.bias -= r(m.head, 0) * (power ? std::pow(n, r(m.head, 1)) : std::log1p(r(m.head, 1) * n));
+  };
+}
+
+inline Formula dual_chunk(const Rotation& rotation, double size, double local) {
+  return [=](Meeting& m) {
+    const double s = size - local, i = double(m.query_at[0]), j = double(m.key_at[0]);
+    const double chunks_back = std::floor(i / s) - std::floor(j / s);
+    const double within = i - s * std::floor(i / s);
+    rotation.turn(m.q, chunks_back <= 0   ? within
+                       : chunks_back == 1 ? std::min(within + s, size)
+                                          : std::min(2 * s - 1, size));
+    rotation.turn(m.k, j - s * std::floor(j / s));
   };
 }
 

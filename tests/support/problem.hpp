@@ -71,12 +71,27 @@ struct Problem {
     return result;
   }
 
+  // Those of hidden pairs are minus infinity.
+  Tensor<double> expected_scores(const Formula& formula) const {
+    Tensor<double> scores(call.weights_shape(), -infinity);
+    Vector out(call.value_dim);
+    for_each_row(scores.shape, [&](Index b, Index h, Index query) {
+      attend_row(formula, b, h, query, out.data(), scores.row(b, h, query));
+    });
+    return scores;
+  }
+
  private:
-  double attend_row(const Formula& formula, Index b, Index h, Index query, double* out) const {
+  double attend_row(const Formula& formula, Index b, Index h, Index query, double* out,
+                    double* all_scores = nullptr) const {
     const Index key_head = h / (call.heads / call.key_heads);
     Meeting m;
     m.head = h;
     m.key_head = key_head;
+    m.sequence = b;
+    m.own_key = call.own_key(query);
+    if (call.query_data) m.query_data = call.query_data->values(b, h, query);
+    if (call.key_data) m.head_key_data = call.key_data->row(b, h, 0);
     m.scale = call.scale.value_or(1 / std::sqrt(double(call.dim)));
     Vector scores, values;
     for (Index key = 0; key < call.keys; ++key) {
@@ -86,11 +101,14 @@ struct Problem {
       m.q.assign(q.row(b, h, query), q.row(b, h, query) + call.dim);
       m.k.assign(k.row(b, key_head, key), k.row(b, key_head, key) + call.dim);
       m.v.assign(v.row(b, key_head, key), v.row(b, key_head, key) + call.value_dim);
-      m.bias = 0;
+      m.key = key;
+      if (call.key_data) m.key_data = call.key_data->values(b, h, key);
+      m.bias = call.bias_at(b, h, query, key);
       formula(m);
       double score = m.scale * dot(m.q, m.k);
       if (call.softcap) score = *call.softcap * std::tanh(score / *call.softcap);
       scores.push_back(score + m.bias);
+      if (all_scores) all_scores[key] = scores.back();
       values.insert(values.end(), m.v.begin(), m.v.end());
     }
     if (!call.sinks.empty()) {  // A sink is one more key, whose value is zero.

@@ -62,12 +62,18 @@ class Router {
     const Tensor<T> old_k({call_.batch, call_.key_heads, dropped, call_.dim}, not_a_number);
     const Tensor<T> old_v({call_.batch, call_.key_heads, dropped, call_.value_dim}, not_a_number);
     const Position start = call_.key_start.value_or(0);
+    const Index data_width = call_.key_data ? call_.key_data->shape.dim : 0;
+    const Tensor<float> old_data({call_.batch, call_.heads, dropped, data_width}, -3);
+    const std::vector<Position> old_ids(call_.axes * dropped, 0);
     cache.append(old_k.view(), old_v.view(), encoding_,
-                 pe::Positions::starting_at(start - dropped));
+                 call_.key_ids.empty() ? pe::Positions::starting_at(start - dropped)
+                                       : pe::Positions::ids(old_ids, {.axes = call_.axes}),
+                 {.key_data = data_width > 0 ? old_data.view() : pe::AnyTensor()});
 
     pe::AttentionOptions options = options_of(call_);
     const pe::Positions positions = std::exchange(options.key_positions, {});
-    cache.append(problem_.k.view(), problem_.v.view(), encoding_, positions);
+    cache.append(problem_.k.view(), problem_.v.view(), encoding_, positions,
+                 {.key_data = std::exchange(options.key_data, {})});
     Result<T> result(call_.out_shape());
     options.log_sum_exp = result.log_sum_exp;
     pe::attention(problem_.q.view(), cache, result.out.view(), encoding_, options);
@@ -76,8 +82,8 @@ class Router {
 
   // The pages lie in reverse order, and NaN fills what is left of a sequence's last one.
   Result<T> through_pages() const {
-    const bool lists_keys =
-        !call_.padding.empty() || call_.allowed.size() > 0 || !call_.key_ids.empty();
+    const bool lists_keys = !call_.padding.empty() || call_.allowed.size() > 0 ||
+                            !call_.key_ids.empty() || call_.bias || call_.key_data;
     Index page_size = 19;
     while (lists_keys && call_.keys % page_size != 0) --page_size;
     const Index width = (call_.keys + page_size - 1) / page_size;
@@ -101,6 +107,30 @@ class Router {
     return paged.fused(encoding_, options);
   }
 
+  // The rows of a batch end to end, after those of a stranger.
+  template <class U>
+  static Tensor<U> packed_rows(const Tensor<U>& x, Index stranger) {
+    const auto [batch, heads, tokens, dim] = x.shape;
+    Tensor<U> packed({1, heads, stranger + batch * tokens, dim}, Vector{-1, -0.25, -2});
+    for_each_row(x.shape, [&](Index b, Index h, Index t) {
+      packed.set(0, h, stranger + b * tokens + t, x.values(b, h, t));
+    });
+    return packed;
+  }
+
+  std::vector<Position> packed_ids(const std::vector<Position>& ids, Index stranger,
+                                   Index tokens) const {
+    std::vector<Position> packed;
+    for (Index axis = 0; axis < call_.axes; ++axis) {
+      packed.insert(packed.end(), stranger, ids[axis * tokens]);
+      for (Index b = 0; b < call_.batch; ++b) {
+        const auto first = ids.begin() + (b * call_.axes + axis) * tokens;
+        packed.insert(packed.end(), first, first + tokens);
+      }
+    }
+    return packed;
+  }
+
   // The batch is packed into one row, behind a stranger that takes the other kernel.
   Result<T> in_ragged_batch() const {
     const Index queries = call_.queries > 12 ? 2 : 20, keys = 23;
@@ -115,8 +145,18 @@ class Router {
     call.keys = key_offsets.back();
     if (!call.padding.empty()) call.padding.insert(call.padding.begin(), keys, 1);
     for (pe::MaskBlock& block : call.blocks) ++block.sequence;
-    if (!call.key_ids.empty()) call.key_ids.insert(call.key_ids.begin(), keys, 7);
-    if (!call.query_ids.empty()) call.query_ids.insert(call.query_ids.begin(), queries, 9);
+    if (!call.key_ids.empty()) call.key_ids = packed_ids(call_.key_ids, keys, call_.keys);
+    if (!call.query_ids.empty())
+      call.query_ids = packed_ids(call_.query_ids, queries, call_.queries);
+    if (call.key_data) call.key_data = packed_rows(*call_.key_data, keys);
+    if (call.query_data) call.query_data = packed_rows(*call_.query_data, queries);
+    if (call.bias) {
+      call.bias.emplace(call.weights_shape());
+      for_each_row(call_.q_shape(), [&](Index b, Index h, Index query) {
+        double* row = call.bias->row(0, h, query_offsets[b + 1] + query) + key_offsets[b + 1];
+        for (Index key = 0; key < call_.keys; ++key) row[key] = call_.bias_at(b, h, query, key);
+      });
+    }
     if (call.allowed.size() > 0) {
       call.allowed_shape = {1, call.heads, call.queries, call.keys};
       call.allowed.resize(call.heads * call.queries * call.keys, true);
@@ -127,13 +167,9 @@ class Router {
       });
     }
     Problem<T> packed(call);
-    for_each_row(call_.q_shape(), [&](Index b, Index h, Index t) {
-      packed.q.set(0, h, query_offsets[b + 1] + t, problem_.q.values(b, h, t));
-    });
-    for_each_row(call_.k_shape(), [&](Index b, Index h, Index t) {
-      packed.k.set(0, h, key_offsets[b + 1] + t, problem_.k.values(b, h, t));
-      packed.v.set(0, h, key_offsets[b + 1] + t, problem_.v.values(b, h, t));
-    });
+    packed.q = packed_rows(problem_.q, queries);
+    packed.k = packed_rows(problem_.k, keys);
+    packed.v = packed_rows(problem_.v, keys);
     pe::AttentionOptions options = options_of(call);
     options.query_sequences = pe::Sequences::packed(query_offsets);
     options.key_sequences = pe::Sequences::packed(key_offsets);

@@ -10,11 +10,12 @@ struct Derivatives {
   Tensor<S> q, k, v;
   std::vector<S> sinks;
   std::vector<Vector> tables = {};
+  std::vector<S> bias = {}, query_data = {}, key_data = {};
 
-  // Every derivative in turn: of q, k, v, the sinks, then each table.
+  // Every derivative in turn: of q, k, v, the sinks, the bias, the data, then each table.
   Vector all() const {
     Vector result;
-    for (const auto* part : {&q.data, &k.data, &v.data, &sinks})
+    for (const auto* part : {&q.data, &k.data, &v.data, &sinks, &bias, &query_data, &key_data})
       result.insert(result.end(), part->begin(), part->end());
     for (const Vector& table : tables) result.insert(result.end(), table.begin(), table.end());
     return result;
@@ -29,10 +30,10 @@ Vector row_by_row(const Matrix& matrix) {
   return result;
 }
 
-// The derivatives of the loss <d_out, out>.
+// The derivatives of the loss <d_out, out> + <d_log_sum_exp, log-sum-exp>.
 template <class S, class Encoding>
 Derivatives<S> backward(const Problem<S>& problem, const Encoding& encoding, const Tensor<S>& d_out,
-                        pe::AttentionOptions options) {
+                        pe::AttentionOptions options, pe::ConstReals d_log_sum_exp = {}) {
   Result<S> forward = problem.fused(encoding, options);
   options.log_sum_exp = forward.log_sum_exp;
   Derivatives<S> d{
@@ -41,6 +42,15 @@ Derivatives<S> backward(const Problem<S>& problem, const Encoding& encoding, con
   pe::TableGradients<S> tables(encoding);
   pe::Gradients<S> into{.q = d.q.view(), .k = d.k.view(), .v = d.v.view(), .tables = &tables};
   if (!d.sinks.empty()) into.sinks = d.sinks;
+  const auto like = [](const std::optional<Tensor<double>>& input, std::vector<S>& values) {
+    if (!input) return pe::View<S>();
+    values.assign(input->data.size(), S(not_a_number));
+    return pe::head_major(values.data(), input->shape);
+  };
+  into.bias = like(problem.call.bias, d.bias);
+  into.query_data = like(problem.call.query_data, d.query_data);
+  into.key_data = like(problem.call.key_data, d.key_data);
+  into.log_sum_exp = d_log_sum_exp;
   pe::attention_backward(problem.q.view(), problem.k.view(), problem.v.view(), forward.out.view(),
                          d_out.view(), into, encoding, options);
   for (Index i = 0; i < tables.size(); ++i) d.tables.push_back(row_by_row(tables[i]));
@@ -58,7 +68,10 @@ Derivatives<S> backward(const Problem<S>& problem, const Encoding& encoding,
 inline testing::AssertionResult matches_finite_differences(Problem<double> problem,
                                                            pe::AnyEncoding<double> encoding) {
   const auto d_out = random_tensor<double>(problem.call.out_shape(), problem.random);
-  const Derivatives<double> d = backward(problem, encoding, d_out);
+  Vector d_log_sum_exp(problem.call.batch * problem.call.heads * problem.call.queries);
+  for (double& x : d_log_sum_exp) x = problem.random.value();
+  const Derivatives<double> d =
+      backward(problem, encoding, d_out, problem.call.options(), d_log_sum_exp);
 
   struct Input {
     const char* name;
@@ -69,6 +82,10 @@ inline testing::AssertionResult matches_finite_differences(Problem<double> probl
                             {"k", problem.k.data.data(), d.k.data},
                             {"v", problem.v.data.data(), d.v.data},
                             {"sinks", problem.call.sinks.data(), d.sinks}};
+  Call& call = problem.call;
+  if (call.bias) inputs.push_back({"the bias", call.bias->data.data(), d.bias});
+  if (call.query_data) inputs.push_back({"query data", call.query_data->data.data(), d.query_data});
+  if (call.key_data) inputs.push_back({"key data", call.key_data->data.data(), d.key_data});
   const auto tables = pe::tables(encoding);
   for (std::size_t i = 0; i < tables.size(); ++i)
     inputs.push_back({"a table", tables[i]->values().data(), d.tables.at(i)});
@@ -81,7 +98,11 @@ inline testing::AssertionResult matches_finite_differences(Problem<double> probl
     const auto move_by = [&](double amount) {
       for (std::size_t i = 0; i < direction.size(); ++i) input.values[i] += amount * direction[i];
     };
-    const auto loss = [&] { return dot(d_out.data, problem.fused(encoding).out.data); };
+    const auto loss = [&] {
+      Result<double> result = problem.fused(encoding);
+      std::ranges::replace(result.log_sum_exp, -infinity, 0.0);
+      return dot(d_out.data, result.out.data) + dot(d_log_sum_exp, result.log_sum_exp);
+    };
     move_by(step);
     const double above = loss();
     move_by(-2 * step);

@@ -229,23 +229,30 @@ class EncodingTrials {
   }
 
   double loss() {
-    return inner(attend(options_of({}, all_positions())), d_out_) + inner(embedded(), d_out_);
+    // Only the log-sum-exp shows a term that is common to a query's scores.
+    Values log_sum_exp = d_log_sum_exp_;
+    AttentionOptions options = options_of({}, all_positions());
+    options.log_sum_exp = log_sum_exp;
+    const double through_outputs = inner(attend(options), d_out_) + inner(embedded(), d_out_);
+    return through_outputs + (has(Stage::token_data) ? inner(log_sum_exp, d_log_sum_exp_) : 0);
   }
 
   Slopes backward() {
     Slopes slopes{q_, k_, v_, query_data_, key_data_, TableGradients<S>(encoding_)};
-    Values log_sum_exp(static_cast<std::size_t>(shape_.batch * shape_.heads * shape_.tokens));
+    Values log_sum_exp = d_log_sum_exp_;
     AttentionOptions options = options_of({}, all_positions());
     options.log_sum_exp = log_sum_exp;
     Values out = attend(options);
-    attention_backward(at(q_), at(k_), at(v_), at(out), at(d_out_),
-                       {.q = at(slopes.q),
-                        .k = at(slopes.k),
-                        .v = at(slopes.v),
-                        .tables = &slopes.tables,
-                        .query_data = data_at(slopes.query_data, {0, shape_.tokens}),
-                        .key_data = data_at(slopes.key_data, {0, shape_.tokens})},
-                       encoding_, options);
+    attention_backward(
+        at(q_), at(k_), at(v_), at(out), at(d_out_),
+        {.q = at(slopes.q),
+         .k = at(slopes.k),
+         .v = at(slopes.v),
+         .tables = &slopes.tables,
+         .query_data = data_at(slopes.query_data, {0, shape_.tokens}),
+         .key_data = data_at(slopes.key_data, {0, shape_.tokens}),
+         .log_sum_exp = has(Stage::token_data) ? ConstReals(d_log_sum_exp_) : ConstReals()},
+        encoding_, options);
     embed_backward(embeddings(d_out_), slopes.tables, encoding_, all_positions());
     return slopes;
   }
@@ -273,6 +280,7 @@ class EncodingTrials {
   TokenData wanted_;
   std::mt19937_64 random_;
   Values q_, k_, v_, x_, d_out_, query_data_, key_data_;
+  Values d_log_sum_exp_ = Values(d_out_.begin(), d_out_.begin() + std::ssize(d_out_) / shape_.dim);
   Ids all_ids_ = ids_of({0, shape_.tokens});
 };
 
