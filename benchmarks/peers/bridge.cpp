@@ -13,22 +13,21 @@ namespace pe = posenc;
 using bench::Call;
 using pe::Index;
 
-/// Mirrors Request in with_posenc.py. Tensors are [batch][head][token][dim], and tables are
-/// row-major.
+/// Mirrors Request in with_posenc.py. Tables are row-major.
 struct Request {
   const char* task;
   const char* encoding;
   Index batch, heads, kv_heads, queries, keys, dim, table_rows, half, causal;
   float *q, *k, *v, *out, *d_out, *d_q, *d_k, *d_v;
-  float* tables[2];
+  float* tables[3];
   float* d_tables[2];
 
-  pe::View<float> like_q(float* data) const {
-    return pe::head_major(data, {batch, heads, queries, dim});
+  pe::View<float> view(float* data, pe::Shape shape) const {
+    const bool like_projections = std::string_view(task) == "layer";
+    return like_projections ? pe::token_major(data, shape) : pe::head_major(data, shape);
   }
-  pe::View<float> like_k(float* data) const {
-    return pe::head_major(data, {batch, kv_heads, keys, dim});
-  }
+  pe::View<float> like_q(float* data) const { return view(data, {batch, heads, queries, dim}); }
+  pe::View<float> like_k(float* data) const { return view(data, {batch, kv_heads, keys, dim}); }
   Eigen::Map<pe::RowMatrix<float>> table(float* data) const {
     return {data, table_rows, std::string_view(encoding) == "t5" ? heads : dim};
   }
@@ -81,12 +80,46 @@ Call train(const Request& r, const Encoding& encoding) {
   };
 }
 
+template <class Encoding>
+Call encoder(const Request& r, const Encoding& encoding, std::vector<pe::Position> ids = {},
+             std::optional<double> scale = {}) {
+  return [=] {
+    pe::AttentionOptions options = options_of(r);
+    options.scale = scale;
+    if (!ids.empty()) options.key_positions = pe::Positions::ids(ids, {.axes = 2});
+    pe::attention(r.like_q(r.q), r.like_k(r.k), r.like_k(r.v), r.like_q(r.out), encoding, options);
+  };
+}
+
+/// The layers that with_transformers.py runs.
+Call model_layer(const Request& r, std::string_view name) {
+  const auto table = [&](int i, Index rows, Index columns) {
+    return pe::RowMatrix<float>::Map(r.tables[i], rows, columns);
+  };
+  const Index rows = r.table_rows, width = r.heads * r.dim;
+  if (name == "deberta") {
+    const pe::Deberta<float> deberta(r.heads, table(0, rows, width), table(1, rows, width));
+    return encoder(r, deberta, {}, deberta.scale());
+  }
+  if (name == "conformer") {
+    return encoder(r, pe::TransformerXl<float>(table(0, rows, width), table(1, r.heads, r.dim),
+                                               table(2, r.heads, r.dim)));
+  }
+  const Index side = std::lround(std::sqrt(r.keys));
+  const pe::PatchGrid grid{side, side};
+  if (name == "swin")
+    return encoder(r, pe::GridBias<float>(grid, table(0, rows, r.heads)), pe::grid_ids(grid));
+  return encoder(r, pe::GridVectors<float>(grid, table(0, rows, r.dim), table(1, rows, r.dim)),
+                 pe::grid_ids(grid));
+}
+
 Call prepare(const Request& r) {
   const std::string_view task = r.task, name = r.encoding;
   const auto either_pass = [&](const auto& encoding) {
     return task == "train" ? train(r, encoding) : prefill(r, encoding);
   };
   if (task == "decode") return r.half ? decode<Eigen::half>(r) : decode<float>(r);
+  if (task == "layer") return model_layer(r, name);
   if (name == "none") return either_pass(pe::NoEncoding{});
   if (name == "alibi") return prefill(r, pe::Alibi<float>(r.heads));
   if (name == "t5") {

@@ -1,4 +1,4 @@
-"""Runs posenc, PyTorch, ONNX Runtime and OpenVINO on the same inputs, in turns, on one thread."""
+"""Runs posenc and its peers on the same inputs, in turns, on one thread."""
 
 import argparse
 from collections.abc import Iterator
@@ -10,10 +10,12 @@ import onnxruntime
 import openvino
 import report
 import torch
+import transformers
 import with_onnx
 import with_openvino
 import with_torch
-from problem import Problem
+import with_transformers
+from problem import Layer, Problem
 from race import race
 from threadpoolctl import threadpool_info
 from tqdm import tqdm
@@ -64,6 +66,19 @@ def short_rows() -> Iterator[Row]:
         )
 
 
+def layer_rows() -> Iterator[Row]:
+    layers: list[tuple[Layer, str, tuple[int, int, int, int], float]] = [
+        ("deberta", "DeBERTa, 512 tokens", (1, 12, 512, 64), 4),
+        ("deberta", "DeBERTa, 2048 tokens", (1, 12, 2048, 64), 8),
+        ("conformer", "Conformer, 2048 frames", (1, 8, 2048, 64), 3),
+        ("sam", "SAM, 64 × 64 patches", (1, 12, 4096, 64), 2.5),
+        ("swin", "Swin, 512 windows of 7 × 7", (512, 3, 49, 32), 2),
+    ]
+    for name, title, (batch, heads, tokens, dim), target in layers:
+        p = Problem("layer", name, tokens, dim, heads, heads, batch=batch, causal=False)
+        yield Row(f"layer/{name}/{tokens}", title, p, target)
+
+
 def rows(query_counts: list[int]) -> list[Row]:
     decode = Problem("decode", "none", 32768, heads=32)
     rotate = Problem("rotate", "rope_halves", 4096, heads=32)
@@ -99,6 +114,7 @@ def rows(query_counts: list[int]) -> list[Row]:
         Row("train/none", "Forward and backward", train, 1.3),
         Row("train/t5", "Forward and backward, T5", replace(train, encoding="t5"), 3),
         Row("train/shaw", "Forward and backward, Shaw", replace(train, encoding="shaw"), 3),
+        *layer_rows(),
         *short_rows(),
         *query_rows(query_counts),
     ]
@@ -138,7 +154,8 @@ def versions(bridge: Bridge) -> str:
     return (
         f"posenc with {bridge.instruction_set()}; PyTorch {torch.__version__} on "
         f"{blas['internal_api']} {blas['version']}{kernels}; "
-        f"ONNX Runtime {onnxruntime.__version__}; OpenVINO {openvino.__version__.split('-')[0]}."
+        f"ONNX Runtime {onnxruntime.__version__}; OpenVINO {openvino.__version__.split('-')[0]}; "
+        f"transformers {transformers.__version__}."
     )
 
 
@@ -146,7 +163,7 @@ def measure(row: Row, bridge: Bridge, arguments: argparse.Namespace) -> report.O
     # A copy, so that its tensors are freed when the row is done.
     shrinks = arguments.smoke and row.problem.tokens >= 512
     p = replace(row.problem, tokens=row.problem.tokens // (16 if shrinks else 1))
-    peers = (with_torch, with_onnx, with_openvino)
+    peers = [with_transformers] if p.task == "layer" else [with_torch, with_onnx, with_openvino]
     contenders = [bridge.contender(p), *(way for peer in peers for way in peer.contenders(p))]
     seconds = 0 if arguments.smoke else row.effort * arguments.seconds
     queries = p.queries if row.name.startswith("queries/") else None

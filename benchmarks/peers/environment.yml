@@ -12,3 +12,4 @@ dependencies:
   - pip:
       - onnxruntime==1.32.0
       - onnx
+      - transformers==5.27.1

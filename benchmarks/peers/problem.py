@@ -9,8 +9,9 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-Task = Literal["prefill", "decode", "rotate", "train"]
-Encoding = Literal["none", "rope_adjacent", "rope_halves", "alibi", "t5", "shaw"]
+Task = Literal["prefill", "decode", "rotate", "train", "layer"]
+Layer = Literal["deberta", "conformer", "sam", "swin"]
+Encoding = Literal["none", "rope_adjacent", "rope_halves", "alibi", "t5", "shaw"] | Layer
 
 ROPE_BASE = 10000.0
 T5_BUCKETS = 32
@@ -26,7 +27,10 @@ def normal(seed: int, *shape: int) -> Tensor:
 
 @dataclass
 class Problem:
-    """Seeded inputs, each [batch, head, token, dim]. Decoding has a few queries, the last ones."""
+    """Seeded inputs, each [batch, head, token, dim]. Decoding has a few queries, the last ones.
+
+    A model's layer reads the same memory as [batch, token, head, dim], as projections leave it.
+    """
 
     task: Task
     encoding: Encoding
@@ -69,12 +73,19 @@ class Problem:
 
     @cached_property
     def tables(self) -> list[Tensor]:
-        """The learned tables: T5's one, or Shaw's for keys and for values."""
+        """The learned tables, in the order of the encoding's constructor."""
         if self.encoding == "t5":
             return [normal(5, T5_BUCKETS, self.heads)]
         if self.encoding == "shaw":
             return [normal(seed, SHAW_CLIP + 1, self.dim) / 2 for seed in (6, 7)]
-        return []
+        width, offsets = self.heads * self.dim, 2 * math.isqrt(self.tokens) - 1
+        shapes = {
+            "deberta": [(512, width)] * 2,
+            "conformer": [(2 * self.tokens - 1, width), *[(self.heads, self.dim)] * 2],
+            "sam": [(offsets, self.dim)] * 2,
+            "swin": [(offsets**2, self.heads)],
+        }
+        return [normal(8 + i, *shape) / 8 for i, shape in enumerate(shapes.get(self.encoding, []))]
 
     def as_rows(self, q: Tensor) -> Tensor:
         """The queries of all the heads that share a KV head, as rows of that one head."""

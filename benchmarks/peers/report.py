@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from race import Result, best_by_library, speedups
 
-LIBRARIES = ("posenc", "PyTorch", "ONNX Runtime", "OpenVINO")
+LIBRARIES = ("posenc", "PyTorch", "ONNX Runtime", "OpenVINO", "transformers")
 COLOURS = ("#0072b2", "#e69f00", "#009e73")
 
 

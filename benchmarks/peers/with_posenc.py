@@ -19,7 +19,7 @@ class Request(ctypes.Structure):
         ("encoding", ctypes.c_char_p),
         *((name, ctypes.c_ssize_t) for name in SIZES),
         *((name, ctypes.c_void_p) for name in TENSORS),
-        ("tables", ctypes.c_void_p * 2),
+        ("tables", ctypes.c_void_p * 3),
         ("d_tables", ctypes.c_void_p * 2),
     ]
 

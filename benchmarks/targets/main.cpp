@@ -24,6 +24,30 @@ Row cost(const std::string& encoding, Target target, Index tokens = 2048) {
           }};
 }
 
+/// The same with no mask, at a model's own shape.
+Row encoder_cost(const std::string& encoding, pe::Shape shape, Target target) {
+  const auto measure = [=](const Run& run) {
+    const bool is_windows = shape.batch > 1;
+    Prefill work({shape.batch / (is_windows ? run.shrink : 1), shape.heads,
+                  shape.tokens / (is_windows ? 1 : run.shrink), shape.dim});
+    work.options.mask = {};
+    return run.time_ratio(bind(encoding, work).attention, bind("none", work).attention);
+  };
+  return {"unmasked/" + encoding + "/" + name_of(shape), "time / no encoding's", target, measure};
+}
+
+Measurement weights_over_attention(const Run& run) {
+  Prefill work(run.shape(8, 2048, 64));
+  work.options.mask = {};
+  Tensor<float> weights({1, 8, work.shape.tokens, work.shape.tokens}, 5);
+  return run.time_ratio(
+      [&] {
+        pe::attention_weights(work.q.view(), work.k.view(), weights.view(), pe::NoEncoding{},
+                              work.options);
+      },
+      bind("none", work).attention);
+}
+
 Row token_major(pe::Shape shape, const pe::Mask& mask) {
   const auto measure = [=](const Run& run) {
     Prefill work({shape.batch, shape.heads, shape.tokens / run.shrink, shape.dim});
@@ -108,6 +132,7 @@ std::vector<Row> rows() {
   const bool avx2 = pe::active_instruction_set() == "AVX2";
   const Target long_prefill = at_least(avx2 ? 0.75 : 0.80);
   const Heads llama, multi_head{32, 32}, narrow{9, 3, 64}, latent{16, 1, 576, 512};
+  const pe::Shape speech{1, 8, 2048, 64};
   return {
       peak_share(512, 128, at_least(0.70)),
       peak_share(2048, 128, long_prefill),
@@ -138,6 +163,24 @@ std::vector<Row> rows() {
       cost("shaw", at_most(1.3), 512),
       cost("rerope_128", at_most(1.5), 512),
       cost("xpos", at_most(1.15), 512),
+      encoder_cost("deberta", {1, 12, 512, 64}, at_most(2.5)),
+      encoder_cost("deberta", {1, 12, 2048, 64}, at_most(1.5)),
+      encoder_cost("transformer_xl", speech, at_most(2.0)),
+      encoder_cost("grid_vectors", {1, 12, 4096, 64}, at_most(1.2)),
+      encoder_cost("grid_vectors", {64, 12, 196, 64}, {}),
+      encoder_cost("grid_bias", {512, 3, 49, 32}, at_most(1.2)),
+      encoder_cost("dense_bias", speech, at_most(1.3)),
+      encoder_cost("gated_t5", speech, at_most(1.3)),
+      encoder_cost("inkling", speech, at_most(1.3)),
+      encoder_cost("t5_with_gaps", speech, at_most(1.3)),
+      encoder_cost("dropout", speech, {}),
+      cost("dense_bias", at_most(1.3)),
+      cost("gated_t5", at_most(1.3)),
+      cost("inkling", at_most(1.3)),
+      cost("forgetting", at_most(1.3)),
+      cost("forgetting_unskipped", at_most(1.3)),
+      cost("t5_with_gaps", at_most(1.3)),
+      {"weights", "time / attention's", {}, weights_over_attention},
       {"alibi_growth", "time at 65536 / at 16384", at_most(6), alibi_growth},
       decoding_share<float>("decode/float", llama, long_cache, 1, at_least(0.85)),
       {"decode/half", "speed / float cache's", at_least(1.6), narrow_cache_gain<Eigen::half>},

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "examples/demo/trial.hpp"
+#include "examples/demo/encoder_cases.hpp"
 
 namespace demo {
 
@@ -103,7 +103,8 @@ std::vector<Case<S>> rope_cases() {
 template <class S>
 std::vector<Case<S>> all_cases() {
   std::vector<Case<S>> cases = model_cases<S>();
-  for (Case<S>& entry : rope_cases<S>()) cases.push_back(std::move(entry));
+  for (const auto& more : {rope_cases<S>(), encoder_cases<S>(), seeded_cases<S>()})
+    cases.insert(cases.end(), more.begin(), more.end());
   return cases;
 }
 

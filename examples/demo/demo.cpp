@@ -29,7 +29,7 @@ bool print_row(const demo::Case<float>& entry) {
   demo::Trial<float> trial(entry);
   const double time = fastest_microseconds(trial);
   const bool right = trial.error() <= entry.tolerance;
-  std::printf("%-25s%-15s%-14s%8.1e %-6s%7.0f", entry.name.c_str(), entry.recording.model,
+  std::printf("%-25s%-19s%-14s%8.1e %-6s%7.0f", entry.name.c_str(), entry.recording.model,
               entry.source == demo::Source::formula ? "formula" : "transformers", trial.error(),
               right ? "ok" : "WRONG", time);
   if (!entry.embeds()) {
@@ -42,14 +42,15 @@ bool print_row(const demo::Case<float>& entry) {
 }  // namespace
 
 int main() try {
-  std::printf("%-25s%-15s%-14s%8s %-6s%7s%9s\n", "Encoding", "Tensors from", "Compared with",
+  std::printf("%-25s%-19s%-14s%8s %-6s%7s%9s\n", "Encoding", "Tensors from", "Compared with",
               "Error", "", "Time/us", "GFLOP/s");
   bool all_right = true;
   for (const auto& entry : demo::all_cases<float>()) all_right &= print_row(entry);
   std::printf(
       "\nError: the largest difference, over the largest expected value. Whisper stores its\n"
       "sines in float16. \"formula\" is float64 PyTorch, where transformers lacks the encoding.\n"
-      "Time: the best of 50 calls on 200 tokens and 1 to 6 heads, in float, one thread, %s.\n"
+      "\"seeded\" tensors are random, and went through the model's class or the formula.\n"
+      "Time: the best of 50 calls on up to 257 tokens and 1 to 6 heads, in float, one thread, %s.\n"
       "scripts/bench measures long sequences.\n",
       std::string(posenc::active_instruction_set()).c_str());
   return all_right ? 0 : 1;
