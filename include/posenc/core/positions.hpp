@@ -46,11 +46,13 @@ struct PositionRun {
   Interval bounds(Range tokens, Index axis = 0) const {
     if (!ids) return {at(tokens.begin), at(tokens.end - 1)};
     const Position* row = ids + axis * axis_stride;
-    Interval found{row[tokens.begin], row[tokens.begin]};
-    for (Index i = tokens.begin; i < tokens.end; ++i) {
-      found = {std::min(found.min, row[i]), std::max(found.max, row[i])};
+    Position least = row[tokens.begin], most = least;
+    // From both ends at once, which halves the chain of comparisons.
+    for (Index i = tokens.begin, j = tokens.end - 1; i <= j; ++i, --j) {
+      least = std::min(least, std::min(row[i], row[j]));
+      most = std::max(most, std::max(row[i], row[j]));
     }
-    return found;
+    return {least, most};
   }
 
   /// Whether the first `count` positions rise by one each.

@@ -35,6 +35,9 @@ class DistanceRows {
       count_ = std::max(count_, row + 1);
     }
     while (rows_.size() > 1 && rows_.back() == rows_.end()[-2]) rows_.pop_back();
+    is_sorted_ = std::min(rows_.front(), rows_.back()) != none &&
+                 (std::is_sorted(rows_.begin(), rows_.end()) ||
+                  std::is_sorted(rows_.rbegin(), rows_.rend()));
   }
 
  private:
@@ -42,12 +45,16 @@ class DistanceRows {
 
   friend detail::RowMap map_of(const DistanceRows& self) {
     require(!self.rows_.empty(), "DistanceRows: the encoding has been moved from");
-    return {
-        {self.first_, self.first_ + std::ssize(self.rows_) - 1}, self.rows_.data(), 0, self.count_};
+    return {{self.first_, self.first_ + std::ssize(self.rows_) - 1},
+            self.rows_.data(),
+            0,
+            self.count_,
+            self.is_sorted_};
   }
 
   Position first_ = 0;
   Index count_ = 0;  // One past the last row.
+  bool is_sorted_ = false;
   std::vector<std::int32_t> rows_;
 };
 

@@ -25,9 +25,7 @@ class LaneTables {
     call_.find_vectors(sequence, all, Vectors::of_values, values_);
     const Index count = all.queries.size();
     keys_.for_each_slotted([&](const DistanceTerm<S>& term, Index first) {
-      const Rows<S> rows{content_rows_.data, padded<S>(term.width)};
-      call_.read_content(term, sequence, all.head, all.queries, rows);
-      to_lanes<S>(rows, count, term.width, 1, content_lanes_);
+      read_content(term, sequence, all);
       project(term, content_lanes_, count, by_key_slot_.from(first));
     });
   }
@@ -47,8 +45,10 @@ class LaneTables {
     constexpr Index size = sizeof(S), lead = 12;
     Lookahead ahead;
     ahead.haste = 1;
-    ahead.add(term.rows()[std::min(lead, term.map.count)], term.values.stride * size,
-              term.map.count - lead, term.width * size);
+    if (term.values.stride > term.width && term.width >= line_values<S>) {
+      ahead.add(term.rows()[std::min(lead, term.map.count)], term.values.stride * size,
+                term.map.count - lead, term.width * size);
+    }
     Product<S> product = projection<S>(term.rows(), term.width, lanes, by_slot);
     product.ahead = &ahead;
     simd::multiply(product, term.map.count, count);
@@ -66,6 +66,20 @@ class LaneTables {
   }
 
  private:
+  void read_content(const DistanceTerm<S>& term, const Sequence& sequence, const Tile& all) const {
+    const Index count = all.queries.size();
+    const bool is_plain = term.content == Content::query && !term.offsets && !term.factor;
+    if (is_plain && call_.q.template in_whole_squares<S>(count) == count) {
+      const auto factor = static_cast<S>(term.factor_at(0, call_.scale));
+      const Place first = sequence.query_place(all.head, all.queries.begin);
+      return simd::transpose<S>(call_.q.template rows<const S>(first), content_lanes_, count,
+                                term.width, {&factor, 0});
+    }
+    const Rows<S> rows{content_rows_.data, padded<S>(term.width)};
+    call_.read_content(term, sequence, all.head, all.queries, rows);
+    to_lanes<S>(rows, count, term.width, 1, content_lanes_);
+  }
+
   const EncodedCall<S>& call_;
   Rows<S> content_rows_;
   Rows<S> content_lanes_;

@@ -71,8 +71,9 @@ void hide_band(Rows<S> scores, const Band& band) {
 }
 
 template <bool gathers, class S>
-void transfer_slots(Rows<S> by_pair, Rows<S> by_slot, const Places& places, const RowMap& map) {
-  POSENC_ON_ACTIVE_TIER(SlotTransfer<S, gathers>::run(by_pair, by_slot, places, map));
+void transfer_slots(Rows<S> by_pair, Rows<S> by_slot, const PlaceRuns& rows, const PlaceRuns& lanes,
+                    const RowMap& map) {
+  POSENC_ON_ACTIVE_TIER(SlotTransfer<S, gathers>::run(by_pair, by_slot, rows, lanes, map));
 }
 
 template <class S>

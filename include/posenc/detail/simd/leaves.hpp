@@ -70,7 +70,8 @@ void hide_band(Rows<S> scores, const Band& band);
 /// With `gathers`, by_pair[row][lane] += by_slot[slot][lane], where the row's place less the lane's
 /// selects the slot; else the reverse.
 template <bool gathers, class S>
-void transfer_slots(Rows<S> by_pair, Rows<S> by_slot, const Places& places, const RowMap& map);
+void transfer_slots(Rows<S> by_pair, Rows<S> by_slot, const PlaceRuns& rows, const PlaceRuns& lanes,
+                    const RowMap& map);
 
 /// scores[row][lane] += values[the lane's place less the row's, less `least`]. It may read a cache
 /// line beyond each end of the values.

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <span>
 
+#include "posenc/core/positions.hpp"
 #include "posenc/detail/base/lookahead.hpp"
 #include "posenc/detail/base/rows.hpp"
 
@@ -87,11 +88,17 @@ struct RowMap {
   Index first = 0;  // The rows in use.
   Index count = 0;
 
+  bool is_sorted = false;  // Up or down, and with a row for every distance.
+
   /// The slot after the rows stands for no row.
   Index slots() const { return rows ? count + 1 : count; }
 
   POSENC_INLINE Index slot_of(Position distance) const {
-    const Position i = std::clamp(distance, distances.min, distances.max) - distances.min;
+    return slot_at(std::clamp(distance, distances.min, distances.max) - distances.min);
+  }
+
+  /// That of the distance with this number.
+  POSENC_INLINE Index slot_at(Index i) const {
     return !rows ? i : rows[i] < 0 ? count : rows[i] - first;
   }
 
@@ -106,6 +113,10 @@ struct RowMap {
                         std::clamp(some.max, distances.min, distances.max)};
     const Index skipped = kept.min - distances.min, size = kept.max - kept.min + 1;
     if (!rows) return {kept, nullptr, first + skipped, size};
+    if (is_sorted) {
+      const auto [least, most] = std::minmax(rows[skipped], rows[skipped + size - 1]);
+      return {kept, rows + skipped, least, most - least + 1, true};
+    }
     Index begin = first + count, end = first;
     for (const Index row : std::span(rows + skipped, static_cast<std::size_t>(size))) {
       if (row >= 0) begin = std::min(begin, row);
@@ -121,6 +132,53 @@ struct Places {
   Index lanes = 0;
   const Position* of_row = nullptr;
   const Position* of_lane = nullptr;
+};
+
+/// Consecutive tokens whose places rise by one each, fall by one each, or stay.
+struct PlaceRun {
+  Range tokens;
+  Position first;
+  Position step;
+};
+
+/// The places of a tile's queries or keys: their positions on one axis, times a sign.
+class PlaceRuns {
+ public:
+  static constexpr Index capacity = 96;  // In tokens.
+
+  PlaceRuns(const PositionRun& positions, Index count, Index axis, Position sign = 1)
+      : tokens(count) {
+    const Position* ids = positions.ids + (positions.ids ? axis * positions.axis_stride : 0);
+    if (!ids) add({{0, count}, sign * positions.start, sign * positions.step});
+    for (Index begin = 0, end = 0; ids && begin < count; begin = end) {
+      const Position step = begin + 1 < count && ids[begin + 1] != ids[begin] ? 1 : 0;
+      for (end = begin + 1; end < count && ids[end] == ids[end - 1] + step;) ++end;
+      add({{begin, end}, sign * ids[begin], sign * step});
+    }
+  }
+
+  std::span<const PlaceRun> all() const { return {runs_, count_}; }
+
+  void list(Position* places) const {
+    for (const PlaceRun& run : all()) {
+      for (Index i = 0; i < run.tokens.size(); ++i) *places++ = run.first + run.step * i;
+    }
+  }
+
+  Index tokens;
+  Interval bounds{max_position, -max_position};
+
+ private:
+  void add(const PlaceRun& run) {
+    const Position last = run.first + run.step * (run.tokens.size() - 1);
+    bounds = PositionBounds::hull(bounds, {std::min(run.first, last), std::max(run.first, last)});
+    runs_[count_++] = run;
+  }
+
+  std::size_t count_ = 0;
+  union {  // So that they are not cleared first.
+    PlaceRun runs_[capacity];
+  };
 };
 
 /// Numbers in more precision than S has, each as the sum of two.

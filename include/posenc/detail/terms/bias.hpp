@@ -60,11 +60,17 @@ struct Bias {
 template <class QueryPlace, class KeyPlace>
 Interval list_places(const PairBlock& block, QueryPlace& query_place, KeyPlace& key_place,
                      Position* places) {
-  for (Index i = 0; i < block.queries; ++i) places[i] = query_place(i);
-  for (Index i = 0; i < block.keys; ++i) places[block.queries + i] = key_place(i);
-  const PositionRun all{.ids = places};
-  return PairBlock::distances_between(all.bounds({0, block.queries}),
-                                      all.bounds({block.queries, block.queries + block.keys}));
+  const auto list = [](auto& place_of, Index count, Position* to) {
+    Position least = to[0] = place_of(Index{0}), most = least;
+    for (Index i = 1; i < count; ++i) {
+      const Position place = to[i] = place_of(i);
+      least = std::min(least, place);
+      most = std::max(most, place);
+    }
+    return Interval{least, most};
+  };
+  const Interval queries = list(query_place, block.queries, places);
+  return PairBlock::distances_between(queries, list(key_place, block.keys, places + block.queries));
 }
 
 // Like the leaves, these two are compiled only where a hook calls them, or in posenc::compiled.

@@ -25,8 +25,9 @@ class KeyContentTile {
       return simd::add_key_products<S>(scores, pairs_.keys, pairs_.queries, keys_,
                                        term_.rows()[slot], term_.width, scale_);
     }
-    for_each_block([&](Index first, const Places& places, const RowMap& map) {
-      const Index count = places.lanes;
+    for_each_block([&](Index first, const PlaceRuns& queries, const PlaceRuns& keys,
+                       const RowMap& map) {
+      const Index count = keys.tokens;
       if (count % line_values<S> == 0 && term_.width % line_values<S> == 0) {
         simd::transpose<S>(keys_.from(first), room_.key_lanes, count, term_.width, {&scale_, 0});
       } else {
@@ -37,7 +38,7 @@ class KeyContentTile {
                      map.count, count);
       set_zero(room_.by_slot.from(map.count), map.slots() - map.count);
       set_zero(room_.by_query, padded<S>(pairs_.queries));
-      simd::transfer_slots<true>(room_.by_query, room_.by_slot, places, map);
+      simd::transfer_slots<true>(room_.by_query, room_.by_slot, queries, keys, map);
       simd::transpose<S>(room_.by_query, room_.by_key, pairs_.queries, count, {&one, 0});
       simd::add_rows<S>(scores.from(first), room_.by_key, count, padded<S>(pairs_.queries));
     });
@@ -48,11 +49,12 @@ class KeyContentTile {
   template <class AddToTable>
   void differentiate(Rows<const S> d_scores, Rows<S> d_keys, const AddToTable& add_to_table) {
     const Index width = term_.width;
-    for_each_block([&](Index first, const Places& places, const RowMap& map) {
-      const Index count = places.lanes;
+    for_each_block([&](Index first, const PlaceRuns& queries, const PlaceRuns& keys,
+                       const RowMap& map) {
+      const Index count = keys.tokens;
       simd::transpose<S>(d_scores.from(first), room_.by_query, count, pairs_.queries, {&scale_, 0});
       set_zero(room_.by_slot, map.slots());
-      simd::transfer_slots<false>(room_.by_query, room_.by_slot, places, map);
+      simd::transfer_slots<false>(room_.by_query, room_.by_slot, queries, keys, map);
       set_zero(room_.key_lanes, padded<S>(width));
       simd::multiply(weighing<S>(rows_of(map), map.count, room_.by_slot, room_.key_lanes), width,
                      count);
@@ -75,20 +77,26 @@ class KeyContentTile {
 
   Rows<const S> rows_of(const RowMap& map) const { return term_.values.from(map.first); }
 
-  /// Calls visit(its first key, the places, the map) for each block that selects any row.
+  /// A product takes single rows slowly, so their number is rounded up where the table allows.
+  void widen(RowMap& map) const {
+    const RowMap& all = term_.map;
+    map.count = std::min(round_up(map.count, 4), all.count);
+    map.first = std::min(map.first, all.first + all.count - map.count);
+  }
+
+  /// Calls visit(its first key, the places of the queries and of its keys, the map) for each block
+  /// that selects any row.
   template <class Visit>
   void for_each_block(const Visit& visit) const {
     // With both negated, a row's place less a lane's is still the key's less the query's.
-    Position queries[tile_queries], keys[block];
-    for (Index i = 0; i < pairs_.queries; ++i)
-      queries[i] = -pairs_.query_positions.at(i, term_.axis);
-    const Interval query_bounds = pairs_.query_positions.bounds({0, pairs_.queries}, term_.axis);
+    const PlaceRuns queries(pairs_.query_positions, pairs_.queries, term_.axis, -1);
     for (Index first = 0; first < pairs_.keys; first += block) {
-      const Index count = std::min(block, pairs_.keys - first);
-      for (Index i = 0; i < count; ++i) keys[i] = -pairs_.key_positions.at(first + i, term_.axis);
-      const RowMap map = term_.map.within(PairBlock::distances_between(
-          query_bounds, pairs_.key_positions.bounds({first, first + count}, term_.axis)));
-      if (map.count > 0) visit(first, Places{pairs_.queries, count, queries, keys}, map);
+      const PlaceRuns keys(pairs_.key_positions.from(first), std::min(block, pairs_.keys - first),
+                           term_.axis, -1);
+      RowMap map = term_.map.within(PairBlock::distances_between(keys.bounds, queries.bounds));
+      if (map.count == 0) continue;
+      if (map.rows) widen(map);
+      visit(first, queries, keys, map);
     }
   }
 

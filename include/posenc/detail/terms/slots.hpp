@@ -6,12 +6,16 @@
 
 namespace posenc::detail {
 
+static_assert(std::max(tile_keys, tile_queries) <= PlaceRuns::capacity);
+
 template <bool gathers, class S>
 class TileTransfer {
  public:
   TileTransfer(const PairBlock& pairs, Grid<S> by_pair) : pairs_(pairs), by_pair_(by_pair) {}
 
   void run(const DistanceTerm<S>& term, Grid<S> by_slot) const {
+    // Bounding ids takes as long as the leaf does to find that a tile is clipped.
+    if (by_pair_.query_stride == 1 && pairs_.key_positions.ids) return in_lanes(term, by_slot);
     const Interval distances = pairs_.distances(term.axis);
     if (term.map.clips(distances)) {
       const Index slot = term.map.slot_of(distances.min);
@@ -47,11 +51,10 @@ class TileTransfer {
   }
 
   void in_lanes(const DistanceTerm<S>& term, Grid<S> by_slot) const {
-    Position queries[tile_queries], keys[tile_keys];
-    for (Index i = 0; i < pairs_.queries; ++i) queries[i] = pairs_.query_positions.at(i, term.axis);
-    for (Index i = 0; i < pairs_.keys; ++i) keys[i] = pairs_.key_positions.at(i, term.axis);
     simd::transfer_slots<gathers>(by_pair_.by_key(), by_slot.by_key(),
-                                  {pairs_.keys, pairs_.queries, keys, queries}, term.map);
+                                  PlaceRuns(pairs_.key_positions, pairs_.keys, term.axis),
+                                  PlaceRuns(pairs_.query_positions, pairs_.queries, term.axis),
+                                  term.map);
   }
 
   void each_pair(const DistanceTerm<S>& term, Grid<S> by_slot) const {
