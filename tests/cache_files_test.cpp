@@ -96,6 +96,19 @@ TEST(CacheFiles, ARolledCacheGoesOnRolling) {
   EXPECT_TRUE(attends(problem, {}, 2e-5, cache));
 }
 
+TEST(CacheFiles, KeyDataGoesOnSumming) {
+  pe::KvCache<float> cache(shape, {.value_dim = 4});
+  load(cache, fixture("gates"));
+  EXPECT_EQ(saved(cache), fixture("gates"));
+  const Tensor<float> k({1, 2, 1, 6}), v({1, 2, 1, 4}), q({1, 4, 1, 6}), gates({1, 4, 1, 1}, -8);
+  cache.append(k.view(), v.view(), pe::Forgetting(), {}, {gates.view()});
+  Tensor<float> scores({1, 1, 1, 4});
+  const std::vector<int> head{2};
+  pe::attention_weights(q.view(), cache, scores.view(), pe::Forgetting(), {},
+                        {.heads = head, .scores = true});
+  EXPECT_TRUE(close(scores, {-9.5, -8.75, -8, 0}));
+}
+
 TEST(CacheFiles, ABatchWithIdsAndOverflowSurvives) {
   Problem<float> problem(
       {.batch = 2, .queries = 1, .keys = 5, .dim = 6, .value_dim = 4, .axes = 3});

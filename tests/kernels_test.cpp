@@ -1,7 +1,7 @@
 // A quick pass through every kernel in every type, for builds too slow for the whole suite.
 #include <cstdlib>
 
-#include "support/catalogue.hpp"
+#include "support/fitted_catalogue.hpp"
 #include "support/instruction_sets.hpp"
 #include "support/routes.hpp"
 #include "support/training.hpp"
@@ -135,6 +135,23 @@ void expect_rounding_as_eigen() {
 TEST(Kernels, NarrowTypesRoundToNearestEven) {
   expect_rounding_as_eigen<Eigen::half>();
   expect_rounding_as_eigen<Eigen::bfloat16>();
+}
+
+TEST(Kernels, GridsDataDenseBiasAndDropout) {
+  for (const Index queries : {2, 67}) {
+    Call plain{
+        .heads = 1, .key_heads = 1, .queries = queries, .keys = 101, .dim = 36, .value_dim = 5};
+    Random random(1);
+    add_bias(plain, plain.weights_shape(), random);
+    for (const FittedEntry<float>& entry : fitted_catalogue<float>(plain)) {
+      const Problem<float> problem(entry.call);
+      EXPECT_TRUE(close(problem.fused(entry.encoding), problem.expected(entry.formula)))
+          << entry.name << ", " << plain;
+    }
+    plain.dropout = {0.5, 1};
+    const Problem<float> problem(plain);
+    EXPECT_TRUE(close(problem.fused(pe::NoEncoding{}), problem.reference(pe::NoEncoding{})));
+  }
 }
 
 TEST(Kernels, Backward) {

@@ -2,7 +2,7 @@
 #include <atomic>
 #include <cstdlib>
 
-#include "support/catalogue.hpp"
+#include "support/fitted_catalogue.hpp"
 #include "support/training.hpp"
 
 namespace test::workspace_test {
@@ -83,6 +83,26 @@ TEST_F(Allocation, NoneWithAWorkspaceOfTheStatedSize) {
         options.workspace = &workspace;
         EXPECT_EQ(allocated_by(attend), 0U) << entry.name << ", " << variant.name << ", " << plain;
       }
+    }
+  }
+}
+
+TEST_F(Allocation, NoneForGridsDataABiasOrDropout) {
+  for (Call plain : {Call{.queries = 2, .keys = 2100}, Call{.queries = 70, .keys = 100}}) {
+    plain.bias.emplace(plain.weights_shape());
+    plain.dropout.rate = 0.5;
+    for (const FittedEntry<float>& entry : fitted_catalogue<float>(plain)) {
+      const Problem<float> p(entry.call);
+      Tensor<float> out(plain.out_shape());
+      pe::AttentionOptions options = p.call.options();
+      options.executor = in_turn;
+      pe::Workspace workspace(
+          pe::workspace_size(p.q.view(), p.k.view(), p.v.view(), entry.encoding, options));
+      options.workspace = &workspace;
+      const auto attend = [&] {
+        pe::attention(p.q.view(), p.k.view(), p.v.view(), out.view(), entry.encoding, options);
+      };
+      EXPECT_EQ(allocated_by(attend), 0U) << entry.name << ", " << plain;
     }
   }
 }

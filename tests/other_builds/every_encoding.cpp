@@ -1,5 +1,5 @@
-// Every encoding through every call, with no test framework, for toolchains and flags that are not
-// posenc's own.
+// Every kind of encoding through every call, with no test framework, for toolchains and flags that
+// are not posenc's own.
 #include <iostream>
 #include <posenc/check_encoding.hpp>
 #include <posenc/posenc.hpp>
@@ -75,6 +75,12 @@ int main() {
       passes("XPos", pe::XPos<float>(16)),
       passes("Shaw", pe::Shaw<float>(5, 2, table.topRows(8), table.bottomRows(8))),
       passes("T5Bias", pe::T5Bias<float>(table.topLeftCorner(32, 2), pe::T5Direction::causal)),
+      passes("Deberta", pe::Deberta<float>(2, table.reshaped(40, 32), table.reshaped(40, 32))),
+      passes("GridBias", pe::GridBias<float>({3, 4, 1}, table.topLeftCorner(38, 2))),
+      passes("GridRope", pe::GridRope<float>(16, {3, 4, 1})),
+      passes("Inkling", pe::Inkling<float>(table.topRows(20), {.log_scaling_floor = 8})),
+      passes("Forgetting", pe::Forgetting()),
+      passes("DualChunk", pe::DualChunk<float>(rope, 24, 4)),
       passes("Compose", pe::Compose(pe::Alibi<float>(2), pe::SteppedQueryScale(16, 0.1)))};
   const auto failed = std::count(std::begin(results), std::end(results), false);
   std::cout << failed << " of " << std::size(results) << " checks failed, on "
