@@ -83,6 +83,31 @@ TEST(DenseBias, MinusInfinityHidesJunkAndWholeRows) {
   }
 }
 
+TEST(DenseBias, ARowThatIsAllHugeWeighsItsKeysEvenlyInBothPasses) {
+  for (const double huge : {-1e9, -1e30, double{std::numeric_limits<float>::lowest()}}) {
+    Call call{.heads = 1, .key_heads = 1, .queries = 70, .keys = 200};
+    call.bias = Tensor<double>({1, 1, 70, 200});
+    call.bias->set(0, 0, 66, {huge});
+    const Problem<float> problem(call);
+    Tensor<float> d_out(call.out_shape());
+    d_out.set(0, 0, 66, {1});
+    const std::vector<float> d_v = backward(problem, pe::NoEncoding{}, d_out).v.data;
+    EXPECT_TRUE(close(Vector(d_v.begin(), d_v.end()), Vector(d_v.size(), 1.0 / 200), 1e-7)) << huge;
+  }
+}
+
+TEST(DenseBias, ALargeConstantChangesNoGradient) {
+  const Call call = with_each_bias({.queries = 70, .keys = 101, .causal = true})[0];
+  Call lowered = call;
+  for (double& bias : lowered.bias->data) bias -= 2048;
+  const Tensor<double> d_out(call.out_shape(), Vector{1, -2, 0.5});
+  for (const Entry<double>& entry : catalogue<double>(call)) {
+    EXPECT_TRUE(close(backward(Problem<double>(lowered), entry.encoding, d_out).all(),
+                      backward(Problem<double>(call), entry.encoding, d_out).all(), 1e-10))
+        << entry.name;
+  }
+}
+
 TEST(DenseBias, TurnsSkippingOff) {
   Call call{.heads = 1, .key_heads = 1, .queries = 70, .keys = 1000, .causal = true};
   call.bias = Tensor<double>({1, 1, 1, 1000});

@@ -40,7 +40,7 @@ TEST(Dropout, DropsAtItsRateAndIndependently) {
     const double stays = 1 - rate, five_sigma = 2.5 / std::sqrt(double(kept.size()));
     EXPECT_NEAR(mean_product(kept, kept), stays, five_sigma);
     // The next key, query, diagonal, head and sequence.
-    for (const std::size_t shift : {side / side, side, side + 1, side * side, 4 * side * side})
+    for (const std::size_t shift : {std::size_t{1}, side, side + 1, side * side, 4 * side * side})
       EXPECT_NEAR(mean_product(kept, kept, shift), stays * stays, 2 * five_sigma) << shift;
     for (const std::uint64_t seed : {1ULL, 1ULL << 32}) {
       call.dropout.seed = seed;

@@ -217,7 +217,7 @@ TEST(TokenData, IsRefusedUnlessItIsWhatTheEncodingAsksFor) {
   EXPECT_REFUSED("key_data has the shape", problem.fused(forgetting));
   problem.call.key_data.emplace(pe::Shape{1, 4, 5, 1});
   EXPECT_REFUSED("the encoding reads none", problem.fused(pe::NoEncoding{}));
-  for (const double gate : {0.5, -infinity, not_a_number}) {
+  for (const double gate : {0.5, -1e9, -infinity, not_a_number}) {
     problem.call.key_data->set(0, 2, 3, {gate});
     EXPECT_REFUSED("at token 3 of head 2", problem.fused(forgetting));
   }
@@ -265,18 +265,58 @@ struct Undeclared {
 TEST(TokenData, AHookCannotReadWhatItsEncodingDoesNotDeclare) {
   const Problem<float> problem({.queries = 3, .keys = 5});
   EXPECT_REFUSED("must declare Stage::indices", problem.fused(Undeclared{false}));
-  EXPECT_REFUSED("gives a width of 0", problem.fused(Undeclared{true}));
+  EXPECT_REFUSED("key_data, which needs a key_width", problem.fused(Undeclared{true}));
+}
+
+// Each sequence learns a gentle slope, and there are only so many.
+struct SlopeBySequence {
+  using Scalar = float;
+  static constexpr pe::Stage stages = pe::Stage::scores | pe::Stage::indices | pe::Stage::check |
+                                      pe::Stage::tables | pe::Stage::backward;
+  pe::Table<float> slopes;
+
+  pe::TableList<float> tables() { return {&slopes}; }
+  void check(const pe::Call& call) const {
+    call.require(call.sequences() <= slopes.rows(), "there are too many sequences");
+  }
+  void add_scores(pe::ScoreTile& tile) const {
+    tile.add_by_distance(
+        [&](Position d) { return -slopes.values()(tile.sequence(), 0) * double(std::abs(d)); });
+  }
+  void add_scores_backward(pe::ScoreGradientTile<float>& tile) const {
+    auto gradient = tile.gradient(slopes);
+    tile.for_each_distance(
+        [&](Position d, float sum) { gradient(tile.sequence(), 0) -= sum * float(std::abs(d)); });
+  }
+};
+
+TEST(TokenData, CheckEncodingPassesAGentleSlopeForEachSequence) {
+  for (const Index rows : {1, 2}) {
+    const SlopeBySequence encoding{pe::Table<float>(Eigen::VectorXf::Constant(rows, 0.004F))};
+    const pe::CheckReport report = pe::check_encoding(encoding, {.heads = 2, .dim = 4});
+    EXPECT_TRUE(report.passed()) << report;
+    EXPECT_REFUSED("too many sequences",
+                   Problem<float>({.batch = 3, .queries = 1, .keys = 1}).fused(encoding));
+  }
+}
+
+TEST(TokenData, AnAxisThatThePositionsLackIsRefused) {
+  const Problem<float> problem({.queries = 3, .keys = 5});
+  const Eigen::MatrixXd table = Eigen::MatrixXd::Ones(32, 4), rows = Eigen::MatrixXd::Ones(7, 16);
+  EXPECT_REFUSED("T5Bias reads axis 1",
+                 problem.fused(pe::T5Bias<float>(table, pe::T5Direction::causal, {.axis = 1})));
+  EXPECT_REFUSED("the axis is 1", problem.fused(Scrambled<float>(rows, rows, pe::Content::query)));
 }
 
 struct BoldBound : pe::Forgetting {
   static double score_bound(const pe::ScoreSpan& span) {
-    return span.own_key_data().min - span.key_data().min;
+    return span.query_sum().min - span.key_sum().min;
   }
 };
 
 struct ForgetsItsOwnGate : pe::Forgetting {
   static void add_scores_backward(auto& tile) {
-    tile.for_each_pair([&](Index, Index key, double d) { tile.key_data_gradient(key) -= d; });
+    tile.for_each_pair([&](Index, Index key, double d) { tile.key_sum_gradient(key) -= d; });
   }
 };
 

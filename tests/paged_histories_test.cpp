@@ -196,7 +196,9 @@ class History {
   }
 
   void erase(std::int64_t id, List& list) {
-    if (list.size() == 0) return;
+    // Keys that were encoded by chunk cannot move.
+    const bool chunked = (entry_.encoding.active_stages() & pe::Stage::chunks) != pe::Stage::none;
+    if (list.size() == 0 || (chunked && options_.keys != pe::KeyStorage::raw)) return;
     const Index first = random_.one_in(2) ? random_.between(0, list.size() - 1)
                                           : std::max<Index>(list.size() - 5, 0);
     const Index count = random_.between(1, std::min(random_.pick({2, 200}), list.size() - first));

@@ -88,6 +88,18 @@ TEST(AnyEncoding, WithoutGradientsIsRefusedNotSilentlyZero) {
   EXPECT_REFUSED("Stage::backward", backward(problem, composed, problem.q));
 }
 
+TEST(AnyEncoding, AWrapperThatDropsAStageIsRefused) {
+  struct Wrapper : pe::AnyEncoding<float> {
+    using AnyEncoding::AnyEncoding;
+  };
+  const Problem<float> problem({.queries = 5, .keys = 5, .causal = true});
+  const pe::Rope<float> rope(16, pe::Pairing::halves);
+  EXPECT_TRUE(
+      close(problem.fused(Wrapper(pe::Alibi<float>(4))), problem.expected(formula::alibi(4))));
+  EXPECT_REFUSED("must declare that stage", problem.fused(Wrapper(pe::DualChunk(rope, 3, 1))));
+  EXPECT_REFUSED("must declare that stage", problem.fused(Wrapper(pe::Forgetting())));
+}
+
 TEST(Hooks, ASliceOfHeadsKeepsTheModelsNumbers) {
   Tensor<float> x({.heads = 2, .tokens = 1, .dim = 1}, 1);
   pe::encode_queries(x.view(), TimesHead{}, {}, {.first_head = 3});
@@ -117,6 +129,23 @@ TEST(RelativeBias, MinusInfinityHidesAKey) {
     const Result<float> biased = problem.fused(window);
     problem.call.sliding = 5;
     EXPECT_TRUE(close(biased, problem.expected(formula::none))) << queries << " queries";
+  }
+}
+
+TEST(RelativeBias, IsAskedOnlyForTheDistancesOfPairs) {
+  for (const Index queries : {5, 128}) {
+    for (const pe::Position gap : {2, 3, 17}) {
+      Call call{.queries = queries, .keys = 128};
+      for (Index key = 0; key < 128; ++key) call.key_ids.push_back(gap * key);
+      const auto bias = [&](Index head, pe::Position distance) {
+        EXPECT_EQ(distance % gap, 0);
+        return std::sin(double(head + distance));
+      };
+      const Problem<float> problem(call);
+      EXPECT_TRUE(close(problem.fused(pe::relative_bias(bias)), problem.expected([&](Meeting& m) {
+        m.bias += bias(m.head, m.distance());
+      })));
+    }
   }
 }
 

@@ -110,8 +110,9 @@ class Router {
   // The rows of a batch end to end, after those of a stranger.
   template <class U>
   static Tensor<U> packed_rows(const Tensor<U>& x, Index stranger) {
-    const auto [batch, heads, tokens, dim] = x.shape;
-    Tensor<U> packed({1, heads, stranger + batch * tokens, dim}, Vector{-1, -0.25, -2});
+    const Index tokens = x.shape.tokens;
+    Tensor<U> packed({1, x.shape.heads, stranger + x.shape.batch * tokens, x.shape.dim},
+                     Vector{-1, -0.25, -2});
     for_each_row(x.shape, [&](Index b, Index h, Index t) {
       packed.set(0, h, stranger + b * tokens + t, x.values(b, h, t));
     });

@@ -17,22 +17,24 @@ struct Forgetting {
   static constexpr Stage stages =
       Stage::scores | Stage::score_bound | Stage::token_data | Stage::axes | Stage::backward;
 
-  static TokenData token_data() { return {.key_width = 1, .summed = true, .max = 0}; }
+  /// A lower gate would leave the sums too few digits for the gates that follow it.
+  static TokenData token_data() {
+    return {.key_width = 1, .key_min = -1e8, .key_max = 0, .summed = true};
+  }
 
-  template <class Tile>
-  static void add_scores(Tile& tile) {
-    tile.add_by_token([&](Index query) { return tile.own_key_data(query); },
-                      [&](Index key) { return -tile.key_data(key); });
+  static void add_scores(ScoreTile& tile) {
+    tile.add_by_token([&](Index query) { return tile.query_sum(query); },
+                      [&](Index key) { return -tile.key_sum(key); });
   }
 
   static double score_bound(const ScoreSpan& span) {
-    return span.own_key_data().max - span.key_data().min;
+    return span.query_sum().max - span.key_sum().min;
   }
 
   template <class S>
   static void add_scores_backward(ScoreGradientTile<S>& tile) {
-    tile.for_each_token([&](Index query, double sum) { tile.own_key_data_gradient(query) += sum; },
-                        [&](Index key, double sum) { tile.key_data_gradient(key) -= sum; });
+    tile.for_each_token([&](Index query, double sum) { tile.query_sum_gradient(query) += sum; },
+                        [&](Index key, double sum) { tile.key_sum_gradient(key) -= sum; });
   }
 };
 

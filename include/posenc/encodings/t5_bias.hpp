@@ -34,8 +34,7 @@ class T5Bias {
     call.require_heads("T5Bias", table_.cols());
     call.require(axis_ || call.axes() == 1, "the positions have ", call.axes(),
                  " axes, but the encoding reads only one; set T5Options::axis");
-    call.require(axis() >= 0 && axis() < call.axes(), "T5Bias reads axis ", axis(),
-                 ", but the positions have ", call.axes());
+    if (axis_) call.require_positions("T5Bias", {-max_position, max_position}, *axis_);
   }
 
   void add_scores(ScoreTile& tile) const {

@@ -18,11 +18,13 @@ struct HeadSlice {
 struct CallSummary {
   const char* name = "";
   Stage stages = Stage::none;
+  Stage undeclared = Stage::none;  // Those that the call would honour if the encoding had them.
   std::optional<HeadSlice> query_heads = {};
   std::optional<HeadSlice> kv_heads = {};
   Index dim = 0;
   Index value_dim = 0;
   Index axes = 1;
+  Index sequences = 1;
   PositionBounds positions = {};
   std::optional<Interval> distances = {};
   std::optional<Position> keys_encoded_at = {};
@@ -45,6 +47,9 @@ class Call {
   Index dim() const { return summary_.dim; }
   Index value_dim() const { return summary_.value_dim; }
   Index axes() const { return summary_.axes; }
+
+  /// How many sequences the call has. Tiles number them from 0.
+  Index sequences() const { return summary_.sequences; }
 
   /// The least and greatest position of any token on any axis. Empty without tokens, and in
   /// shift_keys. It may leave out keys that lie behind every window, which no hook is then given.
@@ -80,16 +85,20 @@ class Call {
     require_within(positions(), encoding, allowed);
   }
 
-  /// The same on one axis.
+  /// The same on one axis, which the positions must have.
   void require_positions(const char* encoding, Interval allowed, Index axis) const {
+    require(axis >= 0 && axis < axes(), encoding, " reads axis ", axis, ", but the positions have ",
+            axes());
     Interval* learned = summary_.allowed_by_axis;
     if (!learned) return require_within(summary_.positions.on_axis(axis), encoding, allowed);
-    if (axis < 0 || axis >= detail::PositionBounds::most_axes) return;
+    if (axis >= detail::PositionBounds::most_axes) return;
     learned[axis] = {std::max(learned[axis].min, allowed.min),
                      std::min(learned[axis].max, allowed.max)};
   }
 
  private:
+  friend Stage undeclared_stages(const Call& call) { return call.summary_.undeclared; }
+
   void require_within(std::optional<Interval> used, const char* encoding, Interval allowed) const {
     if (!used) return;
     for (const Position position : {used->min, used->max}) {

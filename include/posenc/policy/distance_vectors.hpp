@@ -48,6 +48,7 @@ struct VectorRequest {
   const char* call = "";
   bool for_values = false;
   Index head = 0;
+  Index kv_head = 0;
   Index width = 0;
   Index data_width = 0;
   Index axes = 1;
@@ -70,8 +71,8 @@ class DistanceVectors {
   /// The model's number for the query head.
   Index head() const { return request_.head; }
 
-  /// The width of the queries and keys, or of the values.
-  Index dim() const { return request_.width; }
+  /// That of the KV head that it uses.
+  Index kv_head() const { return request_.kv_head; }
 
   /// Row `first_row` serves distances.min and all below, the next row the next distance, and so
   /// on up to distances.max, whose row serves all above too.
@@ -106,8 +107,8 @@ class DistanceVectors {
   void require_meaningful(const VectorOptions<S>& options) const {
     constexpr const char* call = "DistanceVectors::add";
     const bool is_plain = !options.offsets && !options.factor;
-    require(options.axis >= 0 && (request_.axes == 1 || options.axis < request_.axes), call,
-            ": the axis is ", options.axis, ", but the positions have ", request_.axes);
+    require(options.axis >= 0 && options.axis < request_.axes, call, ": the axis is ", options.axis,
+            ", but the positions have ", request_.axes);
     require(!request_.for_values || (is_plain && options.content == Content::query), call,
             ": value vectors take no content, offsets or factor");
     require(options.content != Content::key || is_plain, call,
@@ -125,10 +126,11 @@ class DistanceVectors {
                                 const VectorOptions<S>& options) const {
     const Index width = width_of(options.content), column = options.first_column.value_or(0);
     const char* kind = request_.for_values ? "value" : "key";
-    require(options.first_column ? column >= 0 && column <= table.cols() - width
-                                 : table.cols() == width,
-            request_.call, ": the encoding's ", kind, " table has width ", table.cols(),
-            ", but the call needs ", width, " columns from column ", column);
+    require(options.first_column || table.cols() == width, request_.call, ": the encoding's ", kind,
+            " table has width ", table.cols(), ", but its whole rows must have ", width);
+    require(column >= 0 && column <= table.cols() - width, request_.call, ": the encoding's ", kind,
+            " table has width ", table.cols(), ", which does not hold ", width,
+            " columns from column ", column);
     require(terms_.count < terms_.capacity, "DistanceVectors::add: a head may have at most ",
             terms_.capacity, " tables");
     const detail::Rows<const S> values{table.values().data(), table.cols()};

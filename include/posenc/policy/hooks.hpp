@@ -48,6 +48,9 @@ void check_call(const E& encoding, const Call& call) {
     if (!call.runs(E::stages)) return;
     call.require(call.axes() == 1 || declares<E>(Stage::axes), "the positions have ", call.axes(),
                  " axes, but the encoding reads only one");
+    call.require(!has_any(E::stages, undeclared_stages(call)),
+                 "a class that wraps an encoding with Stage::chunks or Stage::token_data must "
+                 "declare that stage, and forward its hook");
   }
   if constexpr (declares<E>(Stage::check)) encoding.check(call);
 }

@@ -45,20 +45,27 @@ class PairTile {
 
   // These need Stage::token_data.
 
-  double query_data(Index query, Index column = 0) const { return data_.queries.at(query, column); }
-  double key_data(Index key, Index column = 0) const { return data_.keys.at(key, column); }
+  double query_data(Index query, Index column = 0) const {
+    return data_.at(DataKind::query_data, query, column);
+  }
+  double key_data(Index key, Index column = 0) const {
+    return data_.at(DataKind::key_data, key, column);
+  }
 
-  /// The data of the query's own key, if the key data is summed.
-  double own_key_data(Index query, Index column = 0) const {
-    return data_.own_keys.at(query, column);
+  /// With TokenData::summed: the sum of the key data up to this key, or to the query's own key.
+  double key_sum(Index key, Index column = 0) const {
+    return data_.at(DataKind::key_sum, key, column);
+  }
+  double query_sum(Index query, Index column = 0) const {
+    return data_.at(DataKind::query_sum, query, column);
   }
 
  protected:
   const PairBlock& block() const { return block_; }
 
   Index checked(Index axis) const {
-    require(axis >= 0 && (axes() == 1 || axis < axes()), "a hook asks for axis ", axis,
-            ", but the positions have ", axes());
+    require(axis >= 0 && axis < axes(), "a hook asks for axis ", axis, ", but the positions have ",
+            axes());
     return axis;
   }
 

@@ -19,11 +19,11 @@ class ScoreTile : public detail::PairTile {
   void add(double bias) const { bias_.add_constant(block(), bias); }
 
   /// Adds bias(key position - query position). Unless the positions lie far apart, it is called
-  /// once for each distance from the tile's least to its greatest.
+  /// once for each distinct distance.
   template <class Function>
   void add_by_distance(Function&& bias, Index axis = 0) const {
     if (!block().has_even_diagonals(checked(axis)))
-      return add_by_difference(bias, query_positions(axis), key_positions(axis));
+      return add_by_places<true>(bias, query_positions(axis), key_positions(axis));
     const Index count = block().diagonals();
     const Position first = block().first_diagonal_distance(axis);
     double* sums = bias_.diagonal_sums(block());
@@ -31,19 +31,11 @@ class ScoreTile : public detail::PairTile {
   }
 
   /// The same for bias(key_place(key) - query_place(query)). A place is any whole number within
-  /// +-2^60, such as row * stride + column for a bias on two axes.
+  /// +-2^60, such as row * stride + column for a bias on two axes. `bias` may be asked for any
+  /// difference between the tile's least and greatest.
   template <class Function, class QueryPlace, class KeyPlace>
   void add_by_difference(Function&& bias, QueryPlace&& query_place, KeyPlace&& key_place) const {
-    const Interval all = detail::list_places(block(), query_place, key_place, bias_.places);
-    const Index count = all.max - all.min + 1;
-    if (count > detail::most_differences(queries() * keys())) {
-      const Position *of_query = bias_.places, *of_key = of_query + queries();
-      return add_by_pair(
-          [&](Index query, Index key) { return bias(of_key[key] - of_query[query]); });
-    }
-    double* values = bias_.values;
-    for (Index i = 0; i < count; ++i) values[i] = static_cast<double>(bias(all.min + i));
-    with_scores([&](auto scores) { detail::add_by_difference(bias_, block(), all, scores); });
+    add_by_places<false>(bias, query_place, key_place);
   }
 
   /// Adds query_term(query) + key_term(key). Each is called once for a token, and large terms that
@@ -70,6 +62,26 @@ class ScoreTile : public detail::PairTile {
   }
 
  private:
+  template <bool OnlyThoseOfPairs, class Function, class QueryPlace, class KeyPlace>
+  void add_by_places(Function& bias, QueryPlace&& query_place, KeyPlace&& key_place) const {
+    const Interval all = detail::list_places(block(), query_place, key_place, bias_.places);
+    const Index count = all.max - all.min + 1;
+    if (count > detail::most_differences(queries() * keys())) {
+      const Position *of_query = bias_.places, *of_key = of_query + queries();
+      return add_by_pair(
+          [&](Index query, Index key) { return bias(of_key[key] - of_query[query]); });
+    }
+    double* values = bias_.values;
+    if constexpr (OnlyThoseOfPairs) {
+      const detail::DifferenceSet of_pairs(block(), bias_.places);
+      for (Index i = 0; i < count; ++i)
+        values[i] = of_pairs.has(i) ? static_cast<double>(bias(all.min + i)) : values[i - 1];
+    } else {
+      for (Index i = 0; i < count; ++i) values[i] = static_cast<double>(bias(all.min + i));
+    }
+    with_scores([&](auto scores) { detail::add_by_difference(bias_, block(), all, scores); });
+  }
+
   template <class Use>
   void with_scores(const Use& use) const {
     bias_.float_scores.data ? use(bias_.float_scores) : use(bias_.double_scores);
@@ -86,9 +98,7 @@ struct DataRange {
 
 namespace detail {
 
-enum class DataOf { queries, keys, own_keys };
-
-using DataRanges = FunctionRef<DataRange(DataOf, Index column)>;
+using DataRanges = FunctionRef<DataRange(DataKind, Index column)>;
 
 }  // namespace detail
 
@@ -114,11 +124,14 @@ class ScoreSpan {
   }
   Interval key_indices() const { return indices(&detail::TileIndices::first_key, block_.keys); }
 
-  DataRange query_data(Index column = 0) const { return ranges_(detail::DataOf::queries, column); }
-  DataRange key_data(Index column = 0) const { return ranges_(detail::DataOf::keys, column); }
-  DataRange own_key_data(Index column = 0) const {
-    return ranges_(detail::DataOf::own_keys, column);
+  DataRange query_data(Index column = 0) const {
+    return ranges_(detail::DataKind::query_data, column);
   }
+  DataRange key_data(Index column = 0) const { return ranges_(detail::DataKind::key_data, column); }
+  DataRange query_sum(Index column = 0) const {
+    return ranges_(detail::DataKind::query_sum, column);
+  }
+  DataRange key_sum(Index column = 0) const { return ranges_(detail::DataKind::key_sum, column); }
 
  private:
   Interval indices(Index detail::TileIndices::*start, Index count) const {
@@ -225,16 +238,19 @@ class ScoreGradientTile : public detail::PairTile {
     return {found.data, rows, columns, Eigen::OuterStride<>(found.stride)};
   }
 
-  // The numbers to add the gradients with respect to query_data, key_data and own_key_data to.
+  // The numbers to add the gradients with respect to the data, or its sums, to.
 
   double& query_data_gradient(Index query, Index column = 0) const {
-    return d_.data.queries.at(query, column);
+    return d_.data.at(detail::DataKind::query_data, query, column);
   }
   double& key_data_gradient(Index key, Index column = 0) const {
-    return d_.data.keys.at(key, column);
+    return d_.data.at(detail::DataKind::key_data, key, column);
   }
-  double& own_key_data_gradient(Index query, Index column = 0) const {
-    return d_.data.own_keys.at(query, column);
+  double& query_sum_gradient(Index query, Index column = 0) const {
+    return d_.data.at(detail::DataKind::query_sum, query, column);
+  }
+  double& key_sum_gradient(Index key, Index column = 0) const {
+    return d_.data.at(detail::DataKind::key_sum, key, column);
   }
 
  private:

@@ -17,12 +17,14 @@ struct TokenData {
   /// The numbers in a row of AttentionOptions::key_data. A cache keeps them with its keys.
   Index key_width = 0;
 
-  /// Gives hooks each key's data added to that of all earlier tokens of its sequence, in double.
-  /// The data must then be finite, and each query's own key must be among the keys.
-  bool summed = false;
+  /// Key data outside these is refused.
+  double key_min = -std::numeric_limits<double>::infinity();
+  double key_max = std::numeric_limits<double>::infinity();
 
-  /// Key data above this is refused.
-  double max = std::numeric_limits<double>::infinity();
+  /// Gives hooks running sums in place of the key data, in double: each token's data added to that
+  /// of all earlier tokens of its sequence. The data must then be within +-1e25, and each query's
+  /// own key must be among the keys.
+  bool summed = false;
 };
 
 }  // namespace posenc

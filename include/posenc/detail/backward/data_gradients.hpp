@@ -28,9 +28,12 @@ class DataGradients {
       return rows_of(keys_ + split * size_of(key_shape_), key_shape_,
                      {of.keys.batch, tile.head, of.keys.first + key});
     };
-    return {rows_of(queries_, query_shape_, of.query_place(tile.head, tile.queries.begin)),
-            keys_from(tile.keys.begin),
-            summed_ ? keys_from(of.diagonal + tile.queries.begin) : DataRows<double>{}};
+    TileData<double> data;
+    data[DataKind::query_data] =
+        rows_of(queries_, query_shape_, of.query_place(tile.head, tile.queries.begin));
+    data[summed_ ? DataKind::key_sum : DataKind::key_data] = keys_from(tile.keys.begin);
+    if (summed_) data[DataKind::query_sum] = keys_from(of.diagonal + tile.queries.begin);
+    return data;
   }
 
   /// A view that is not set is left out.
@@ -56,17 +59,16 @@ class DataGradients {
     return arena.take<double>({shape.dim, shape.tokens, shape.heads, shape.batch, copies});
   }
 
-  static DataRows<double> rows_of(double* all, const Shape& shape, Place place) {
+  static Rows<double> rows_of(double* all, const Shape& shape, Place place) {
     const Index row = (place.batch * shape.heads + place.head) * shape.tokens + place.token;
-    return {{all + row * shape.dim, shape.dim}, shape.dim};
+    return {all + row * shape.dim, shape.dim};
   }
 
   /// A token is in its own sum and in all later ones.
   void sum_backwards(const Extent& keys) const {
     for (Index head = 0; head < call_.heads; ++head) {
-      const auto [rows, width] = rows_of(keys_, key_shape_, {keys.batch, head, keys.first});
-      for (Index i = (keys.count - 1) * width - 1; i >= 0; --i)
-        rows.data[i] += rows.data[i + width];
+      const auto [sums, width] = rows_of(keys_, key_shape_, {keys.batch, head, keys.first});
+      for (Index i = (keys.count - 1) * width - 1; i >= 0; --i) sums[i] += sums[i + width];
     }
   }
 

@@ -25,8 +25,8 @@ class LaneTableGradients {
              Index queries) {
     tables_ = &tables;
     finder_ = finder;
-    set_zero(d_by_key_slot_, tables.keys().slots());
-    set_zero(p_by_value_slot_, tables.values().slots());
+    set_zero(d_by_key_slot_, tables.keys().slot_count());
+    set_zero(p_by_value_slot_, tables.values().slot_count());
     tables.values().for_each_slotted([&](const DistanceTerm<S>& term, Index first) {
       LaneTables<S>::project(term, g_lanes, queries, g_by_value_slot_.from(first));
     });
@@ -56,7 +56,7 @@ class LaneTableGradients {
   /// Adds to the gradients with respect to the queries, their data and the tables. A query whose
   /// log-sum-exp is given as infinite saw nothing.
   void finish(const QueryTile& job, const double* log_sums, Rows<S> g_rows, Rows<S> d_queries,
-              DataRows<double> d_data) const {
+              Rows<double> d_data) const {
     const Sequence& sequence = job.unit->sequence;
     const Index count = job.queries.size();
     tables_->values().for_each_slotted([&](const DistanceTerm<S>& term, Index first) {
@@ -67,7 +67,7 @@ class LaneTableGradients {
       differentiate_content(term, job, by_slot);
       if (term.content == Content::query) simd::add_rows<S>(d_queries, rows_, count, term.width);
       for (Index i = 0; term.content == Content::query_data && i < count; ++i) {
-        for (Index c = 0; c < term.width; ++c) d_data.rows[i][c] += rows_[i][c];
+        for (Index c = 0; c < term.width; ++c) d_data[i][c] += rows_[i][c];
       }
       if (term.offsets && learns(*term.offsets)) {
         const Index head = call_.first_head + job.head;

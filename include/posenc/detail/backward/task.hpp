@@ -55,20 +55,22 @@ class BackwardTask {
         places_(arena.take<Position>({tile_queries + tile_keys})) {}
 
   void run(const KeyPanel<S>& panel, const QueryTile& job, const TaskSums<S>& sums) {
-    start(job, sums.learns_tables ? sums.tables : nullptr, sums.sinks[job.head % call_.group]);
+    start(panel, job, sums.learns_tables ? sums.tables : nullptr,
+          sums.sinks[job.head % call_.group]);
     const Range regions = queries_.regions();
     set_zero(d_lanes(regions.begin), regions.size() * padded<S>(call_.dim));
     for_each_tile(panel, [&](const LaneTile& tile) { pass_on(tile, panel, sums); });
     finish_queries(job);
     tables_.finish(job, log_sums_, g_rows_, d_rows_,
-                   sums.data->of_tile(sequence(), {job.head, job.queries, {}}, sums.split).queries);
+                   sums.data->of_tile(sequence(), {job.head, job.queries, {}},
+                                      sums.split)[DataKind::query_data]);
     tensors_.d_q.write(job.place(), job.queries.size(), d_rows_);
   }
 
   /// Only adds to the dense bias's gradient.
   void run_for_bias(const KeyPanel<S>& panel, const QueryTile& job) {
     double d_sink = 0;
-    start(job, nullptr, d_sink);
+    start(panel, job, nullptr, d_sink);
     for_each_tile(panel, [&](const LaneTile& tile) { add_to_bias(tile); });
   }
 
@@ -77,7 +79,8 @@ class BackwardTask {
   Rows<S> d_lanes(Index region) const { return d_lanes_.from(region * padded<S>(call_.dim)); }
   Rows<S> d_scores(const LaneTile& tile) const { return d_scores_.from(0, tile.lane); }
 
-  void start(const QueryTile& job, const GradientFinder<S>* finder, double& d_sink) {
+  void start(const KeyPanel<S>& panel, const QueryTile& job, const GradientFinder<S>* finder,
+             double& d_sink) {
     const AttentionOptions& options = call_.options;
     const Place first = job.place();
     const Index count = job.queries.size(), width = call_.value_dim;
@@ -106,6 +109,32 @@ class BackwardTask {
     }
     to_lanes<S>(g_rows_, count, width, 1, g_lanes_);
     tables_.start(queries_.tables(), finder, g_lanes_, count);
+    if (!call_.has_bias || !renormalize(panel, count, sink)) return;
+    to_lanes<S>(g_rows_, count, width, 1, g_lanes_);
+    tables_.start(queries_.tables(), finder, g_lanes_, count);
+  }
+
+  /// A row of bias that is all huge, as masks often make for padding, rounds the log-sum-exp so
+  /// much that P no longer sums to one. Dividing g and h by that sum has the same effect as
+  /// dividing P. Returns whether there was such a row.
+  EIGEN_DONT_INLINE bool renormalize(const KeyPanel<S>& panel, Index count, double sink) {
+    const auto is_coarse = [](double sum) { return std::abs(sum) > 1024 && !std::isinf(sum); };
+    if (std::none_of(log_sums_, log_sums_ + count, is_coarse)) return false;
+    double sums[tile_queries] = {};
+    for_each_tile(panel, [&](const LaneTile& tile) {
+      const Rows<S> weights = queries_.scores(tile);
+      for (Index key = 0; key < tile.keys.size(); ++key) {
+        for (Index i = 0; i < tile.queries.size(); ++i) sums[tile.lane + i] += weights[key][i];
+      }
+    });
+    for (Index i = 0; i < count; ++i) {
+      if (!is_coarse(log_sums_[i])) continue;
+      const double sum = sums[i] + std::exp(sink - log_sums_[i]);
+      const auto factor = static_cast<S>(sum > 0 ? 1 / sum : 0);
+      simd::scale_rows(g_rows_.from(i), 1, call_.value_dim, factor);
+      deltas_[i] *= factor;
+    }
+    return true;
   }
 
   /// Calls visit(tile) once the tile's scores have become P, and d_scores(tile) dS.

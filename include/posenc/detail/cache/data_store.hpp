@@ -41,10 +41,10 @@ class DataStore {
  public:
   DataStore() = default;
 
-  /// `slots` is the shape of the keys.
-  DataStore(const Shape& slots, DataLayout layout) : layout_(layout) {
+  /// `keys` is the shape of the keys.
+  DataStore(const Shape& keys, DataLayout layout) : layout_(layout) {
     if (layout.width > 0)
-      rows_ = Buffer<double>({slots.batch, slots.heads, slots.tokens, layout.width});
+      rows_ = Buffer<double>({keys.batch, keys.heads, keys.tokens, layout.width});
   }
 
   DataLayout layout() const { return layout_; }

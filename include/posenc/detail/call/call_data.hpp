@@ -45,29 +45,29 @@ class CallData {
 
   EIGEN_DONT_INLINE TileData<const double> read(const Sequence& of, const Tile& tile,
                                                 double* room) const {
-    const auto copy = [&](DataOf kind) {
+    TileData<const double> data;
+    for (const DataKind kind : data_kinds) {
       const Index width = width_of(kind);
       const Range tokens = tokens_of(of, tile, kind);
-      double* rows = std::exchange(room, room + tokens.size() * width);
       for (Index column = 0; column < width; ++column)
-        read_column(of, tile.head, kind, tokens, column, {rows + column, width});
-      return DataRows<const double>{{rows, width}, width};
-    };
-    return {copy(DataOf::queries), copy(DataOf::keys), copy(DataOf::own_keys)};
+        read_column(of, tile.head, kind, tokens, column, {room + column, width});
+      data[kind] = {std::exchange(room, room + tokens.size() * width), width};
+    }
+    return data;
   }
 
   /// A NaN gives an endless range.
-  EIGEN_DONT_INLINE DataRange range(const Sequence& of, const Tile& tile, DataOf kind,
+  EIGEN_DONT_INLINE DataRange range(const Sequence& of, const Tile& tile, DataKind kind,
                                     Index column) const {
-    require_column(column, width_of(kind));
+    require_column(kind, column, width_of(kind));
     const Range tokens = tokens_of(of, tile, kind);
-    // Sums that never rise have their extremes at the ends, but for those of a tree's drafts.
-    const bool falls = kind != DataOf::queries && wanted.summed && wanted.max <= 0;
+    // Sums that never turn have their extremes at the ends, but for those of a tree's drafts.
+    const bool is_monotone = is_sum(kind) && (wanted.key_max <= 0 || wanted.key_min >= 0);
     const Index last_settled = std::min(tokens.end, of.keys.count - std::ssize(of.drafts)) - 1;
     DataRange found{infinity<double>, -infinity<double>};
     for (Index token = tokens.begin; token < tokens.end;) {
       constexpr Index block = 64;
-      const bool leaps = falls && token < last_settled;
+      const bool leaps = is_monotone && token < last_settled;
       const Range part{token, leaps ? token + 1 : std::min(tokens.end, token + block)};
       double values[block];
       read_column(of, tile.head, kind, part, column, {values, 1});
@@ -87,19 +87,25 @@ class CallData {
     return {tokens.batch, call_.heads, tokens.tokens, width};
   }
 
-  Index width_of(DataOf kind) const {
-    if (kind == DataOf::queries) return wanted.query_width;
-    return kind == DataOf::keys || wanted.summed ? wanted.key_width : 0;
+  static bool is_sum(DataKind kind) {
+    return kind == DataKind::query_sum || kind == DataKind::key_sum;
   }
 
-  static Range tokens_of(const Sequence& of, const Tile& tile, DataOf kind) {
-    if (kind != DataOf::own_keys) return kind == DataOf::keys ? tile.keys : tile.queries;
+  Index width_of(DataKind kind) const {
+    if (kind == DataKind::query_data) return wanted.query_width;
+    return is_sum(kind) == wanted.summed ? wanted.key_width : 0;
+  }
+
+  /// Among the queries for their data, and else among the keys.
+  static Range tokens_of(const Sequence& of, const Tile& tile, DataKind kind) {
+    if (kind == DataKind::query_data) return tile.queries;
+    if (kind != DataKind::query_sum) return tile.keys;
     return {of.diagonal + tile.queries.begin, of.diagonal + tile.queries.end};
   }
 
-  EIGEN_DONT_INLINE void read_column(const Sequence& of, Index head, DataOf kind, Range tokens,
+  EIGEN_DONT_INLINE void read_column(const Sequence& of, Index head, DataKind kind, Range tokens,
                                      Index column, Rows<double> to) const {
-    if (kind != DataOf::queries && call_.cached) {
+    if (kind != DataKind::query_data && call_.cached) {
       const View<const double>& held = call_.cached->data;
       column += head % call_.group * wanted.key_width;
       return call_.store.for_each_run(
@@ -109,7 +115,7 @@ class CallData {
               *to[offset + i] = from[i * held.strides().token + column];
           });
     }
-    const bool of_queries = kind == DataOf::queries;
+    const bool of_queries = kind == DataKind::query_data;
     const Extent& extent = of_queries ? of.queries : of.keys;
     const AnyView from = of_queries      ? view_of(call_.options.query_data)
                          : wanted.summed ? AnyView(sums_)

@@ -21,17 +21,18 @@ EIGEN_DONT_INLINE inline void validate_data_shape(const char* call, const char* 
 /// For some tokens of one row of the batch.
 EIGEN_DONT_INLINE inline void validate_key_data(const char* call, const TokenData& wanted,
                                                 const AnyView& data, Index batch, Range tokens) {
-  if (!wanted.summed && wanted.max == infinity<double>) return;
-  // Below this, no sum can overflow.
-  const double largest = wanted.summed ? 1e290 : infinity<double>;
+  if (!wanted.summed && wanted.key_min == -infinity<double> && wanted.key_max == infinity<double>)
+    return;
+  // Within this, no sum can overflow a float.
+  const double largest = wanted.summed ? 1e25 : infinity<double>;
+  const double least = std::max(wanted.key_min, -largest), most = std::min(wanted.key_max, largest);
   for (Index head = 0; head < data.shape().heads; ++head) {
     for (Index token = tokens.begin; token < tokens.end; ++token) {
       for (Index column = 0; column < data.shape().dim; ++column) {
         const double value = data.value({batch, head, token}, column);
-        if (value <= wanted.max && std::abs(value) <= largest) continue;
+        if (value >= least && value <= most) continue;
         fail(call, ": key_data is ", value, " at token ", token, " of head ", head, " in row ",
-             batch, ", but the encoding needs ", wanted.summed ? "finite numbers" : "numbers",
-             " of at most ", wanted.max);
+             batch, ", but the encoding needs numbers in ", least, " to ", most);
       }
     }
   }

@@ -48,7 +48,9 @@ class EncodedCall : public CallLayout {
               " queries cannot take their positions from these ", one.keys.count,
               " keys' ids; set query_positions");
     }
-    hooks.check(Call(summary_of(*this, read, uses(distance_table_stages))));
+    CallSummary summary = summary_of(*this, read, uses(distance_table_stages));
+    summary.undeclared = without(Stage::chunks | Stage::token_data, stages);
+    hooks.check(Call(summary));
     data.validate();
     if (uses(distance_table_stages)) measure_tables();
   }
@@ -75,7 +77,7 @@ class EncodedCall : public CallLayout {
 
   EIGEN_DONT_INLINE double score_bound(const Sequence& of, const Tile& tile,
                                        Interval distances) const {
-    const auto ranges = [&](DataOf kind, Index column) {
+    const auto ranges = [&](DataKind kind, Index column) {
       return data.range(of, tile, kind, column);
     };
     return hooks.score_bound({pairs(of, tile), distances, ranges});
@@ -209,6 +211,7 @@ class EncodedCall : public CallLayout {
     DistanceVectors<S> vectors({.call = name,
                                 .for_values = for_values,
                                 .head = first_head + head,
+                                .kv_head = first_kv_head() + head / group,
                                 .width = for_values ? value_dim : dim,
                                 .data_width = data.wanted.query_width,
                                 .axes = std::max(query_source.layout.axes, key_source.layout.axes)},
@@ -220,13 +223,13 @@ class EncodedCall : public CallLayout {
     DistanceTerms<S> terms;
     for (Index head = 0; head < heads; ++head) {
       ask_for_vectors(head, Vectors::of_values, terms);
-      tables.value_slots = std::max(tables.value_slots, terms.slots());
+      tables.value_slots = std::max(tables.value_slots, terms.slot_count());
       ask_for_vectors(head, Vectors::of_keys, terms);
-      tables.key_slots = std::max(tables.key_slots, terms.slots());
+      tables.key_slots = std::max(tables.key_slots, terms.slot_count());
       for (const DistanceTerm<S>& term : terms) {
         tables.widest = std::max(tables.widest, term.width);
         if (term.content == Content::key)
-          tables.key_content_slots = std::max(tables.key_content_slots, term.map.slots());
+          tables.key_content_slots = std::max(tables.key_content_slots, term.map.slot_count());
       }
     }
     require(tables.key_content_slots == 0 || key_regions == 1, name,

@@ -22,6 +22,7 @@ void validate_tokens(const TokenCall& call, const Hooks<S>& hooks) {
                       .dim = shape.dim,
                       .value_dim = shape.dim,
                       .axes = axes,
+                      .sequences = shape.batch,
                       .stores_raw_keys = call.stores_raw_keys};
   const bool keys = has_any(call.stage, Stage::keys | Stage::key_shift);
   (keys ? summary.kv_heads : summary.query_heads) = HeadSlice{shape.heads, call.first_head};

@@ -206,6 +206,7 @@ inline CallSummary summary_of(const CallLayout& call, KeysRead read, bool with_d
           .dim = call.dim,
           .value_dim = call.has_values ? call.value_dim : call.dim,
           .axes = axes,
+          .sequences = call.sequences,
           .positions = bounds,
           .distances = distances,
           .keys_encoded_at = call.options.keys_encoded_at};

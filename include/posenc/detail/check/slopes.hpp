@@ -36,6 +36,11 @@ class SlopeProbe {
   double error_beside_kinks(double tolerance) {
     const Slopes whole = along(0, inputs_.size());
     if (relative(whole.miss(), whole) <= tolerance) return relative(whole.miss(), whole);
+    // An input that long distances multiply needs a shorter step.
+    for (const S shorter : {step / 8, step / 64}) {
+      const Slopes closer = along(0, inputs_.size(), shorter);
+      if (relative(closer.miss(), closer) <= tolerance) return relative(closer.miss(), closer);
+    }
     at_rest_ = loss_();
     tolerance_ = tolerance * typical_;
     const double miss = miss_of(0, inputs_.size());
@@ -50,12 +55,13 @@ class SlopeProbe {
     double claimed;
     double loss_above;
     double loss_below;
+    double length;  // Of the step.
 
-    double measured() const { return (loss_above - loss_below) / (2 * step); }
+    double measured() const { return (loss_above - loss_below) / (2 * length); }
     double miss() const { return claimed - measured(); }
   };
 
-  Slopes along(std::size_t begin, std::size_t end) {
+  Slopes along(std::size_t begin, std::size_t end, S length = step) {
     const std::span<S> part = inputs_.subspan(begin, end - begin);
     const std::vector<S> saved(part.begin(), part.end());
     const auto loss_at = [&](S distance) {
@@ -63,7 +69,7 @@ class SlopeProbe {
         part[i] = saved[i] + distance * direction_[begin + i];
       return loss_();
     };
-    Slopes slopes{0, loss_at(step), loss_at(-step)};
+    Slopes slopes{0, loss_at(length), loss_at(-length), length};
     for (std::size_t i = begin; i < end; ++i)
       slopes.claimed += double{gradient_[i]} * direction_[i];
     std::copy(saved.begin(), saved.end(), part.begin());

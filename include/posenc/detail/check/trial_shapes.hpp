@@ -34,6 +34,7 @@ TrialShape with_allowed_positions(const Hooks<S>& hooks, TrialShape shape) {
                     .dim = shape.queries.dim,
                     .value_dim = shape.queries.dim,
                     .axes = shape.axes,
+                    .sequences = shape.queries.batch,
                     .positions = positions,
                     .allowed_by_axis = shape.allowed.data()}));
   return shape;
@@ -89,6 +90,7 @@ std::array<TrialShape, 2> trial_shapes(const Hooks<S>& hooks, const TrialShape& 
   const TrialShape plain = plainest(hooks, sizes, kv_heads, axes);
   TrialShape varied = plain;
   varied.queries.batch = 2;
+  if (accepts(hooks, plain) && !accepts(hooks, varied)) varied = plain;
   if (!axes) varied.axes = own_axes(hooks, plain).value_or(plain.axes);
   if (kv_heads) return {plain, varied};
   for (TrialShape grouped = varied; --grouped.kv_heads > 0;) {

@@ -31,8 +31,8 @@ class EncodingTrials {
         v_(random_tensor(shape.kv_heads)),
         x_(random_tensor(shape_.heads)),
         d_out_(random_tensor(shape_.heads)),
-        query_data_(random_data(wanted_.query_width, infinity<double>)),
-        key_data_(random_data(wanted_.key_width, wanted_.max)) {}
+        query_data_(random_data(wanted_.query_width, -infinity<double>, infinity<double>)),
+        key_data_(random_data(wanted_.key_width, wanted_.key_min, wanted_.key_max)) {}
 
   bool has(Stage stages) const { return has_all(encoding_.active_stages(), stages); }
 
@@ -103,7 +103,8 @@ class EncodingTrials {
     const Slopes slopes = backward();
     const auto error = [&](SlopeProbe<S>& probe) { return probe.error_beside_kinks(tolerance); };
     // A sum gathers the steps of all earlier tokens, so they must be smaller.
-    const double size = wanted_.summed ? 1 / std::sqrt(static_cast<double>(shape_.tokens)) : 1;
+    const double size = std::min(1.0, wanted_.key_max - wanted_.key_min) /
+                        (wanted_.summed ? std::sqrt(static_cast<double>(shape_.tokens)) : 1);
     return std::max(worst_of(query_data_, slopes.query_data, error),
                     worst_of(key_data_, slopes.key_data, error, size));
   }
@@ -143,13 +144,16 @@ class EncodingTrials {
     return random_values(static_cast<std::size_t>(count));
   }
 
-  /// It stays far enough below its limit for finite differences.
-  Values random_data(Index width, double limit) {
+  /// It stays near zero if it can, and far enough within its limits for finite differences.
+  Values random_data(Index width, double least, double most) {
     require(width >= 0 && width <= max_dim, "check_encoding: token_data() has a width of ", width);
     Values values = random_values(static_cast<std::size_t>(
         checked_product("check_encoding", {shape_.batch, shape_.heads, shape_.tokens, width})));
     for (S& value : values) {
-      if (limit < infinity<double>) value = static_cast<S>(limit - (1 + std::abs(value)) / 16);
+      const double inwards =
+          (1 + std::min<double>(std::abs(value), 6)) / 16 * std::min(1.0, 2 * (most - least));
+      const double inside = std::abs(most) < std::abs(least) ? most - inwards : least + inwards;
+      if (least > -8 || most < 8) value = static_cast<S>(inside);
     }
     return values;
   }

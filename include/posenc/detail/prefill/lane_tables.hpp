@@ -52,7 +52,7 @@ class LaneTables {
     Product<S> product = projection<S>(term.rows(), term.width, lanes, by_slot);
     product.ahead = &ahead;
     simd::multiply(product, term.map.count, count);
-    set_zero(by_slot.from(term.map.count), term.map.slots() - term.map.count);
+    set_zero(by_slot.from(term.map.count), term.map.slot_count() - term.map.count);
   }
 
   /// Adds to each lane a term's rows, weighted.

@@ -72,7 +72,7 @@ class PrefillTask {
 
   void start(Range queries) {
     has_outputs_ = false;
-    set_zero(by_value_slot_, value_terms().slots());
+    set_zero(by_value_slot_, value_terms().slot_count());
     std::fill_n(softmax_.maxima, tile_queries, no_maximum<S>);
     std::fill_n(softmax_.sums, tile_queries, S{0});
     if (!skips(call_) || queries_.seen().empty()) return;
@@ -130,7 +130,7 @@ class PrefillTask {
     queries_.weigh_visible(tile, panel.values(), call_.value_dim, weights, outputs_,
                            {.exist = std::exchange(has_outputs_, true), .factors = softmax.keep});
     if (call_.tables.value_slots == 0) return;
-    simd::scale_columns(by_value_slot_.from(0, tile.lane), value_terms().slots(),
+    simd::scale_columns(by_value_slot_.from(0, tile.lane), value_terms().slot_count(),
                         tile.queries.size(), softmax.keep);
     value_terms().scatter(queries_.pairs(tile), grid_of(weights),
                           grid_of(by_value_slot_).from(tile.lane));

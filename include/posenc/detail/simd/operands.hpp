@@ -91,7 +91,7 @@ struct RowMap {
   bool is_sorted = false;  // Up or down, and with a row for every distance.
 
   /// The slot after the rows stands for no row.
-  Index slots() const { return rows ? count + 1 : count; }
+  Index slot_count() const { return rows ? count + 1 : count; }
 
   POSENC_INLINE Index slot_of(Position distance) const {
     return slot_at(std::clamp(distance, distances.min, distances.max) - distances.min);

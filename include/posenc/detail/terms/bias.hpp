@@ -11,8 +11,10 @@ namespace posenc::detail {
 /// A bias smaller than this leaves a float enough bits for the products.
 inline constexpr double harmless_bias = 32;
 
+inline constexpr Index difference_limit = 3072;
+
 /// A bias by difference is evaluated once for each difference, if it has at most this many.
-constexpr Index most_differences(Index pairs) { return pairs / 2; }
+constexpr Index most_differences(Index pairs) { return std::min(pairs / 2, difference_limit); }
 
 /// Biases by diagonal and by pair stay in double until the kernel has taken out what is common to
 /// the tile, so that a large bias does not swamp the products. The other forms go straight to the
@@ -72,6 +74,40 @@ Interval list_places(const PairBlock& block, QueryPlace& query_place, KeyPlace& 
   const Interval queries = list(query_place, block.queries, places);
   return PairBlock::distances_between(queries, list(key_place, block.keys, places + block.queries));
 }
+
+/// Which differences some pair of a tile has, counted from the least. They must span no more than
+/// difference_limit.
+class DifferenceSet {
+ public:
+  DifferenceSet(const PairBlock& block, const Position* places) {
+    const Position *queries = places, *keys = places + block.queries;
+    const Position last_query = *std::max_element(queries, keys);
+    const auto [first_key, last_key] = std::minmax_element(keys, keys + block.keys);
+    const Index key_words = (*last_key - *first_key) / 64 + 1;
+    std::uint64_t of_keys[words] = {};
+    for (Index key = 0; key < block.keys; ++key) {
+      const Index bit = keys[key] - *first_key;
+      of_keys[bit / 64] |= std::uint64_t{1} << bit % 64;
+    }
+    for (Index query = 0; query < block.queries; ++query) {
+      const Index shift = last_query - queries[query];
+      std::uint64_t* to = bits_ + shift / 64;
+      std::uint64_t carry = 0;
+      for (Index word = 0; word < key_words; ++word) {
+        to[word] |= of_keys[word] << shift % 64 | carry;
+        carry = of_keys[word] >> 1 >> (63 - shift % 64);
+      }
+      to[key_words] |= carry;
+    }
+  }
+
+  bool has(Index difference) const { return (bits_[difference / 64] >> difference % 64 & 1) != 0; }
+
+ private:
+  static constexpr Index words = difference_limit / 64 + 2;
+
+  std::uint64_t bits_[words] = {};
+};
 
 // Like the leaves, these two are compiled only where a hook calls them, or in posenc::compiled.
 

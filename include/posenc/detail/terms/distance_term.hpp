@@ -98,12 +98,12 @@ struct DistanceTerms {
     for (const DistanceTerm<S>& term : *this) {
       if (term.content == Content::key) continue;
       visit(term, first);
-      first += term.map.slots();
+      first += term.map.slot_count();
     }
     return first;
   }
 
-  Index slots() const {
+  Index slot_count() const {
     return for_each_slotted([](const DistanceTerm<S>&, Index) {});
   }
 

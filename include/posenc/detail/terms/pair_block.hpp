@@ -1,6 +1,8 @@
 // Some queries and some keys of one head: where they stand, and the data that came with them.
 #pragma once
 
+#include <array>
+
 #include "posenc/core/positions.hpp"
 #include "posenc/detail/base/rows.hpp"
 
@@ -54,28 +56,37 @@ struct PairBlock {
   Position first_diagonal_distance(Index axis = 0) const { return distance(0, keys - 1, axis); }
 };
 
-inline void require_column(Index column, Index width) {
-  require(column >= 0 && column < width, "a hook asks for column ", column,
-          " of data to which token_data() gives a width of ", width);
+/// What a hook may read of its tokens. A query's sum is that of its own key.
+enum class DataKind { query_data, key_data, query_sum, key_sum };
+
+inline constexpr std::array data_kinds{DataKind::query_data, DataKind::key_data,
+                                       DataKind::query_sum, DataKind::key_sum};
+
+inline void require_column(DataKind kind, Index column, Index width) {
+  if (column >= 0 && column < width) return;
+  constexpr std::array needs{"query_data, which needs a query_width",
+                             "key_data, which needs a key_width and not `summed`",
+                             "query_sum, which needs a key_width and `summed`",
+                             "key_sum, which needs a key_width and `summed`"};
+  fail("a hook asks for column ", column, " of ", needs[static_cast<std::size_t>(kind)],
+       "; token_data() gives it ", width, " columns");
 }
 
 /// The data of a tile's tokens, or its gradient, with one row for each.
 template <class T>
-struct DataRows {
-  Rows<T> rows = {};
-  Index width = 0;
+class TileData {
+ public:
+  /// The rows' stride is their width.
+  Rows<T>& operator[](DataKind kind) { return rows_[static_cast<std::size_t>(kind)]; }
 
-  T& at(Index token, Index column) const {
-    require_column(column, width);
+  T& at(DataKind kind, Index token, Index column) const {
+    const Rows<T>& rows = rows_[static_cast<std::size_t>(kind)];
+    require_column(kind, column, rows.stride);
     return rows[token][column];
   }
-};
 
-template <class T>
-struct TileData {
-  DataRows<T> queries = {};
-  DataRows<T> keys = {};
-  DataRows<T> own_keys = {};  // One row for each query. Only summed data has it.
+ private:
+  std::array<Rows<T>, data_kinds.size()> rows_ = {};
 };
 
 }  // namespace posenc::detail

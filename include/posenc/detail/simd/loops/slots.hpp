@@ -18,8 +18,8 @@ class SlotTransfer {
     if (span + 2 * width > capacity) return one_by_one(by_pair, by_slot, rows, lanes, map);
 
     const Position least_distance = down.min - across.max;
-    Index slots[capacity + slack];
-    list_slots(map, least_distance, span + width + slack, by_slot.stride, slots);
+    Index listed[capacity + slack];
+    list_slots(map, least_distance, span + width + slack, by_slot.stride, listed);
     S offsets[PlaceRuns::capacity + V::size];
     list_offsets(lanes, across, offsets);
     for (Index lane = 0; lane < lanes.tokens; lane += V::size) {
@@ -29,7 +29,7 @@ class SlotTransfer {
                           across.min + static_cast<Index>(most)};
       const Interval kept = clamped(down, {reach.min + some.min, reach.max + some.max});
       const Column column{by_pair.from(0, lane), by_slot.data + lane,
-                          slots + (kept.min - some.max - least_distance), kept,
+                          listed + (kept.min - some.max - least_distance), kept,
                           some.max - some.min};
       if constexpr (gathers) {
         gather(column, rows, V::all(most) - own);
@@ -50,9 +50,9 @@ class SlotTransfer {
   struct Column {
     Rows<S> pairs;
     S* by_slot;
-    const Index* slots;  // From that of the least distance on.
-    Interval rows;       // Places beyond these are clipped to them.
-    Index margin;        // The largest shift.
+    const Index* listed;  // From that of the least distance on.
+    Interval rows;        // Places beyond these are clipped to them.
+    Index margin;         // The largest shift.
   };
 
   /// Chooses among four vectors by two bits of each lane's shift.
@@ -124,22 +124,22 @@ class SlotTransfer {
   POSENC_INLINE static void add(S* to, V term) { (V::load(to) + term).store(to); }
 
   POSENC_INLINE static void gather(const Column& column, const PlaceRuns& rows, V shifts) {
-    const auto [pairs, by_slot, slots, places, margin] = column;
+    const auto [pairs, by_slot, listed, places, margin] = column;
     const Index span = places.max - places.min + 1;
     alignas(cache_line) S sheared[capacity + slack][V::size];
     const bool is_wide = margin >= 16;
     for (Index i = 0; is_wide && i < span + margin; ++i)
-      V::load(by_slot + slots[i]).store(sheared[i]);
+      V::load(by_slot + listed[i]).store(sheared[i]);
     const Choice by_fours{shift_by_sixteens(sheared, span, margin, shifts), 4};
     const Choice by_ones = by_fours.lower();
     if (is_wide) {
       shift_by_ones(sheared, span + 12, by_ones);
     } else {
-      V a = V::load(by_slot + slots[0]), b = V::load(by_slot + slots[1]);
-      V c = V::load(by_slot + slots[2]);
+      V a = V::load(by_slot + listed[0]), b = V::load(by_slot + listed[1]);
+      V c = V::load(by_slot + listed[2]);
       POSENC_UNROLL_BY_4
       for (Index i = 0; i < span + 12; ++i) {
-        const V d = V::load(by_slot + slots[i + 3]);
+        const V d = V::load(by_slot + listed[i + 3]);
         by_ones(a, b, c, d).store(sheared[i]);
         a = b, b = c, c = d;
       }
@@ -157,7 +157,7 @@ class SlotTransfer {
   }
 
   POSENC_INLINE static void scatter(const Column& column, const PlaceRuns& rows, V shifts) {
-    const auto [pairs, by_slot, slots, places, margin] = column;
+    const auto [pairs, by_slot, listed, places, margin] = column;
     const Index count = places.max - places.min + 1 + margin;
     alignas(cache_line) S sheared[capacity + slack][V::size];
     const V zero = V::all(0).as_rounded();  // Or else the loop becomes a slower call to memset.
@@ -176,7 +176,7 @@ class SlotTransfer {
     }
     const Choice by_fours{shift_by_sixteens(sheared, count, margin, shifts), 4};
     shift_by_ones(sheared, count + 12, by_fours.lower());
-    for (Index i = 0; i < count; ++i) add(by_slot + slots[i], by_fours.among(sheared + i, 4));
+    for (Index i = 0; i < count; ++i) add(by_slot + listed[i], by_fours.among(sheared + i, 4));
   }
 
   /// In the first `needed` vectors and a few more, each lane takes its values from later ones, by
@@ -197,7 +197,7 @@ class SlotTransfer {
   }
 
   /// For places that lie too far apart to shear.
-  static void one_by_one(Rows<S> pairs, Rows<S> slots, const PlaceRuns& rows,
+  static void one_by_one(Rows<S> pairs, Rows<S> by_slot, const PlaceRuns& rows,
                          const PlaceRuns& lanes, const RowMap& map) {
     Position of_row[PlaceRuns::capacity], of_lane[PlaceRuns::capacity];
     rows.list(of_row);
@@ -205,7 +205,7 @@ class SlotTransfer {
     for (Index row = 0; row < rows.tokens; ++row) {
       for (Index lane = 0; lane < lanes.tokens; ++lane) {
         S& pair = pairs[row][lane];
-        S& slot = slots[map.slot_of(of_row[row] - of_lane[lane])][lane];
+        S& slot = by_slot[map.slot_of(of_row[row] - of_lane[lane])][lane];
         (gathers ? pair : slot) = pair + slot;
       }
     }
