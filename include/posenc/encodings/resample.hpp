@@ -29,10 +29,11 @@ struct ResampleOptions {
 namespace detail {
 
 /// A new patch takes this much of an old one.
+template <class Real>
 struct Tap {
   Index from;
   Index to;
-  double weight;
+  Real weight;
 };
 
 inline double resampling_kernel(Resampling method, double t) {
@@ -44,12 +45,13 @@ inline double resampling_kernel(Resampling method, double t) {
 }
 
 /// Along one axis. Plain methods repeat the edges, and antialiased ones leave out what lies beyond.
-inline std::vector<Tap> taps_of(Resampling method, Index old_side, Index new_side, double offset) {
+template <class Real>
+std::vector<Tap<Real>> taps_of(Resampling method, Index old_side, Index new_side, double offset) {
   const bool smooths =
       method == Resampling::cubic_antialiased || method == Resampling::linear_antialiased;
   const auto n = static_cast<double>(old_side), m = static_cast<double>(new_side);
   const double step = n / (m + offset), stretch = smooths ? std::max(step, 1.0) : 1;
-  std::vector<Tap> taps;
+  std::vector<Tap<Real>> taps;
   for (Index to = 0; to < new_side; ++to) {
     const auto place = static_cast<double>(to);
     const double centre = method == Resampling::linear_corners
@@ -83,30 +85,31 @@ RowMatrix<S> resampled(const char* call, const Table<S>& table, PatchGrid from, 
           given.prefix, " needs ", given.tokens());
   if (from.rows == to.rows && from.columns == to.columns) return table.values();
 
+  // Always double. As it depends on S, only programs that resample compile what follows.
+  using Real = std::common_type_t<S, double>;
   const Index width = table.cols();
   checked_product(call, {std::max(given.rows, wanted.rows), wanted.columns, width});
   const auto for_each_tap = [&](Index PatchGrid::*side, const auto& visit) {
-    for (Tap tap : taps_of(method, from.*side, to.*side, offset)) {
+    for (auto tap : taps_of<Real>(method, from.*side, to.*side, offset)) {
       if (backward) std::swap(tap.from, tap.to);
       visit(tap);
     }
   };
-  const auto patches =
-      table.values().bottomRows(given.rows * given.columns).template cast<double>();
-  RowMatrix<double> across = RowMatrix<double>::Zero(given.rows * wanted.columns, width);
-  for_each_tap(&PatchGrid::columns, [&](const Tap& tap) {
+  const auto patches = table.values().bottomRows(given.rows * given.columns).template cast<Real>();
+  RowMatrix<Real> across = RowMatrix<Real>::Zero(given.rows * wanted.columns, width);
+  for_each_tap(&PatchGrid::columns, [&](const Tap<Real>& tap) {
     for (Index row = 0; row < given.rows; ++row)
       across.row(row * wanted.columns + tap.to) +=
           tap.weight * patches.row(row * given.columns + tap.from);
   });
-  RowMatrix<double> both = RowMatrix<double>::Zero(wanted.rows * wanted.columns, width);
-  for_each_tap(&PatchGrid::rows, [&](const Tap& tap) {
+  RowMatrix<Real> both = RowMatrix<Real>::Zero(wanted.rows * wanted.columns, width);
+  for_each_tap(&PatchGrid::rows, [&](const Tap<Real>& tap) {
     both.middleRows(tap.to * wanted.columns, wanted.columns) +=
         tap.weight * across.middleRows(tap.from * wanted.columns, wanted.columns);
   });
   RowMatrix<S> result(wanted.tokens(), width);
   result.topRows(given.prefix) = table.values().topRows(given.prefix);
-  result.bottomRows(both.rows()) = both.cast<S>();
+  result.bottomRows(both.rows()) = both.template cast<S>();
   return result;
 }
 

@@ -24,20 +24,23 @@ class DistanceRows {
                 distances.max <= std::min(2 * max_position, distances.min + (most - 1)),
             "DistanceRows: the distances are ", distances.min, " to ", distances.max,
             ", but there must be 1 to ", most, " of them, within +-2^33");
+    bool rises = false, falls = false;
+    Index last = none;
     for (Position distance = distances.min; distance <= distances.max; ++distance) {
       const Index row = row_of(distance);
       require(row >= none && row < most, "DistanceRows: the distance ", distance, " has the row ",
               row, ", but needs DistanceRows::none or one in 0 to ", most - 1);
+      rises |= distance > distances.min && row > last;
+      falls |= row < last;
+      last = row;
       // Ends that repeat are cut off, since the kernels are fastest where they can clip.
       if (rows_.size() == 1 && rows_[0] == row) rows_.clear();
       if (rows_.empty()) first_ = distance;
       rows_.push_back(static_cast<std::int32_t>(row));
       count_ = std::max(count_, row + 1);
     }
-    while (rows_.size() > 1 && rows_.back() == rows_.end()[-2]) rows_.pop_back();
-    is_sorted_ = std::min(rows_.front(), rows_.back()) != none &&
-                 (std::is_sorted(rows_.begin(), rows_.end()) ||
-                  std::is_sorted(rows_.rbegin(), rows_.rend()));
+    while (rows_.size() > 1 && rows_.back() == rows_[rows_.size() - 2]) rows_.pop_back();
+    is_sorted_ = std::min(rows_.front(), rows_.back()) != none && !(rises && falls);
   }
 
  private:
