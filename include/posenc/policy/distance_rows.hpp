@@ -21,7 +21,7 @@ class DistanceRows {
   template <class RowOf>
   DistanceRows(Interval distances, const RowOf& row_of) {
     require(distances.min >= -2 * max_position && distances.min <= distances.max &&
-                distances.max <= std::min(2 * max_position, distances.min + (most - 1)),
+                distances.max <= std::min<Position>(2 * max_position, distances.min + (most - 1)),
             "DistanceRows: the distances are ", distances.min, " to ", distances.max,
             ", but there must be 1 to ", most, " of them, within +-2^33");
     bool rises = false, falls = false;

@@ -87,7 +87,7 @@ class SlotTransfer {
   /// The rows that are clipped at the start of a run, those that are not, and those at its end.
   POSENC_INLINE static std::array<Stretch, 3> stretches(const PlaceRun& run, Interval within) {
     const auto offset = [&](Index i) {
-      return std::clamp(run.first + run.step * i, within.min, within.max) - within.min;
+      return std::clamp<Position>(run.first + run.step * i, within.min, within.max) - within.min;
     };
     const Position enters = run.step > 0 ? within.min - run.first : run.first - within.max;
     const Index count = run.tokens.size(), first = run.tokens.begin;
