@@ -47,6 +47,10 @@ TEST(HfConfigInput, FilesAsPeopleSaveThem) {
            llama + R"(, "rope_theta": 1e4, "head_dim": 1.6E1, "rope_scaling": {}})",
            llama + R"(, "rope_theta": null, "rope_scaling": null, "head_dim": null})",
            llama + R"(, "note": "\"[{é", "multi_query": true, "sliding_window": "all"})",
+           llama + R"(, "limits": [NaN, -Infinity,Infinity], "NaN": "Infinity", "least": -1})",
+           llama + R"(, "rotary_pct": 1.0, "rope_interleaved": false, "rotary_emb_base": 10000})",
+           llama + R"(, "auto_map": {"a": "b"}, "properties": 3, "alibi": false, "rope_ratio": 1})",
+           llama + R"(, "rope_scaling": {"type": "default", "factor": 1.0, "note": "off"}})",
            llama + R"(, "brackets": "\")" + std::string(100, '[') + "\"}",
            llama + R"(, "deep": )" + std::string(63, '[') + std::string(63, ']') + "}",
        }) {
@@ -73,7 +77,7 @@ TEST(HfConfigInput, AFileOrItsFolder) {
 
 TEST(HfConfigInput, MalformedText) {
   for (const std::string& text : {std::string(), llama, llama + ",}", llama + "} x",
-                                  llama + R"(, "a": NaN})", llama + R"(, "a": 1e999})"}) {
+                                  llama + R"(, "a": NaNa})", llama + R"(, "a": 1e999})"}) {
     expect_text_refused(text, "is not valid JSON");
   }
   expect_text_refused(std::string("\xFF\xFE{\0}\0", 6), "holds a zero byte");
@@ -159,6 +163,61 @@ TEST(HfConfigInput, SettingsThatAFamilyDoesNotHave) {
   expect_refused("qwen3_vl_text", R"("rope_scaling": {"mrope_interleaved": false})",
                  "rope_scaling.mrope_interleaved is false");
   expect_refused("qwen2", R"("layer_types": ["chunked_attention", ""])", "layer_types[0] is");
+}
+
+TEST(HfConfigInput, ANumberThatIsNotFiniteIsRefusedWhereItIsRead) {
+  expect_text_refused(llama + R"(, "rope_theta": Infinity})", R"(rope_theta is "Infinity")");
+}
+
+TEST(HfConfigInput, ABlockDropsNoKey) {
+  const std::string yarn = R"("rope_type": "yarn", "factor": 4, )";
+  expect_scaling_refused(yarn + R"("attn_factor": 0.878)",
+                         "attn_factor is 0.878, which may change");
+  expect_scaling_refused(yarn + R"("long_mscale": 1)", "long_mscale is 1");
+  expect_scaling_refused(yarn + R"("llama_4_scaling_beta": 0.1)", "llama_4_scaling_beta is 0.1");
+  expect_scaling_refused(yarn + R"("type": "linear")", "type is \"linear\", but must be the same");
+  expect_scaling_refused(R"("type": "default", "factor": 4)", "factor is 4");
+  expect_scaling_refused(R"("type": "dynamic", "factor": 1, "alpha": 1000)", "alpha is 1000");
+  expect_scaling_refused(R"("type": "linear", "factor": 2, "attention_factor": 2)", "attention_f");
+  expect_refused("olmo3", R"("rope_parameters": {"full_attention": {}, "factor": 2})",
+                 "rope_parameters.factor is 2");
+  expect_refused("llama", R"("rope_scaling": {"type": "linear", "factor": 2},
+      "rope_parameters": {"rope_type": "linear", "factor": 4})",
+                 "rope_scaling and rope_parameters disagree on the scaling");
+  const std::string harmless = R"("finetuned": true, "attn_factor": 1, "low_freq_factor": 1)";
+  EXPECT_EQ(small_config("llama", R"("rope_scaling": {)" + yarn + harmless + "}").describe(0),
+            "RoPE, halves, base 10000, YaRN x4 from 256; causal; scale 0.25");
+}
+
+TEST(HfConfigInput, SettingsBesideTheTextModelMustRepeatItsOwn) {
+  const std::string linear = R"("rope_scaling": {"type": "linear", "factor": 2})";
+  const auto text = [](const std::string& more) {
+    return R"(, "text_config": {"num_key_value_heads": 4, )" + sizes + more + "}";
+  };
+  expect_refused("mistral3", linear + text(""), "rope_scaling is an object, which may change");
+  expect_refused("mistral3", R"("rope_theta": 5e5)" + text(""), "rope_theta is 500000");
+  EXPECT_EQ(
+      small_config("mistral3", linear + R"(, "rope_theta": 1e4)" + text(", " + linear)).describe(0),
+      "RoPE, halves, base 10000, linear x2; window of 4096 keys; scale 0.25");
+}
+
+TEST(HfConfigInput, KeysOfAModelsOwnCode) {
+  expect_refused("bert", R"("alibi_starting_size": 512)", "alibi_starting_size is 512");
+  expect_refused("gpt2", R"("rotary_emb_fraction": 1)", "rotary_emb_fraction is 1");
+  expect_refused("llama", R"("use_alibi": true)", "use_alibi is true");
+  expect_refused("llama", R"("rope_interleaved": true)", "rope_interleaved is true");
+  expect_refused("llama", R"("rotary_pct": 0.5)", "rotary_pct is 0.5");
+  expect_refused("qwen2", R"("dual_chunk_attention_config": {"chunk_size": 8})", "dual_chunk_att");
+  expect_refused("mpt", R"("attn_config": {"clip_qkv": 6})", "attn_config.clip_qkv is 6");
+}
+
+TEST(HfConfigInput, OlderListsOfLayers) {
+  const auto hybrid = small_config("qwen3_5_text", R"("layer_types": ["mamba", "attention"])");
+  EXPECT_FALSE(hybrid.has_attention(0));
+  EXPECT_TRUE(hybrid.has_attention(1));
+  const auto cut = small_config("smollm3", R"("no_rope_layers": [0, 1, 0, 1])");
+  EXPECT_FALSE(cut.rope(0, 1));
+  EXPECT_TRUE(cut.rope(1, 1));
 }
 
 TEST(HfConfigInput, AMessageStaysShortAndPrintable) {

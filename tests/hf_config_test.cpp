@@ -84,6 +84,15 @@ TEST(HfConfig, Llama3HasMoreThanAFactor) {
   expect_rope(frequencies(config), {{0, 1}, {32, 5.248460e-4}, {63, 3.068926e-7}});
 }
 
+// Pair 28 turns 4.2 times in 8192 positions, and pair 29 turns 3.4 times.
+TEST(HfConfig, Llama3WithEqualFactorsBlendsNothing) {
+  const auto config = small_config("llama", R"("head_dim": 128, "rope_theta": 5e5, "rope_scaling":
+      {"rope_type": "llama3", "factor": 8, "low_freq_factor": 4, "high_freq_factor": 4,
+       "original_max_position_embeddings": 8192})");
+  expect_rope(frequencies(config),
+              {{28, std::pow(5e5, -28.0 / 64)}, {29, std::pow(5e5, -29.0 / 64) / 8}});
+}
+
 TEST(HfConfig, TheBaseIsTheTextModelsOwn) {
   const auto config = small_config("mistral3", R"("vision_config": {"rope_theta": 1e4},
       "text_config": {"model_type": "ministral3", "hidden_size": 64, "num_attention_heads": 8,

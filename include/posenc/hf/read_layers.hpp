@@ -42,20 +42,22 @@ inline LayerType implied_type(const Settings& settings, const Stack& stack, Inde
 }
 
 inline LayerType stated_type(const Settings& settings, const Value& type) {
-  if (type.text() == "full_attention") return LayerType::full;
+  if (type.text() == "full_attention" || type.text() == "attention") return LayerType::full;
   const bool hybrid = settings.reads("full_attention_interval");
   const char* other = hybrid ? "linear_attention" : "sliding_attention";
-  type.expect(type.text() == other, "full_attention or ", other);
+  type.expect(type.text() == other || (hybrid && type.text() == "mamba"), "full_attention or ",
+              other);
   return hybrid ? LayerType::linear : LayerType::sliding;
 }
 
 inline void read_layers(const Settings& settings, Index count, Stack& stack) {
   read_window(settings, stack);
-  const auto by_layer = [&](const char* key) {
-    return settings.own(key) ? settings.own(key).list(count, "layer") : std::vector<Value>();
+  const auto by_layer = [&](const char* key, bool may_have_more) {
+    return settings.own(key) ? settings.own(key).list(count, "layer", may_have_more)
+                             : std::vector<Value>();
   };
-  const std::vector<Value> types = by_layer("layer_types");
-  const std::vector<Value> uses_rope = by_layer("no_rope_layers");  // Despite its name.
+  const std::vector<Value> types = by_layer("layer_types", false);
+  const std::vector<Value> uses_rope = by_layer("no_rope_layers", true);  // Despite its name.
   const Value no_rope_period = settings.own("no_rope_layer_interval");
 
   for (Index layer = 0; layer < count; ++layer) {

@@ -1,7 +1,7 @@
 // From a config to the RoPE of its full and its sliding layers.
 #pragma once
 
-#include "posenc/hf/read_scaling.hpp"
+#include "posenc/hf/unread.hpp"
 
 namespace posenc::hf::detail {
 
@@ -51,6 +51,8 @@ inline RopeRule read_rope_rule(const Settings& settings, const RopeBlock& block,
       .options = {.base = block.base(),
                   .placement = latent ? RopePlacement::end : RopePlacement::start}};
   read_scaling(block, rule);
+  for (const Value& keys : {block.own_keys(), block.shared_keys()})
+    require_block_is_read(settings, keys, block.type_name());
   if (settings.reads("mrope_section")) read_axes(settings, block, rule);
 
   if (latent && rule.scaling && block["mscale_all_dim"]) {
@@ -93,7 +95,10 @@ inline RopeRule read_shared_rope(const Settings& settings, const Value& scaling,
   RopeRule rule = read(scaling);
   if (parameters) {
     // transformers lets rope_scaling replace the whole of rope_parameters, and so loses its base.
-    const RopeSettings replaced = read(parameters).unscaled;
+    const RopeRule other = read(parameters);
+    const RopeSettings& replaced = other.unscaled;
+    scaling.check(!other.scaling || other.scales_like(rule),
+                  "and rope_parameters disagree on the scaling; keep one of them");
     scaling.check(replaced.options.base == rule.unscaled.options.base &&
                       replaced.rotary_dim == rule.unscaled.rotary_dim &&
                       replaced.options.axes.of_pair == rule.unscaled.options.axes.of_pair,
@@ -123,6 +128,7 @@ inline void read_rope(const Settings& settings, Stack& stack) {
                                    !parameters["type"] && !parameters["rope_theta"]),
                    "must keep its settings under full_attention and sliding_attention for ",
                    family.name);
+  require_block_is_read(settings, parameters, "default");
   const Value local_base = settings.own("rope_local_base_freq");
   local_base.expect(!local_base.is_null() || sliding["rope_theta"], "the sliding layers' base");
 

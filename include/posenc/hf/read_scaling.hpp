@@ -42,8 +42,8 @@ inline scaling::Llama3 read_llama3(const RopeBlock& block) {
                                .trained_length = block.trained_length(),
                                .low_freq_factor = block.factor("low_freq_factor"),
                                .high_freq_factor = block.factor("high_freq_factor")};
-  block["high_freq_factor"].expect(llama3.high_freq_factor > llama3.low_freq_factor,
-                                   "above low_freq_factor");
+  block["high_freq_factor"].expect(llama3.high_freq_factor >= llama3.low_freq_factor,
+                                   "at least low_freq_factor");
   return llama3;
 }
 

@@ -99,6 +99,7 @@ inline Stack read_stack(const Settings& settings, const Value& layers, const Val
   if (stack.scheme == Scheme::alibi) read_alibi(settings, stack);
   if (stack.scheme == Scheme::t5) read_t5(settings, stack);
   if (stack.scheme == Scheme::absolute) read_absolute(settings, stack);
+  require_all_is_read(settings, stack);
   return stack;
 }
 

@@ -22,6 +22,9 @@ class RopeBlock {
   /// A key that may also stand at the top level, or have a default there.
   Value inherited(const std::string& key) const { return (*this)[key].or_else(settings_[key]); }
 
+  const Value& own_keys() const { return block_; }
+  const Value& shared_keys() const { return under_; }
+
   Value type() const {
     return block_["rope_type"]
         .or_else(block_["type"])
@@ -32,8 +35,10 @@ class RopeBlock {
   std::string type_name() const {
     // A factor that no type explains is an error, not plain RoPE.
     if (!type() && !(*this)["factor"] && !(*this)["long_factor"]) return "default";
-    const std::string name = type().text();
-    if (name == "su" || (name == "yarn" && settings_.family().yarn_is_longrope)) return "longrope";
+    const std::string name = renamed(type().text());
+    if (const Value older = block_["type"]; older && older.text() != "mrope")
+      older.expect(renamed(older.text()) == (name == "mrope" ? "default" : name),
+                   "the same as rope_type");
     return name == "mrope" && settings_.reads("mrope_section") ? "default" : name;
   }
 
@@ -78,6 +83,11 @@ class RopeBlock {
   }
 
  private:
+  std::string renamed(const std::string& type) const {
+    const bool is_old = type == "su" || (type == "yarn" && settings_.family().yarn_is_longrope);
+    return is_old ? "longrope" : type;
+  }
+
   const Settings& settings_;
   Value block_;
   Value under_;

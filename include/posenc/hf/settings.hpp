@@ -2,7 +2,9 @@
 // that mean nothing to it.
 #pragma once
 
+#include <algorithm>
 #include <string>
+#include <vector>
 
 #include "posenc/hf/families.hpp"
 #include "posenc/hf/value.hpp"
@@ -31,10 +33,11 @@ class Settings {
       text.expect(text || wrapper.text_may_be_on_top, "an object");
       const Value text_type = text["model_type"];
       const bool named = wrapper.text_may_name_family && text_type;
-      return {text.or_else(file), named ? find_family(text_type.text(), text_type)
-                                        : find_family(wrapper.text_family, type)};
+      return {text.or_else(file), text ? file : file.ignored(),
+              named ? find_family(text_type.text(), text_type)
+                    : find_family(wrapper.text_family, type)};
     }
-    return {file, find_family(type.text(), type)};
+    return {file, file.ignored(), find_family(type.text(), type)};
   }
 
   // Values point into the defaults.
@@ -42,12 +45,19 @@ class Settings {
   Settings& operator=(const Settings&) = delete;
 
   const Family& family() const { return family_; }
+  const Value& section() const { return section_; }
+  /// The whole file, if the language model has a section of its own.
+  const Value& wrapper() const { return wrapper_; }
+
+  bool has_read(const std::string& key) const {
+    return std::find(asked_.begin(), asked_.end(), key) != asked_.end();
+  }
 
   /// A key that every family reads.
   Value operator[](const std::string& key) const {
-    Value value = section_[key];
+    Value value = take(key);
     if (spellings_.contains(key)) {
-      const Value spelt = section_[spellings_[key].get<std::string>()];
+      const Value spelt = take(spellings_[key].get<std::string>());
       if (value && spelt) spelt.expect(spelt.json() == value.json(), "the same as ", value.key());
       value = spelt.or_else(value);
     }
@@ -65,8 +75,9 @@ class Settings {
   }
 
  private:
-  Settings(const Value& section, const Family& family)
+  Settings(const Value& section, const Value& wrapper, const Family& family)
       : section_(section),
+        wrapper_(wrapper),
         family_(family),
         keys_(object_of(family.keys)),
         fixed_(object_of(family.fixed)),
@@ -74,6 +85,11 @@ class Settings {
     require_fixed(section_, fixed_);
     const Value overrides = section_["per_layer_config"];
     overrides.check(!overrides || overrides.json().empty(), "is not supported");
+  }
+
+  Value take(const std::string& key) const {
+    if (!has_read(key)) asked_.push_back(key);
+    return section_[key];
   }
 
   static Json object_of(std::string_view members) {
@@ -103,10 +119,12 @@ class Settings {
   }
 
   Value section_;
+  Value wrapper_;
   const Family& family_;
   Json keys_;
   Json fixed_;
   Json spellings_;
+  mutable std::vector<std::string> asked_;
 };
 
 }  // namespace posenc::hf::detail

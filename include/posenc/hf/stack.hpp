@@ -39,11 +39,22 @@ std::string words(const Parts&... parts) {
 struct RopeRule {
   RopeSettings unscaled;
   /// From the tokens in use.
-  std::function<Scaling(Position)> scaling;
-  std::optional<SteppedQueryScale> query_scale;
+  std::function<Scaling(Position)> scaling = {};
+  std::optional<SteppedQueryScale> query_scale = {};
   double scale_correction = 1;
   /// The scaling and axes in words.
-  std::string notes;
+  std::string notes = {};
+
+  /// Compares the frequencies for the shortest and the longest input.
+  bool scales_like(const RopeRule& other) const {
+    if (!scaling || !other.scaling) return !scaling && !other.scaling;
+    for (const Position tokens : {Position{1}, max_position}) {
+      const Frequencies own = scaling(tokens)(unscaled.rotary_dim, unscaled.options.base);
+      const Frequencies theirs = other.scaling(tokens)(unscaled.rotary_dim, unscaled.options.base);
+      if (own.values != theirs.values || own.amplitude != theirs.amplitude) return false;
+    }
+    return true;
+  }
 
   RopeSettings at_length(Position tokens) const {
     RopeSettings settings = unscaled;

@@ -28,7 +28,10 @@ inline std::string excerpt(std::string_view text, std::size_t limit) {
   return text.size() > limit ? shown + "..." : shown;
 }
 
-inline void require_shallow(std::string_view text, const std::string& file) {
+/// Checks the nesting, and quotes the Infinity and NaN that Python writes but JSON lacks.
+inline std::string as_strict_json(std::string_view text, const std::string& file) {
+  std::string strict;
+  std::size_t copied = 0;
   int depth = 0;
   bool in_string = false;
   for (std::size_t i = 0; i < text.size(); ++i) {
@@ -42,13 +45,23 @@ inline void require_shallow(std::string_view text, const std::string& file) {
       require(++depth <= max_nesting, file, ": is nested more than ", max_nesting, " levels deep");
     } else if (letter == '}' || letter == ']') {
       --depth;
+    } else if (letter == '-' || letter == 'I' || letter == 'N') {
+      for (const std::string_view word : {"-Infinity", "Infinity", "NaN"}) {
+        if (!text.substr(i).starts_with(word)) continue;
+        strict.append(text.substr(copied, i - copied)).append("\"").append(word).append("\"");
+        copied = i + word.size();
+        i = copied - 1;
+        break;
+      }
     }
   }
+  return strict.append(text.substr(copied));
 }
 
 inline Json parse_json(std::string_view text, const std::string& file) {
   require(text.size() <= max_file_bytes, file, ": is over 16 MB, which no config is");
-  require_shallow(text, file);
+  const std::string strict = as_strict_json(text, file);
+  text = strict;
 #ifdef __cpp_exceptions
   try {
     return Json::parse(text);
@@ -82,11 +95,20 @@ class Value {
   }
 
   Value operator[](const std::string& name) const {
-    const std::string key = key_.empty() ? name : key_ + "." + name;
+    const std::string key = (key_.empty() ? "" : key_ + ".") + excerpt(name, 60);
     if (!json_) return {nullptr, file_, key};
     expect(json_->is_object(), "an object");
     const auto found = json_->find(name);
     return {found == json_->end() ? nullptr : &*found, file_, key};
+  }
+
+  /// The keys of an object.
+  std::vector<std::string> names() const {
+    std::vector<std::string> all;
+    if (!json_ || !json_->is_object()) return all;
+    for (auto member = json_->begin(); member != json_->end(); ++member)
+      all.push_back(member.key());
+    return all;
   }
 
   /// This key, as if the file lacked it.
@@ -128,12 +150,13 @@ class Value {
     return json_->get_ref<const std::string&>();
   }
 
-  std::vector<Value> list(Index count, const char* one_for_each) const {
+  std::vector<Value> list(Index count, const char* one_for_each, bool may_have_more = false) const {
     expect(json().is_array(), "a list");
-    check(std::ssize(*json_) == count, "has ", json_->size(), " entries, but needs ", count,
-          ", one for each ", one_for_each);
+    check(may_have_more ? std::ssize(*json_) >= count : std::ssize(*json_) == count, "has ",
+          json_->size(), " entries, but needs ", count, ", one for each ", one_for_each);
     std::vector<Value> items;
     for (const Json& item : *json_) {
+      if (std::ssize(items) == count) break;
       items.push_back({&item, file_, key_ + "[" + std::to_string(items.size()) + "]"});
     }
     return items;

@@ -22,13 +22,14 @@ struct Llama3 {
     require_positive("scaling::Llama3: factor", factor);
     detail::require_trained_length(call, trained_length);
     require_positive("scaling::Llama3: low_freq_factor", low_freq_factor);
-    require(high_freq_factor > low_freq_factor && std::isfinite(high_freq_factor), call,
+    require(high_freq_factor >= low_freq_factor && std::isfinite(high_freq_factor), call,
             ": high_freq_factor is ", high_freq_factor,
-            "; it must be finite and above low_freq_factor, ", low_freq_factor);
+            "; it must be finite and at least low_freq_factor, ", low_freq_factor);
     const long double low = low_freq_factor;
     return detail::adjusted_frequencies(call, rotary_dim, base, [&](Index, long double plain) {
       const long double turns = trained_length * plain / (2 * std::numbers::pi_v<long double>);
-      const long double kept = std::clamp((turns - low) / (high_freq_factor - low), 0.0L, 1.0L);
+      if (turns >= high_freq_factor) return plain;
+      const long double kept = turns <= low ? 0 : (turns - low) / (high_freq_factor - low);
       return kept * plain + (1 - kept) * plain / factor;
     });
   }
