@@ -15,16 +15,16 @@
 #include <string_view>
 
 #include "posenc/hf/config.hpp"
-#include "posenc/hf/read_stacks.hpp"
 #include "posenc/posenc.hpp"
 
 namespace posenc::hf {
 
 /// From the text of a config. Errors call it by `name`.
 inline Config parse_config(std::string_view text, const std::string& name = "config.json") {
-  const detail::Json json = detail::parse_json(text, name);
-  const detail::Value file(json, name);
-  return Config({name, file["model_type"].text(), read_stacks(detail::Settings::of(file))});
+  const auto file =
+      std::make_shared<const detail::File>(detail::File{name, detail::parse_json(text, name)});
+  const detail::Value whole(file->json, file->name);
+  return Config(detail::read_model(file, whole["model_type"].text(), whole, nullptr));
 }
 
 /// From a file, or from the config.json in a folder.

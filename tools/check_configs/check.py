@@ -1,62 +1,89 @@
-"""Compares posenc with transformers on every layer of each config in a folder.
-
-A config passes if it matches, or if it is outside the supported families and refused by name.
-"""
+"""Compares posenc with the installed transformers: on every model type, or on a folder of files."""
 
 import argparse
-import json
-import subprocess
+import functools
+import multiprocessing
+import textwrap
+import warnings
 from collections import Counter
 from pathlib import Path
-from typing import Any
 
-from record import record
-from transformers import logging
-
-
-def run_posenc(program: Path, config: Path, stacks: dict[str, Any] | None) -> dict[str, Any]:
-    command = [program.resolve(), config]
-    return json.loads(subprocess.check_output(command, input=json.dumps(stacks), text=True))
-
-
-def judge(program: Path, config: Path) -> tuple[str, str]:
-    """A verdict and its reason."""
-    if refusal := run_posenc(program, config, None).get("refusal"):
-        reason = refusal.removeprefix(f"{config}: ").partition(". Those are")[0]
-        by_name = reason.partition(" ")[0] in ("model_type", "text_config.model_type")
-        return "refused" if by_name else "FAILED", reason
-    try:
-        stacks = record(config)
-    except Exception as error:  # transformers raises every kind.
-        return "FAILED", f"posenc reads it, but transformers does not: {error!r}"
-    result = run_posenc(program, config, stacks)
-    if problems := result.get("differences", [result.get("refusal")]):
-        return "FAILED", f"{problems[0]} (1 of {len(problems)})"
-    layers = sum(stack["layers"] for stack in stacks.values())
-    lengths = max(len(stack["runs"]) for stack in stacks.values())
-    return "matches", f"layers {layers}, lengths {lengths}, error {result['error']:.0e}"
+import torch
+import transformers
+from check_file import check_file
+from check_type import Result, check_type
+from comparison import Comparison
+from tqdm import tqdm
+from write_files import write_fixture, write_manual
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, help="holds NAME.json or NAME/config.json files")
-    parser.add_argument("--program", type=Path, required=True, help="the built compare_config")
-    arguments = parser.parse_args()
-    folder: Path = arguments.folder
-    configs = sorted([*folder.glob("*.json"), *folder.glob("*/config.json")])
-    if not configs:
-        parser.error(f"{folder} holds no configs")
+@functools.cache
+def comparison_for(program: Path) -> Comparison:
+    warnings.simplefilter("ignore")
+    transformers.logging.set_verbosity(transformers.logging.CRITICAL)
+    torch.set_num_threads(1)
+    return Comparison(program)
 
-    logging.set_verbosity_error()
+
+def check_one(program: Path, kind: str) -> Result:
+    return check_type(comparison_for(program), kind)
+
+
+def check_folder(program: Path, folder: Path) -> bool:
     verdicts: Counter[str] = Counter()
-    for config in configs:
-        verdict, reason = judge(arguments.program, config)
+    for path in sorted([*folder.glob("*.json"), *folder.glob("*/config.json")]):
+        verdict, reason = check_file(comparison_for(program), path)
         verdicts[verdict] += 1
-        print(f"{verdict:8} {config.relative_to(folder)!s:36} {reason}", flush=True)
+        print(f"{verdict:8} {path.relative_to(folder)!s:36} {reason}", flush=True)
+    if not verdicts:
+        raise SystemExit(f"{folder} holds no configs")
     print(
         f"{verdicts['matches']} match, {verdicts['refused']} refused, {verdicts['FAILED']} failed"
     )
-    raise SystemExit(verdicts["FAILED"] > 0)
+    return not verdicts["FAILED"]
+
+
+def check_types(program: Path, kinds: list[str], write: bool) -> bool:
+    with multiprocessing.Pool() as pool:
+        results = [*tqdm(pool.imap(functools.partial(check_one, program), kinds), total=len(kinds))]
+    proved = [result for result in results if result.is_read and not result.differences]
+    differing = [result for result in results if result.differences]
+    groups = {
+        "families match": [result for result in proved if not result.is_wrapper],
+        "wrappers match": [result for result in proved if result.is_wrapper],
+        "types are not read": [result for result in results if not result.is_read],
+        "types differ": differing,
+    }
+    for name, group in groups.items():
+        listed = " ".join(result.kind for result in group)
+        print(
+            f"{len(group)} {name}:", *textwrap.wrap(listed, 98, break_on_hyphens=False), sep="\n  "
+        )
+    for result in differing:
+        print(result.kind, *result.differences, sep="\n  ")
+    errors = [error for result in proved for error in result.errors]
+    version = transformers.__version__
+    print(f"{len(errors)} cases match transformers {version}, within {max(errors, default=0):.0e}")
+    if write and not differing:
+        write_fixture(proved)
+        write_manual(proved)
+    return not differing
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="tools/check_configs/run", description=__doc__)
+    parser.add_argument("--program", type=Path, required=True, help=argparse.SUPPRESS)
+    choice = parser.add_mutually_exclusive_group()
+    choice.add_argument("folder", type=Path, nargs="?", help="holds NAME.json or NAME/config.json")
+    choice.add_argument("--types", nargs="+", metavar="TYPE", help="check only these model types")
+    choice.add_argument("--write", action="store_true", help="renew the fixture and the manual")
+    arguments = parser.parse_args()
+    known = sorted(transformers.CONFIG_MAPPING.keys())
+    if unknown := set(arguments.types or []) - set(known):
+        parser.error(f"transformers has no model type {', '.join(sorted(unknown))}")
+    if arguments.folder:
+        raise SystemExit(not check_folder(arguments.program, arguments.folder))
+    raise SystemExit(not check_types(arguments.program, arguments.types or known, arguments.write))
 
 
 if __name__ == "__main__":

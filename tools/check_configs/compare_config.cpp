@@ -1,24 +1,23 @@
-// The C++ half of check.py. Reads a config, and from standard input transformers' record of it (or
-// null). Prints JSON: the reason for a refusal, or the differences.
+// The C++ half of check.py. Each line of its input is a request in JSON, with a config's `text`,
+// and maybe a `part` and a `plan`. It answers in a line: a refusal, or what posenc makes of it.
 #include <iostream>
 
-#include "support/config_record.hpp"
+#include "support/config_facts.hpp"
 
-int main(int argc, char** argv) {
-  if (argc != 2) {
-    std::cerr << "usage: compare_config CONFIG < RECORD\n";
-    return 2;
-  }
-  const auto record = nlohmann::json::parse(std::cin);
-  nlohmann::json result = nlohmann::json::object();
-  try {
-    const posenc::hf::Config config = posenc::hf::read_config(argv[1]);
-    if (!record.is_null()) {
-      const support::ConfigComparison comparison(config, record);
-      result = {{"differences", comparison.differences()}, {"error", comparison.largest_error()}};
+int main() {
+  for (std::string line; std::getline(std::cin, line);) {
+    const auto request = nlohmann::json::parse(line);
+    nlohmann::json answer;
+    try {
+      posenc::hf::Config config = posenc::hf::parse_config(request["text"].get<std::string>(), "");
+      answer["parts"] = config.parts();
+      if (request.contains("part")) config = config.part(request["part"].get<std::string>());
+      answer["summary"] = support::summary(config);
+      if (request.contains("plan"))
+        answer["facts"] = support::ConfigFacts(config, request["plan"]).all();
+    } catch (const posenc::Error& error) {
+      answer["refusal"] = error.what();
     }
-  } catch (const posenc::Error& error) {
-    result["refusal"] = error.what();
+    std::cout << answer << std::endl;
   }
-  std::cout << result << '\n';
 }

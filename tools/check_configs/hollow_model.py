@@ -1,44 +1,44 @@
 """A transformers model of any size without its weights, for watching what attention does.
 
-Projections return known noise, and norms and feed-forward layers do nothing. All that concerns
-positions is transformers' own code: angles, biases, masks, scales, and which layer gets which.
-support/config_record.hpp makes the same noise and digests.
+Every projection, convolution and weighted norm is a *source*: it ignores its input, and returns
+what the watcher says. All that concerns positions is transformers' own code: angles, biases, masks,
+scales, and which layer gets which.
 """
 
 import contextlib
 import functools
 import math
 import re
-from collections import defaultdict
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Protocol
 from unittest import mock
 
 import torch
-from projections import OUTPUT, first_of, is_attention, out_features, pack, sizes
+from corrections import correct
+from noise import EMBEDDING, noise
 from torch import Tensor, nn
-from transformers import AutoModel, DynamicCache, PreTrainedConfig
-from transformers.pytorch_utils import Conv1D
+from torch.nn import functional
+from transformers import PreTrainedModel
 
-QUERY_SEED, KEY_SEED, VALUE_SEED, SINK_SEED, DIGEST_SEED, FIRST_TABLE_SEED = range(1, 7)
-TABLES = ("position_embeddings", "wpe", "embed_positions", "relative_attention_bias")
-
-# For each stack, a value for each layer that has attention.
-ByLayer = dict[str, dict[int, float]]
-
-
-@functools.lru_cache(maxsize=16)
-def noise(seed: int, *shape: int) -> Tensor:
-    state = torch.arange(math.prod(shape)) + seed * 1_000_003
-    for _ in range(3):
-        state = (state * state + 12_345) % 2_147_483_647
-    return (state * (4 / 2_147_483_647) - 2).reshape(shape)
+# Parameters, by their names.
+POSITIONS = re.compile(
+    r"(?<!rel_)pos(ition)?(s|al)?_?(embed|encod)|wpe|embed_positions|tile_embed|temporal_embed"
+)
+CONTENT = re.compile(r"token|cls|class|embed|wte|shared|bias$")
+# Modules that mix tokens without a softmax, or route them, by their classes.
+BYPASSED = re.compile(
+    r"Experts$|ExpertGLU|Mixer$|MambaLayer$|DeltaNet|ShortConv|(?<!Kimi)LinearAttention|DeltaAttention"
+    r"|RecurrentBlock|LightningAttention|PoolingHead"
+)
 
 
-def digest(values: Tensor) -> float:
-    """Two digests differ by about the root mean square of the difference of their tensors."""
-    count = values.numel()
-    return round(float(values.flatten() @ noise(DIGEST_SEED, count)) / math.sqrt(count), 10)
+class Watcher(Protocol):
+    def source(
+        self, given: Tensor, shape: Sequence[int], weight: Tensor | None = None
+    ) -> Tensor: ...
+
+    def softmax(self, module: str, scores: Tensor) -> Tensor:
+        """The weights of the attention module of this name."""
 
 
 @contextlib.contextmanager
@@ -48,121 +48,137 @@ def double_precision() -> Iterator[None]:
     with (
         mock.patch.multiple(torch, float=torch.float64, float32=torch.float64),
         mock.patch.multiple(Tensor, float=Tensor.double, bfloat16=Tensor.double),
-        torch.no_grad(),
     ):
         yield
 
 
-class HollowModel:
-    def __init__(self, config: PreTrainedConfig) -> None:
-        self.config = config
-        # Only eager attention has softcaps and sinks, but Falcon's adds ALiBi twice.
-        kernel = "sdpa" if config.model_type == "falcon" else "eager"
-        with torch.device("meta"):
-            self.model = AutoModel.from_config(
-                config, attn_implementation=kernel, dtype=torch.float64
-            ).eval()
-        self.attention: dict[str, dict[int, nn.Module]] = defaultdict(dict)
-        self.tables: dict[str, list[int]] = {}
-        self.layer_counts: dict[str, int] = defaultdict(int)
-        self.embeddings: dict[str, float] = {}
-        self.outputs: ByLayer = defaultdict(dict)
-        self.projected: dict[nn.Module, Tensor] = {}
-        for name, module in self.model.named_modules():
-            self.hollow_out(name, module)
+def plain_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0,
+    is_causal: bool = False,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Tensor:
+    """torch's fused attention, with a softmax that can be watched."""
+    group = query.shape[-3] // key.shape[-3]
+    key, value = key.repeat_interleave(group, -3), value.repeat_interleave(group, -3)
+    scores = query @ key.mT * (scale or 1 / math.sqrt(query.shape[-1]))
+    if is_causal:
+        attn_mask = torch.ones(scores.shape[-2:], dtype=torch.bool).tril()
+    if attn_mask is not None:
+        hides = attn_mask.dtype == torch.bool
+        scores = scores + (torch.where(attn_mask, 0, -math.inf) if hides else attn_mask)
+    return scores.softmax(-1) @ value
 
-    def place_of(self, name: str) -> tuple[str, int]:
-        number = re.search(r"\.(\d+)", name)
-        stack = name.split(".")[0] if self.config.is_encoder_decoder else "model"
-        if re.search("encoder_attn$|EncDecAttention", name):
-            stack = "cross-attention"
-        return stack, int(number[1]) if number else 0
+
+def first_tensor(*args: Any, **kwargs: Any) -> Tensor:
+    return next(value for value in (*args, *kwargs.values()) if isinstance(value, Tensor))
+
+
+class HollowModel:
+    watcher: Watcher
+
+    def __init__(self, model: nn.Module, owner: PreTrainedModel) -> None:
+        """Takes a model on the meta device. `owner` is the model itself, or one around it."""
+        self.model = model.eval()
+        self.parameters: dict[str, Tensor] = {}
+        self.inside: list[str | None] = []
+        self.make_buffers(model, owner)
+        for name, module in model.named_modules():
+            if "Sinusoid" not in type(module).__name__:
+                self.make_parameters(name, module)
+            self.hollow_out(name, module)
+            correct(module)
+
+    def make_buffers(self, module: nn.Module, owner: PreTrainedModel) -> None:
+        owner = module if isinstance(module, PreTrainedModel) else owner
+        buffers = dict(module.named_buffers(recurse=False))
+        for name, buffer in buffers.items():
+            module._buffers[name] = torch.zeros_like(buffer, device="cpu")
+        if "Sinusoid" in type(module).__name__:
+            owner._init_weights(module.to_empty(device="cpu", recurse=False))
+        elif buffers:
+            owner._init_weights(module)
+        for child in module.children():
+            self.make_buffers(child, owner)
+
+    def make_parameters(self, prefix: str, module: nn.Module) -> None:
+        """One that nothing explains is not neutral, so that it shows if attention uses it."""
+        for leaf, parameter in list(module.named_parameters(recurse=False)):
+            name = f"{prefix}.{leaf}"
+            own_name = name.removesuffix(".weight").rpartition(".")[2]
+            value = (
+                0.0
+                if "Embedding" in type(module).__name__
+                and leaf == "weight"
+                or CONTENT.search(own_name)
+                else 0.5
+            )
+            values = torch.tensor(-1e4 if "sink" in leaf else value).expand(parameter.shape)
+            module._parameters[leaf] = self.parameters[name] = nn.Parameter(values)
 
     def hollow_out(self, name: str, module: nn.Module) -> None:
-        stack, layer = self.place_of(name)
-        kind, leaf = type(module).__name__, name.rpartition(".")[2]
-        holds_angles = list(module.buffers(recurse=False)) and not hasattr(module, "weight")
-        if holds_angles or "Sinusoidal" in kind:
-            self.model._init_weights(module.to_empty(device="cpu", recurse=False))
-        elif leaf in TABLES:
-            self.tables[stack] = list(module.weight.shape)
-            module.weight = nn.Parameter(noise(FIRST_TABLE_SEED + layer, *module.weight.shape))
-        elif isinstance(module, nn.Embedding):
-            module.forward = lambda ids: torch.zeros(*ids.shape, module.embedding_dim)
-        elif isinstance(module, nn.Linear | Conv1D):
-            module.forward = functools.partial(self.project, module)
-        elif kind.endswith("Norm") or leaf in ("mlp", "ffn", "linear_attn"):
-            module.forward = lambda hidden_states, *_, **__: hidden_states
-            if kind == "GptOssMLP":
-                module.forward = lambda hidden_states: (hidden_states, None)
-        if re.fullmatch(r"\D*\.\d+", name):
-            self.layer_counts[stack] += 1
-            if layer == 0:
-                hook = functools.partial(self.note_embedding, stack)
-                module.register_forward_pre_hook(hook, with_kwargs=True)
-        if is_attention(module):
-            self.watch(module, stack, layer)
+        kind = type(module).__name__
+        if BYPASSED.search(kind):
+            paired = "Lightning" in kind
+            module.forward = lambda *args, **kwargs: (
+                (first_tensor(*args, **kwargs), None) if paired else first_tensor(*args, **kwargs)
+            )
+        elif "PositionalConv" in kind:
+            module.forward = lambda x, *_, **__: noise(EMBEDDING, *x.shape)
+        elif name.endswith("gru_rel_pos_linear"):  # Holds WavLM's gate at 1.
+            module.forward = lambda x: torch.tensor([9.0] * 4 + [-9.0] * 4).expand(*x.shape[:-1], 8)
+            self.parameters[name.replace("linear", "const")].requires_grad_(False)
+        elif kind in ("Conv1D", "FalconLinear"):
+            width = module.weight.shape[kind == "Conv1D"]
+            module.forward = lambda x: self.watcher.source(x, (*x.shape[:-1], width))
+        elif "NormPerHead" in kind or ("Norm" in kind and not list(module.children())):
+            weighted = bool(list(module.parameters()))
+            module.forward = lambda x, *_, **__: self.watcher.source(x, x.shape) if weighted else x
+        elif re.search("Attention|Attn", kind):
+            module.register_forward_pre_hook(lambda *_: self.inside.append(name))
+            module.register_forward_hook(lambda *_: self.inside.__delitem__(-1))
 
-    def project(self, linear: nn.Module, x: Tensor) -> Tensor:
-        shape = (*x.shape[:-1], out_features(linear))
-        return self.projected.pop(linear, torch.zeros(shape)).reshape(shape)
+    def run(self, watcher: Watcher, inputs: dict[str, Any]) -> None:
+        self.watcher, self.inside = watcher, []
+        plain_softmax = torch.softmax
 
-    def note_embedding(self, stack: str, _: nn.Module, args: Any, kwargs: Any) -> None:
-        self.embeddings[stack] = digest(args[0] if args else kwargs["hidden_states"])
+        def softmax(scores: Tensor, dim: int = -1, *_: Any, **__: Any) -> Tensor:
+            if self.inside and (module := self.inside[-1]) and scores.dim() > 2:
+                self.inside[-1] = None  # Of a tower that loops over windows, the first will do.
+                return watcher.softmax(module, scores)
+            return plain_softmax(scores, dim)
 
-    def watch(self, attention: nn.Module, stack: str, layer: int) -> None:
-        self.attention[stack][layer] = attention
-        heads, kv_heads, dim, value_dim = sizes(attention)
-        if hasattr(attention, "sinks"):
-            attention.sinks = nn.Parameter(noise(SINK_SEED, heads))
+        def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+            return watcher.source(x, (*x.shape[:-1], len(weight)), weight)
 
-        def feed(_: nn.Module, args: Any, kwargs: Any) -> None:
-            tokens = (args[0] if args else kwargs["hidden_states"]).shape[1]
-            q = noise(QUERY_SEED, tokens, heads, dim)
-            # One key for all heads, as DeepSeek's rotary part must be. The values tell heads apart.
-            k = noise(KEY_SEED, tokens, 1, dim).expand(-1, kv_heads, -1)
-            v = noise(VALUE_SEED, tokens, kv_heads, value_dim)
-            for name, packed in pack(attention, q, k, v).items():
-                self.projected[getattr(attention, name)] = packed.clone()
+        def convolve(
+            real: Callable[..., Tensor],
+            x: Tensor,
+            weight: Tensor,
+            bias: Any = None,
+            *args: Any,
+            **kwargs: Any,
+        ) -> Tensor:
+            shape = real(x.to("meta"), weight.to("meta"), None, *args, **kwargs).shape
+            return watcher.source(x, shape)
 
-        def note(output: Tensor) -> None:
-            self.outputs[stack][layer] = digest(output)
-
-        attention.register_forward_pre_hook(feed, with_kwargs=True)
-        if name := first_of(attention, OUTPUT):
-            getattr(attention, name).register_forward_pre_hook(lambda _, args: note(args[0]))
-        else:
-            attention.register_forward_hook(lambda _, __, result: note(result[0]))
-
-    def run(self, tokens: int, positions: list[list[int]] | None = None, **inputs: Any) -> None:
-        """Fills `embeddings` and `outputs`. The positions are [axis][token]."""
-        width = getattr(self.config, "word_embed_proj_dim", self.config.hidden_size)
-        inputs["inputs_embeds"] = torch.zeros(1, tokens, width)
-        if self.config.is_encoder_decoder:
-            inputs["decoder_inputs_embeds"] = inputs["inputs_embeds"]
-        if positions:
-            ids = torch.tensor(positions)
-            inputs["position_ids"] = ids if len(ids) == 1 else ids[:, None]
-            # Without a mask, gaps in the positions would be read as packed sequences.
-            inputs["attention_mask"] = torch.ones(1, tokens, dtype=torch.long)
-        self.model(**inputs, use_cache=False)
-
-    def mean_visible_keys(self, keys: int) -> dict[int, float]:
-        """For each layer of a decoder, the mean index of the keys that the last token sees."""
-        means: dict[int, float] = {}
-
-        def read_mask(layer: int) -> Callable[..., tuple[Tensor, None]]:
-            def forward(hidden_states: Tensor, *, attention_mask: Any, **_: Any) -> Any:
-                row = torch.zeros(keys) if attention_mask is None else attention_mask[0, 0, -1]
-                means[layer] = float((row == 0).nonzero().double().mean())
-                return hidden_states, None
-
-            return forward
-
-        cache, past = DynamicCache(), torch.zeros(1, 1, keys - 2, 1)
-        with contextlib.ExitStack() as patches:
-            for layer, attention in self.attention["model"].items():
-                cache.update(past, past, layer)
-                patches.enter_context(mock.patch.object(attention, "forward", read_mask(layer)))
-            self.run(2, past_key_values=cache)
-        return means
+        names = ("conv1d", "conv2d", "conv3d")
+        convolutions = {name: functools.partial(convolve, getattr(torch, name)) for name in names}
+        # A row's maximum, taken off for safety, would tie each score to all the others.
+        with (
+            mock.patch.multiple(functional, softmax=softmax, linear=linear, **convolutions),
+            mock.patch.object(functional, "scaled_dot_product_attention", plain_attention),
+            mock.patch.object(functional, "embedding", lambda ids, table, *_, **__: table[ids]),
+            mock.patch.object(torch, "softmax", softmax),
+            mock.patch.multiple(
+                Tensor,
+                softmax=softmax,
+                max=lambda x, *args, **kwargs: torch.max(x.detach(), *args, **kwargs),
+                amax=lambda x, *args, **kwargs: torch.amax(x.detach(), *args, **kwargs),
+            ),
+        ):
+            self.model(**inputs)

@@ -13,19 +13,31 @@ struct AxialRopeOptions {
   double base = 1e4;
 };
 
+namespace detail {
+
+inline Frequencies axial_frequencies(Index rotary_dim, double base) {
+  const std::vector<double> one_axis = plain_frequencies(rotary_dim / 2, base).values;
+  Frequencies both{.values = one_axis};
+  both.values.insert(both.values.end(), one_axis.begin(), one_axis.end());
+  return both;
+}
+
+inline RopeAxes rows_and_columns(Index rotary_dim) {
+  RopeAxes axes = RopeAxes::sectioned({rotary_dim / 4, rotary_dim / 4});
+  axes.allows_single = false;
+  return axes;
+}
+
+}  // namespace detail
+
 template <ComputeScalar S>
 Rope<S> axial_rope(Index rotary_dim, Pairing pairing, AxialRopeOptions options = {}) {
   require(rotary_dim > 0 && rotary_dim % 4 == 0, "axial_rope: the rotary width is ", rotary_dim,
           ", but must be a positive multiple of 4");
-  const auto restarting = [](Index dim, double axis_base) {
-    const std::vector<double> one_axis = plain_frequencies(dim / 2, axis_base).values;
-    Frequencies both{.values = one_axis};
-    both.values.insert(both.values.end(), one_axis.begin(), one_axis.end());
-    return both;
-  };
-  RopeAxes axes = RopeAxes::sectioned({rotary_dim / 4, rotary_dim / 4});
-  axes.allows_single = false;
-  return Rope<S>(rotary_dim, pairing, {.base = options.base, .scaling = restarting, .axes = axes});
+  return Rope<S>(rotary_dim, pairing,
+                 {.base = options.base,
+                  .scaling = detail::axial_frequencies,
+                  .axes = detail::rows_and_columns(rotary_dim)});
 }
 
 }  // namespace posenc

@@ -25,6 +25,8 @@ enum class SinusoidalLayout {
 struct SinusoidalOptions {
   SinusoidalLayout layout = SinusoidalLayout::interleaved;
   double base = 1e4;
+  /// Added to each position. fairseq's models count on from the padding id: 2 for M2M-100.
+  Position offset = 0;
 };
 
 template <ComputeScalar S>
@@ -34,7 +36,13 @@ class Sinusoidal {
   static constexpr Stage stages = Stage::embedding | Stage::check | Stage::backward;
 
   explicit Sinusoidal(Index dim, SinusoidalOptions options = {})
-      : dim_(dim), layout_(options.layout), waves_(frequencies(dim, options)) {}
+      : dim_(dim),
+        layout_(options.layout),
+        offset_(options.offset),
+        waves_(frequencies(dim, options)) {
+    require(offset_ >= 0 && offset_ <= max_position, "Sinusoidal: the offset is ", offset_,
+            ", but must be in 0 to 2^32");
+  }
 
   void check(const Call& call) const {
     call.require(call.dim() == dim_, "the tokens have width ", call.dim(), ", but Sinusoidal has ",
@@ -49,10 +57,13 @@ class Sinusoidal {
     for (Index head = 0; head < tile.heads(); ++head) {
       for (Index token = 0; token < tile.tokens(); ++token) {
         auto x = tile.row(head, token);
-        waves_.sample(tile, token, [&](Index m, S sine, S cosine) {
-          x[m * step] += sine;
-          if (m < cosines) x[first_cosine + m * step] += cosine;
-        });
+        waves_.sample(
+            tile, token,
+            [&](Index m, S sine, S cosine) {
+              x[m * step] += sine;
+              if (m < cosines) x[first_cosine + m * step] += cosine;
+            },
+            [this](Position position) { return position + offset_; });
       }
     }
   }
@@ -75,6 +86,7 @@ class Sinusoidal {
 
   Index dim_;
   SinusoidalLayout layout_;
+  Position offset_;
   Waves<S> waves_;
 };
 

@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "posenc/hf/stack.hpp"
+#include "posenc/hf/tables.hpp"
 
 namespace posenc::hf::detail {
 
@@ -15,37 +15,93 @@ inline std::string describe_rope(const RopeRule& rule, Index head_dim) {
                rope.options.base, rule.notes);
 }
 
-inline std::string describe_encoding(const Stack& stack, const LayerRule& layer) {
-  const TableShape table = stack.table.value_or(TableShape{});
-  switch (stack.scheme_of(layer)) {
+inline std::string describe_scheme(const Stack& stack, const LayerRule& layer) {
+  const RelativeRule& relative = stack.relative;
+  switch (layer.scheme) {
     case Scheme::rope:
-      return describe_rope(stack.rope_of(layer), stack.head_dim);
+      return describe_rope(*layer.rope, layer.info.head_dim);
+    case Scheme::grid_rope:
+      return words("RoPE on the patches' centres, base ", layer.rope->unscaled.options.base);
     case Scheme::alibi:
       return words("ALiBi, first slope ", stack.slopes.front());
     case Scheme::t5:
-      return words("T5 bias, ", table.per_layer ? "own " : "shared ", table.rows, " x ", table.cols,
-                   " table, max distance ", stack.max_distance);
-    case Scheme::absolute:
-      return words("absolute positions in the embedding, ", table.rows, " x ", table.cols,
-                   " table, offset ", stack.table_offset);
-    case Scheme::sinusoidal:
-      return "sinusoidal positions in the embedding, sines first";
+    case Scheme::gated_t5:
+      return words(layer.scheme == Scheme::t5 ? "" : "gated ", "T5 bias, ",
+                   relative.is_shared ? "shared " : "own ", relative.buckets, " x ",
+                   layer.info.heads, " table, max distance ", relative.max_distance);
+    case Scheme::shaw:
+      return words("Shaw's vectors, ", relative.left, " back and ", relative.right, " ahead");
+    case Scheme::transformer_xl:
+      return "Transformer-XL's relative positions";
+    case Scheme::deberta:
+      return words("DeBERTa's relative positions, max distance ", relative.max_distance);
+    case Scheme::inkling:
+      return "Inkling's bias";
+    case Scheme::grid_bias:
+      return "a bias by rows and columns apart";
+    case Scheme::grid_vectors:
+      return "vectors by rows and columns apart";
     case Scheme::none:
       break;
   }
-  return "no encoding";
+  return "";
 }
 
-inline std::string describe_mask(const Stack& stack, const LayerRule& layer) {
-  if (layer.type == LayerType::full) return stack.causal ? "causal" : "no mask";
-  return words("window of ", *stack.window, stack.causal ? " keys" : " keys each way");
+inline std::string describe_embedding(const EmbeddingRule& embedding) {
+  const auto sinusoids = [&](const char* layout) {
+    return words("sinusoidal positions in the embedding, ", layout,
+                 embedding.offset > 0 ? words(", offset ", embedding.offset) : "");
+  };
+  switch (embedding.kind) {
+    case Embedding::learned:
+      return words("absolute positions in the embedding, ", embedding.rows, " x ", embedding.width,
+                   " table, offset ", embedding.offset);
+    case Embedding::sinusoids_interleaved:
+      return sinusoids("interleaved");
+    case Embedding::sinusoids_concatenated:
+      return sinusoids("sines first");
+    case Embedding::sinusoids_endpoint:
+      return sinusoids("fairseq's");
+    case Embedding::convolution:
+      return "positions from a convolution (see PositionalConvolution)";
+    case Embedding::grid_sinusoids:
+      return "positions that are added in every layer (see GridSinusoidal)";
+    case Embedding::resampled:
+      return "positions from a table that is fitted to each image (see resample_table)";
+    case Embedding::other:
+      return "positions that the model adds in its own way";
+    case Embedding::none:
+      break;
+  }
+  return "";
 }
 
-inline std::string describe(const Stack& stack, const LayerRule& layer, Index index) {
-  if (layer.type == LayerType::linear) return "linear attention, which posenc does not compute";
-  return words(describe_encoding(stack, layer), "; ", describe_mask(stack, layer), "; scale ",
-               stack.scale_of(index), stack.softcap ? words("; softcap ", *stack.softcap) : "",
-               stack.has_sinks ? "; learned sinks" : "");
+inline std::string describe_encoding(const Stack& stack, const LayerRule& layer) {
+  std::string text = describe_scheme(stack, layer);
+  const auto add = [&](const std::string& part) {
+    text += (text.empty() || part.empty() ? "" : ", ") + part;
+  };
+  if (const auto& growth = layer.query_growth) {
+    add(words("queries scaled by ", growth->rate,
+              layer.scheme == Scheme::inkling ? " from " : " in steps of ", growth->length));
+  }
+  add(describe_embedding(stack.embedding));
+  return text.empty() ? "no encoding" : text;
+}
+
+inline std::string describe_mask(const LayerInfo& info) {
+  if (info.window)
+    return words("window of ", *info.window, " keys", info.causal ? "" : " each way");
+  if (info.chunk) return words(info.causal ? "causal " : "", "chunks of ", *info.chunk, " keys");
+  return info.causal ? "causal" : "no mask";
+}
+
+inline std::string describe(const Stack& stack, const LayerRule& layer) {
+  if (layer.type == LayerType::linear)
+    return "linear attention or no self-attention, which posenc does not compute";
+  return words(describe_encoding(stack, layer), "; ", describe_mask(layer.info), "; scale ",
+               layer.scale, stack.softcap ? words("; softcap ", *stack.softcap) : "",
+               layer.info.has_sinks ? "; learned sinks" : "");
 }
 
 }  // namespace posenc::hf::detail

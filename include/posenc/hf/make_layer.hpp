@@ -1,12 +1,23 @@
 // From a stack's description to the arguments of an attention call.
 #pragma once
 
+#include <span>
+#include <string>
+
 #include "posenc/arguments/options.hpp"
 #include "posenc/encodings/absolute.hpp"
 #include "posenc/encodings/alibi.hpp"
+#include "posenc/encodings/deberta.hpp"
+#include "posenc/encodings/gated_t5_bias.hpp"
+#include "posenc/encodings/grid_bias.hpp"
+#include "posenc/encodings/grid_rope.hpp"
+#include "posenc/encodings/grid_vectors.hpp"
+#include "posenc/encodings/inkling.hpp"
+#include "posenc/encodings/shaw.hpp"
 #include "posenc/encodings/sinusoidal.hpp"
 #include "posenc/encodings/t5_bias.hpp"
-#include "posenc/hf/stack.hpp"
+#include "posenc/encodings/transformer_xl.hpp"
+#include "posenc/hf/describe.hpp"
 #include "posenc/policy/any_encoding.hpp"
 #include "posenc/policy/compose.hpp"
 
@@ -20,57 +31,119 @@ struct Layer {
 
 namespace detail {
 
-/// Absolute positions without their table: attention needs none, but `embed` must not pass quietly.
-struct MissingTable {
+/// Positions that attention does without, but that `embed` must not leave out quietly.
+struct MissingEmbedding {
   static constexpr Stage stages = Stage::embedding | Stage::check | Stage::backward;
 
-  void check(const Call& call) const {
-    call.require(false, "this model has learned positions; pass their table to layer()");
-  }
+  void check(const Call& call) const { call.require(false, reason); }
 
   template <class S>
   void embed(TokenTile<S>&) const {}
+
+  std::string reason;
 };
 
 template <class S>
-AnyEncoding<S> make_rope(const RopeRule& rule, Position tokens) {
-  const RopeSettings settings = rule.at_length(tokens);
-  Rope<S> rope(settings.rotary_dim, settings.pairing, settings.options);
-  if (rule.query_scale) return Compose(std::move(rope), *rule.query_scale);
-  return rope;
+AnyEncoding<S> both(AnyEncoding<S> first, AnyEncoding<S> second) {
+  if (first.active_stages() == Stage::none) return second;
+  if (second.active_stages() == Stage::none) return first;
+  return Compose(std::move(first), std::move(second));
 }
 
 template <class S>
-AnyEncoding<S> make_encoding(const Stack& stack, const LayerRule& layer, Position tokens,
-                             const RowMatrix<S>* table) {
-  switch (stack.scheme_of(layer)) {
-    case Scheme::rope:
-      return make_rope<S>(stack.rope_of(layer), tokens);
-    case Scheme::alibi:
-      return Alibi<S>(stack.slopes);
-    case Scheme::t5:
-      return T5Bias<S>(*table, stack.causal ? T5Direction::causal : T5Direction::bidirectional,
-                       {.max_distance = stack.max_distance});
-    case Scheme::absolute:
-      if (!table) return MissingTable{};
-      return Absolute<S>(*table, {.offset = stack.table_offset});
-    case Scheme::sinusoidal:
-      return Sinusoidal<S>(stack.hidden_size, {.layout = SinusoidalLayout::concatenated});
-    case Scheme::none:
-      break;
-  }
-  return {};
+AnyEncoding<S> make_rope(const RopeSettings& settings, Axes axes) {
+  if (axes != Axes::axial_apart)
+    return Rope<S>(settings.rotary_dim, settings.pairing, settings.options);
+  const auto half = [&](RopePlacement placement, Index axis) {
+    const RopeAxes one_axis{std::vector(static_cast<std::size_t>(settings.rotary_dim / 4), axis), 2,
+                            false};
+    return Rope<S>(settings.rotary_dim / 2, settings.pairing,
+                   {.base = settings.options.base, .placement = placement, .axes = one_axis});
+  };
+  return both<S>(half(RopePlacement::start, 1), half(RopePlacement::end, 0));
 }
 
-inline AttentionOptions make_options(const Stack& stack, const LayerRule& layer, Index index) {
-  AttentionOptions options;
-  if (layer.type == LayerType::sliding) {
-    options.mask =
-        stack.causal ? Mask::sliding(*stack.window) : Mask::band(*stack.window, *stack.window);
-  } else if (stack.causal) {
-    options.mask = Mask::causal();
+template <class S>
+AnyEncoding<S> make_scheme(const Stack& stack, const LayerRule& layer, Position tokens) {
+  AnyEncoding<S> scheme;
+  if (layer.scheme == Scheme::rope)
+    scheme = make_rope<S>(layer.rope->at_length(tokens), stack.axes);
+  if (layer.scheme == Scheme::alibi) scheme = Alibi<S>(stack.slopes);
+  if (layer.scheme == Scheme::grid_rope) {
+    scheme = GridRope<S>(layer.info.head_dim, *layer.info.grid,
+                         {.base = layer.rope->unscaled.options.base});
   }
-  options.scale = stack.scale_of(index);
+  const auto& growth = layer.query_growth;
+  if (!growth) return scheme;
+  return both<S>(std::move(scheme),
+                 SteppedQueryScale(growth->length, growth->rate, {.offset = growth->offset}));
+}
+
+/// Apart from the others, so that a program which passes no tables does not compile these.
+template <class S>
+AnyEncoding<S> make_scheme(const Stack& stack, const LayerRule& layer, Position tokens,
+                           std::span<const RowMatrix<S>> tables) {
+  const RelativeRule& relative = stack.relative;
+  const LayerInfo& info = layer.info;
+  switch (layer.scheme) {
+    case Scheme::t5:
+      return T5Bias<S>(tables[0], info.causal ? T5Direction::causal : T5Direction::bidirectional,
+                       {.max_distance = relative.max_distance});
+    case Scheme::gated_t5:
+      return GatedT5Bias<S>(tables[0], {.max_distance = relative.max_distance});
+    case Scheme::shaw:
+      return Shaw<S>(relative.left, relative.right, tables[0]);
+    case Scheme::transformer_xl:
+      return TransformerXl<S>(tables[0], tables[1], tables[2]);
+    case Scheme::deberta: {
+      const RowMatrix<S> none;
+      return Deberta<S>(info.heads, relative.has_position_keys ? tables[0] : none,
+                        relative.has_position_queries ? tables[relative.has_position_keys] : none,
+                        {.max_distance = relative.max_distance, .bucketed = relative.buckets > 0});
+    }
+    case Scheme::inkling: {
+      InklingOptions options;
+      if (const auto& growth = layer.query_growth) options = {growth->length, growth->rate};
+      return Inkling<S>(RowMatrix<S>(tables[0].transpose()), options);
+    }
+    case Scheme::grid_bias:
+      return GridBias<S>(*info.grid, tables[0]);
+    case Scheme::grid_vectors:
+      return GridVectors<S>(*info.grid, tables[0], tables[1]);
+    default:
+      return make_scheme<S>(stack, layer, tokens);
+  }
+}
+
+/// For a caller who has passed no table of positions.
+template <class S>
+AnyEncoding<S> make_embedding(const EmbeddingRule& rule) {
+  const auto sinusoids = [&](SinusoidalLayout layout) {
+    return Sinusoidal<S>(rule.width, {.layout = layout, .offset = rule.offset});
+  };
+  switch (rule.kind) {
+    case Embedding::none:
+      return {};
+    case Embedding::sinusoids_interleaved:
+      return sinusoids(SinusoidalLayout::interleaved);
+    case Embedding::sinusoids_concatenated:
+      return sinusoids(SinusoidalLayout::concatenated);
+    case Embedding::sinusoids_endpoint:
+      return sinusoids(SinusoidalLayout::endpoint);
+    case Embedding::learned:
+      return MissingEmbedding{"this model has learned positions; pass their table to layer()"};
+    default:
+      return MissingEmbedding{"a layer cannot add this model's " + describe_embedding(rule)};
+  }
+}
+
+inline AttentionOptions make_options(const Stack& stack, const LayerRule& layer) {
+  const LayerInfo& info = layer.info;
+  AttentionOptions options;
+  if (info.causal) options.mask = info.window ? Mask::sliding(*info.window) : Mask::causal();
+  if (!info.causal && info.window) options.mask = Mask::band(*info.window, *info.window);
+  if (info.chunk) options.mask = options.mask & Mask::chunks(*info.chunk);
+  options.scale = layer.scale;
   options.softcap = stack.softcap;
   return options;
 }

@@ -1,21 +1,28 @@
-// From a config to the RoPE of its full and its sliding layers.
+// From a config to the RoPE of each layer.
 #pragma once
 
+#include <map>
+#include <memory>
+#include <tuple>
+
+#include "posenc/hf/read_axes.hpp"
 #include "posenc/hf/unread.hpp"
 
 namespace posenc::hf::detail {
 
 inline Index read_rotary_dim(const Settings& settings, const RopeBlock& block, Index head_dim) {
-  const Value stated = settings.own("qk_rope_head_dim").or_else(settings.own("rotary_dim"));
-  const Value fraction = block.inherited("partial_rotary_factor");
-  if (const Value unread = settings["head_dim"]; unread && !stated) {
+  const Value stated = settings.own(key::qk_rope_head_dim).or_else(settings.own(key::rotary_dim));
+  const Value fraction = block.inherited(key::partial_rotary_factor);
+  if (const Value unread = settings[key::head_dim];
+      unread && !stated && !settings.reads(key::head_dim))
     unread.expect(unread.integer(1, max_head_dim) == head_dim, head_dim, ", the width of a head");
-  }
   Index width = stated ? stated.integer(2, head_dim) : head_dim;
-  Value source = stated.or_else(settings.own("head_dim")).or_else(settings["hidden_size"]);
+  Value source = stated.or_else(settings.own(key::head_dim)).or_else(settings[key::hidden_size]);
   if (fraction && block.type_name() != "proportional" && fraction.number(min_factor, 1) < 1) {
-    fraction.expect(settings.reads("partial_rotary_factor"), "1 for ", settings.family().name);
-    width = static_cast<Index>(static_cast<double>(width) * fraction.number(min_factor, 1));
+    fraction.expect(settings.reads(key::partial_rotary_factor), "1 for ", settings.family().name);
+    const auto part = static_cast<Index>(static_cast<double>(head_dim) * fraction.number(0, 1));
+    fraction.check(!stated || part == width, "and ", stated.key(), " disagree");
+    width = part;
     source = fraction;
   }
   source.check(width > 0 && width % 2 == 0, "gives a rotary width of ", width,
@@ -23,122 +30,146 @@ inline Index read_rotary_dim(const Settings& settings, const RopeBlock& block, I
   return width;
 }
 
-inline void read_axes(const Settings& settings, const RopeBlock& block, RopeRule& rule) {
-  const Index pairs = rule.unscaled.rotary_dim / 2;
-  const Value listed = block.inherited("mrope_section");
-  std::vector<Index> sections;
-  for (const Value& item : listed.list(3, "axis"))
-    sections.push_back(item.integer(0, max_head_dim));
-  const Index total = sections[0] + sections[1] + sections[2];
-  listed.check(total == pairs, "adds up to ", total, ", but there are ", pairs, " rotated pairs");
-
-  const bool interleaved = settings["mrope_interleaved"].flag();
-  const Value stated = block["mrope_interleaved"];
-  stated.expect(!stated || stated.flag() == interleaved, interleaved ? "true" : "false", " for ",
-                settings.family().name);
-  rule.unscaled.options.axes =
-      interleaved ? RopeAxes::interleaved(sections) : RopeAxes::sectioned(sections);
-  rule.notes += words(interleaved ? ", interleaved" : ", sectioned", " axes ", sections[0], "+",
-                      sections[1], "+", sections[2]);
-}
-
 inline RopeRule read_rope_rule(const Settings& settings, const RopeBlock& block, Index head_dim) {
-  const bool latent = settings.reads("qk_rope_head_dim");
+  const bool adjacent = settings.own(key::rope_interleave).flag();
   RopeRule rule;
-  rule.unscaled = {
-      .rotary_dim = read_rotary_dim(settings, block, head_dim),
-      .pairing = settings.own("rope_interleave").flag() ? Pairing::adjacent : Pairing::halves,
-      .options = {.base = block.base(),
-                  .placement = latent ? RopePlacement::end : RopePlacement::start}};
-  read_scaling(block, rule);
+  rule.unscaled = {.rotary_dim = read_rotary_dim(settings, block, head_dim),
+                   .pairing = adjacent ? Pairing::adjacent : Pairing::halves,
+                   .options = {.base = block.base()}};
+  if (settings.has(Trait::latent)) rule.unscaled.options.placement = RopePlacement::end;
+  read_scaling(settings, block, rule);
   for (const Value& keys : {block.own_keys(), block.shared_keys()})
     require_block_is_read(settings, keys, block.type_name());
-  if (settings.reads("mrope_section")) read_axes(settings, block, rule);
-
-  if (latent && rule.scaling && block["mscale_all_dim"]) {
+  read_axes(settings, block, rule);
+  if (settings.has(Trait::yarn_corrects_scale) && rule.scaling && block["mscale_all_dim"]) {
     rule.scale_correction = scaling::Yarn{.factor = block.factor(),
                                           .trained_length = block.trained_length(),
                                           .mscale_all_dim = block.nonzero_or("mscale_all_dim", 0)}
                                 .scale_correction();
   }
-  if (settings.family().scales_queries) {
+  return rule;
+}
+
+class RopeReader {
+ public:
+  explicit RopeReader(const Settings& settings)
+      : settings_(settings),
+        family_(settings.family()),
+        scaling_(find_block(key::rope_scaling)),
+        parameters_(find_block(key::rope_parameters)) {
+    require_flat(scaling_);
+    parameters_.check(parameters_ || scaling_ || !family_.has(Trait::needs_rope_block),
+                      "is missing, and so is rope_scaling; ", family_.name, " needs one of them");
+    if (family_.rope_blocks == RopeBlocks::shared) {
+      require_flat(parameters_);
+      return;
+    }
+    const bool is_nested = (parameters_["full_attention"] || parameters_["sliding_attention"]) &&
+                           !parameters_["rope_type"] && !parameters_["type"] &&
+                           !parameters_["rope_theta"];
+    const bool only_by_type = family_.rope_blocks == RopeBlocks::only_by_type;
+    parameters_.check(is_nested || (!parameters_ && !only_by_type),
+                      "must keep its settings under full_attention and sliding_attention for ",
+                      family_.name);
+    scaling_.check(!scaling_ || !only_by_type, "is not read for ", family_.name,
+                   "; move it into rope_parameters");
+    require_block_is_read(settings, parameters_, "default");
+  }
+
+  void read(Stack& stack) {
+    const Value bases = settings_.own(key::layer_rope_theta);
+    const Index count = std::ssize(stack.layers);
+    Index index = 0;
+    for (LayerRule& layer : stack.layers) {
+      const Value base = bases ? bases.item(index++, count, "layer") : bases;
+      const bool slides = layer.type == LayerType::sliding;
+      const bool has_no_block =
+          family_.rope_blocks == RopeBlocks::only_by_type && block_of(slides).is_null();
+      if (has_no_block || (base && base.json() == 0)) layer.scheme = Scheme::none;
+      if (layer.scheme == Scheme::none) continue;
+
+      const double own_base = base ? read_base(base) : 0;
+      std::shared_ptr<const RopeRule>& known = rules_[{slides, layer.info.head_dim, own_base}];
+      if (!known) {
+        RopeRule rule = read_rule(slides, layer.info.head_dim);
+        base.expect(
+            !family_.has(Trait::layer_bases_only_switch) || own_base == rule.unscaled.options.base,
+            "0 or the same as rope_theta");
+        if (base) rule.unscaled.options.base = own_base;
+        known = std::make_shared<const RopeRule>(std::move(rule));
+      }
+      layer.rope = known;
+      layer.scale *= known->scale_correction;
+      layer.info.raw_keys = known->depends_on_length;
+      layer.info.position_axes = known->unscaled.options.axes.count;
+      if (family_.has(Trait::scales_queries)) layer.query_growth = read_query_growth();
+    }
+  }
+
+ private:
+  /// An empty block counts as none.
+  Value find_block(Key key) const {
+    const Value block = settings_[key];
+    block.expect(!block || block.json().is_object(), "an object");
+    return block && !block.json().empty() ? block : block.ignored();
+  }
+
+  Value block_of(bool slides) const {
+    return parameters_[slides ? "sliding_attention" : "full_attention"];
+  }
+
+  void require_flat(const Value& block) const {
+    block.check(!block["full_attention"] && !block["sliding_attention"],
+                "has a block for each layer type, which ", family_.name, " does not read there");
+  }
+
+  RopeRule read_rule(bool slides, Index head_dim) const {
+    if (family_.rope_blocks == RopeBlocks::shared) return read_shared_rule(head_dim);
+    const Value own = block_of(slides);
+    const Value local_base = settings_.own(key::rope_local_base_freq);
+    local_base.expect(!slides || !local_base.is_null() || own["rope_theta"],
+                      "the sliding layers' base");
+    if (family_.rope_blocks == RopeBlocks::only_by_type)
+      own["rope_theta"].expect(bool(own["rope_theta"]), "these layers' base");
+    const bool scaled = !slides || family_.rope_blocks == RopeBlocks::all_layers_scaled;
+    const RopeBlock block(settings_, scaled ? scaling_.or_else(own) : own, own,
+                          slides && local_base ? key::rope_local_base_freq : key::rope_theta);
+    return read_rope_rule(settings_, block, head_dim);
+  }
+
+  RopeRule read_shared_rule(Index head_dim) const {
+    const auto read_from = [&](const Value& block) {
+      return read_rope_rule(settings_, RopeBlock(settings_, block, block.ignored()), head_dim);
+    };
+    RopeRule rule = read_from(scaling_.or_else(parameters_));
+    if (!scaling_ || !parameters_) return rule;
+    // transformers lets rope_scaling replace the whole of rope_parameters, and so loses its base.
+    const RopeRule other = read_from(parameters_);
+    const RopeSettings& replaced = other.unscaled;
+    scaling_.check(!other.scaling || other.scales_like(rule),
+                   "and rope_parameters disagree on the scaling; keep one of them");
+    scaling_.check(replaced.options.base == rule.unscaled.options.base &&
+                       replaced.rotary_dim == rule.unscaled.rotary_dim &&
+                       replaced.options.axes.of_pair == rule.unscaled.options.axes.of_pair,
+                   "and rope_parameters disagree on the base, rotary width or sections; move the "
+                   "scaling into rope_parameters");
+    return rule;
+  }
+
+  QueryGrowth read_query_growth() const {
+    const RopeBlock block(settings_, scaling_.or_else(parameters_), scaling_.ignored());
     const Value length = block["original_max_position_embeddings"];
     const Position step = length.integer(1, max_position);
     length.expect(step == block.trained_length(), "the same as at the top level");
-    const double beta = block["llama_4_scaling_beta"].number(0, max_factor);
-    rule.query_scale.emplace(step, beta);
-    rule.notes += words(", queries scaled by ", beta, " in steps of ", step);
-  }
-  return rule;
-}
-
-/// An empty block counts as none.
-inline Value find_rope_block(const Settings& settings, const char* key) {
-  const Value block = settings[key];
-  block.expect(!block || block.json().is_object(), "an object");
-  return block && !block.json().empty() ? block : block.ignored();
-}
-
-inline void require_flat(const Settings& settings, const Value& block) {
-  block.check(!block["full_attention"] && !block["sliding_attention"],
-              "has a block for each layer type, which ", settings.family().name,
-              " does not read there");
-}
-
-inline RopeRule read_shared_rope(const Settings& settings, const Value& scaling,
-                                 const Value& parameters, Index head_dim) {
-  require_flat(settings, parameters);
-  const auto read = [&](const Value& block) {
-    return read_rope_rule(settings, RopeBlock(settings, block, block.ignored()), head_dim);
-  };
-  if (!scaling) return read(parameters);
-  RopeRule rule = read(scaling);
-  if (parameters) {
-    // transformers lets rope_scaling replace the whole of rope_parameters, and so loses its base.
-    const RopeRule other = read(parameters);
-    const RopeSettings& replaced = other.unscaled;
-    scaling.check(!other.scaling || other.scales_like(rule),
-                  "and rope_parameters disagree on the scaling; keep one of them");
-    scaling.check(replaced.options.base == rule.unscaled.options.base &&
-                      replaced.rotary_dim == rule.unscaled.rotary_dim &&
-                      replaced.options.axes.of_pair == rule.unscaled.options.axes.of_pair,
-                  "and rope_parameters disagree on the base, rotary width or sections; move the "
-                  "scaling into rope_parameters");
-  }
-  return rule;
-}
-
-inline void read_rope(const Settings& settings, Stack& stack) {
-  const Family& family = settings.family();
-  const Value scaling = find_rope_block(settings, "rope_scaling");
-  const Value parameters = find_rope_block(settings, "rope_parameters");
-  require_flat(settings, scaling);
-  parameters.check(parameters || scaling || !family.needs_rope_block,
-                   "is missing, and so is rope_scaling; ", family.name, " needs one of them");
-  if (family.rope_blocks == RopeBlocks::shared) {
-    stack.full_rope = read_shared_rope(settings, scaling, parameters, stack.head_dim);
-    stack.sliding_rope = stack.full_rope;
-    stack.scale *= stack.full_rope.scale_correction;
-    return;
+    return {step, block["llama_4_scaling_beta"].number(0, max_factor)};
   }
 
-  const Value full = parameters["full_attention"];
-  const Value sliding = parameters["sliding_attention"];
-  parameters.check(!parameters || ((full || sliding) && !parameters["rope_type"] &&
-                                   !parameters["type"] && !parameters["rope_theta"]),
-                   "must keep its settings under full_attention and sliding_attention for ",
-                   family.name);
-  require_block_is_read(settings, parameters, "default");
-  const Value local_base = settings.own("rope_local_base_freq");
-  local_base.expect(!local_base.is_null() || sliding["rope_theta"], "the sliding layers' base");
-
-  const auto read = [&](const Value& own, bool scaled, const char* base_key) {
-    const RopeBlock block(settings, scaled ? scaling.or_else(own) : own, own, base_key);
-    return read_rope_rule(settings, block, stack.head_dim);
-  };
-  stack.full_rope = read(full, true, "rope_theta");
-  stack.sliding_rope = read(sliding, family.rope_blocks == RopeBlocks::all_layers_scaled,
-                            local_base ? "rope_local_base_freq" : "rope_theta");
-}
+  const Settings& settings_;
+  const Family& family_;
+  Value scaling_;
+  Value parameters_;
+  /// By whether the layers slide, their head width, and any base of their own.
+  std::map<std::tuple<bool, Index, double>, std::shared_ptr<const RopeRule>> rules_;
+};
 
 }  // namespace posenc::hf::detail

@@ -16,6 +16,7 @@ void use_scaling(RopeRule& rule, const char* name, const Kind& scaling) {
     if constexpr (requires { told.tokens; }) told.tokens = tokens;
     return told;
   };
+  rule.depends_on_length = requires { scaling.tokens; };
   rule.notes += words(", ", name, " x", scaling.factor);
   if constexpr (requires { scaling.trained_length; }) {
     rule.notes += words(" from ", scaling.trained_length);
@@ -62,7 +63,24 @@ inline scaling::LongRope read_long_rope(const RopeBlock& block, Index pairs) {
           .attention_factor = block.optional_factor("attention_factor")};
 }
 
-inline void read_scaling(const RopeBlock& block, RopeRule& rule) {
+/// Phi-3.5-MoE states its amplitude on each side of the trained length.
+inline void use_stated_amplitudes(const RopeBlock& block, RopeRule& rule) {
+  const Position length = block["original_max_position_embeddings"].integer(1, max_position);
+  block["original_max_position_embeddings"].expect(length == block.trained_length(),
+                                                   "the same as at the top level");
+  const scaling::LongRope long_rope = read_long_rope(block, rule.unscaled.rotary_dim / 2);
+  const double within = block.factor("short_mscale");
+  const double beyond = block.factor("long_mscale");
+  rule.scaling = [=](Position tokens) -> Scaling {
+    scaling::LongRope told = long_rope;
+    told.tokens = tokens;
+    told.attention_factor = tokens > length ? beyond : within;
+    return told;
+  };
+  rule.notes += words(", amplitude ", within, " and then ", beyond);
+}
+
+inline void read_scaling(const Settings& settings, const RopeBlock& block, RopeRule& rule) {
   const std::string type = block.type_name();
   const Index pairs = rule.unscaled.rotary_dim / 2;
   if (type == "linear") {
@@ -79,13 +97,17 @@ inline void read_scaling(const RopeBlock& block, RopeRule& rule) {
   } else if (type == "longrope") {
     use_scaling(rule, "LongRoPE", read_long_rope(block, pairs));
   } else if (type == "proportional") {
-    const Value fraction = block.inherited("partial_rotary_factor");
+    const Value fraction = block.inherited(key::partial_rotary_factor);
     use_scaling(rule, "proportional",
                 scaling::Proportional{.fraction = fraction ? fraction.number(min_factor, 1) : 1,
                                       .factor = block.optional_factor("factor").value_or(1)});
   } else {
     block.type().expect(type == "default",
                         "default, linear, dynamic, yarn, llama3, longrope or proportional");
+  }
+  if (settings.has(Trait::amplitude_by_length) && rule.scaling) {
+    block.type().expect(type == "longrope", "longrope for ", settings.family().name);
+    use_stated_amplitudes(block, rule);
   }
 }
 

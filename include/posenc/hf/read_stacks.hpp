@@ -1,126 +1,127 @@
 // From a config to its stacks of attention layers: one, or three for an encoder-decoder.
 #pragma once
 
-#include "posenc/encodings/alibi.hpp"
-#include "posenc/hf/read_layers.hpp"
+#include "posenc/hf/read_encodings.hpp"
 #include "posenc/hf/read_rope.hpp"
+#include "posenc/hf/read_sizes.hpp"
 
 namespace posenc::hf::detail {
 
-inline Index read_kv_heads(const Settings& settings, Index heads) {
-  const bool grouped = settings.own("new_decoder_architecture").flag();
-  if (settings.own("multi_query").flag() && !grouped) return 1;
-  const Value stated = settings.own(grouped ? "num_kv_heads" : "num_key_value_heads");
-  if (!stated || stated.is_null()) return heads;
-  const Index kv_heads = stated.integer(1, max_heads);
-  stated.expect(heads % kv_heads == 0, "a divisor of the ", heads, " heads");
-  return kv_heads;
-}
+/// The keys in which the two sides of an encoder-decoder differ.
+struct Side {
+  Value layers;
+  Value heads;
+  Value length;
+  bool decodes;
+};
 
-inline void read_sizes(const Settings& settings, const Value& heads, Stack& stack) {
-  const Value hidden_size = settings["hidden_size"];
-  stack.hidden_size = hidden_size.integer(1, max_hidden_size);
-  stack.heads = heads.integer(1, max_heads);
-  stack.kv_heads = read_kv_heads(settings, stack.heads);
-  if (const Value rotated = settings.own("qk_rope_head_dim")) {
-    stack.head_dim =
-        settings["qk_nope_head_dim"].integer(0, max_head_dim) + rotated.integer(2, max_head_dim);
-  } else if (const Value stated = settings.own("head_dim")) {
-    stack.head_dim = stated.integer(1, max_head_dim);
-  } else {
-    stack.head_dim = stack.hidden_size / stack.heads;
-    hidden_size.expect(stack.hidden_size % stack.heads == 0 && stack.head_dim <= max_head_dim,
-                       heads.key(), ", ", stack.heads, ", times a head width of at most ",
-                       max_head_dim);
-  }
-  const Value value_dim = settings.own("v_head_dim");
-  stack.value_dim = value_dim ? value_dim.integer(1, max_head_dim) : stack.head_dim;
-  if (const Value length = settings["max_position_embeddings"]) {
-    stack.max_positions = length.integer(1, max_position);
-  }
-}
-
-inline void read_softmax(const Settings& settings, Stack& stack) {
-  const Value divisor = settings.own("query_pre_attn_scalar");
-  if (const Value stated = settings.own("attn_config")["softmax_scale"]) {
-    stack.scale = stated.number(min_factor, max_factor);
-  } else if (settings.own("scale_attn_weights").flag(true)) {
-    stack.scale = 1 / std::sqrt(divisor ? divisor.number(min_factor, max_factor)
-                                        : static_cast<double>(stack.head_dim));
-  }
-  stack.scale_falls_by_layer = settings.own("scale_attn_by_inverse_layer_idx").flag();
-  const Value softcap = settings.own("attn_logit_softcapping");
-  if (softcap && !softcap.is_null()) stack.softcap = softcap.number(min_factor, max_factor);
-  stack.has_sinks = settings.family().has_sinks;
-}
-
-inline void read_alibi(const Settings& settings, Stack& stack) {
-  const Value max_bias = settings.own("attn_config")["alibi_bias_max"];
-  stack.slopes = alibi_slopes(stack.heads, {max_bias ? max_bias.number(min_factor, 64) : 8});
-  // Where ALiBi is an option (Falcon), the bias is scaled along with the scores.
-  if (settings.reads("alibi")) {
-    for (double& slope : stack.slopes) slope *= stack.scale;
-  }
-}
-
-inline void read_t5(const Settings& settings, Stack& stack) {
-  const Index buckets = settings["relative_attention_num_buckets"].integer(4, max_buckets);
-  stack.table = {buckets, stack.heads, settings.family().table_per_layer};
-  stack.max_distance =
-      settings["relative_attention_max_distance"].integer(buckets / 2 + 1, max_position);
-}
-
-inline void read_absolute(const Settings& settings, Stack& stack) {
-  const Index size = settings["max_position_embeddings"].integer(1, max_table_rows);
-  stack.table_offset = settings.family().rows_before_position_0;
-  stack.table = {size + stack.table_offset, stack.hidden_size};
-  // RoBERTa counts on from its padding id, and its configured size includes the rows before that.
-  if (const Value pad = settings.own("pad_token_id")) {
-    pad.expect(!pad.is_null(), "the id that positions count on from");
-    stack.table_offset = pad.integer(0, size - 2) + 1;
-    stack.max_positions = size - stack.table_offset;
-  }
-}
-
-inline Stack read_stack(const Settings& settings, const Value& layers, const Value& heads,
-                        bool decodes) {
-  Stack stack;
-  stack.scheme = settings.own("alibi").flag() ? Scheme::alibi : settings.family().scheme;
-  stack.causal = decodes && !settings.own("use_bidirectional_attention").flag();
-  if (const Value causal = settings["is_causal"]; decodes && !causal.flag(true)) {
+inline bool read_causal(const Settings& settings, Scheme scheme, bool decodes) {
+  if (const Value causal = settings[key::is_causal]; decodes && !causal.flag(true)) {
     causal.expect(!causal.is_null(), "true or false");
-    causal.expect(stack.scheme == Scheme::rope, "true in a decoder without RoPE");
-    stack.causal = false;
+    causal.expect(scheme == Scheme::rope, "true in a decoder without RoPE");
+    return false;
   }
-  read_sizes(settings, heads, stack);
-  read_softmax(settings, stack);
-  read_layers(settings, layers.integer(1, max_layers), stack);
-  if (stack.scheme == Scheme::rope) read_rope(settings, stack);
-  if (stack.scheme == Scheme::alibi) read_alibi(settings, stack);
-  if (stack.scheme == Scheme::t5) read_t5(settings, stack);
-  if (stack.scheme == Scheme::absolute) read_absolute(settings, stack);
-  require_all_is_read(settings, stack);
+  return decodes && !is_bidirectional(settings);
+}
+
+/// The last layers read the cache of the last one of their type that has its own.
+inline void share_keys(const Settings& settings, std::vector<LayerRule>& layers) {
+  const Value shared = settings.own(key::num_kv_shared_layers);
+  if (!shared) return;
+  const auto first_sharing = layers.end() - shared.integer(0, std::ssize(layers) - 1);
+  for (auto layer = first_sharing; layer != layers.end(); ++layer) {
+    for (auto owner = layers.begin(); owner != first_sharing; ++owner) {
+      if (owner->type == layer->type) layer->info.kv_from = owner - layers.begin();
+    }
+    shared.expect(layer->info.kv_from.has_value(), "such that a layer of each type has a cache");
+  }
+}
+
+inline std::vector<LayerRule> read_layers(const Settings& settings, const Side& side,
+                                          Scheme scheme) {
+  // Nemotron-H keeps no count beside its list.
+  const Value types = settings.own(key::layer_types);
+  const bool counts_types = !side.layers && settings.family().layers == Layers::spelt_out;
+  const Index count = counts_types && types && types.json().size() - 1 < std::size_t{max_layers}
+                          ? std::ssize(types.json())
+                          : side.layers.integer(1, max_layers);
+  const bool causal = read_causal(settings, scheme, side.decodes);
+  const std::optional<Index> window = read_window(settings, causal);
+  const SizeReader sizes(settings, side.heads, count);
+
+  std::vector<LayerRule> layers;
+  for (Index index = 0; index < count; ++index) {
+    LayerRule layer{.type = read_type(settings, index, count, window.has_value())};
+    LayerInfo& info = layer.info;
+    const bool slides = layer.type == LayerType::sliding;
+    sizes.read(index, layer.type, info);
+    info.causal = causal;
+    if (slides) info.window = window;
+    settings.own(key::sliding_window)
+        .check(!slides || window, "is unset or switched off, but layer ", index, " slides");
+    if (layer.type == LayerType::chunked)
+      info.chunk = settings[key::attention_chunk_size].integer(1, max_position);
+    info.has_sinks =
+        settings.has(Trait::sinks) || (slides && settings.has(Trait::sliding_layers_have_sinks));
+    info.grid = read_layer_grid(settings, index);
+    layer.scale = read_scale(settings, index, info.head_dim);
+
+    const bool is_spared = !slides && settings.has(Trait::only_sliding_layers_rotate) &&
+                           (window || !settings.has(Trait::full_layers_rotate_without_a_window));
+    const bool rotates = is_rotating(settings, index, count) && !is_spared;
+    if (rotates && layer.type != LayerType::linear) layer.scheme = scheme;
+    if (!rotates && settings.own(key::attn_temperature_tuning).flag()) {
+      layer.query_growth = {settings[key::floor_scale].integer(1, max_position),
+                            settings[key::attn_scale].number(0, max_factor), 1};
+    }
+    layers.push_back(layer);
+  }
+  share_keys(settings, layers);
+  return layers;
+}
+
+inline Stack read_stack(const Settings& settings, const Side& side) {
+  const Scheme scheme = read_scheme(settings);
+  Stack stack;
+  stack.axes = settings.family().axes;
+  if (settings.family().input == Input::image_in_stages) {
+    stack.layers = read_stages(settings);
+    stack.hidden_size = stack.layers.back().info.heads * stack.layers.back().info.head_dim;
+  } else {
+    stack.hidden_size = settings[key::hidden_size].integer(1, max_hidden_size);
+    stack.layers = read_layers(settings, side, scheme);
+  }
+  if (side.length) stack.max_positions = side.length.integer(1, max_position);
+  if (const Value softcap = settings.unless_null(key::attn_logit_softcapping))
+    stack.softcap = softcap.number(min_factor, max_factor);
+  if (scheme == Scheme::rope || scheme == Scheme::grid_rope) RopeReader(settings).read(stack);
+  read_relative(settings, scheme, stack);
+  read_embedding(settings, side.length, scheme, stack);
+  require_all_is_read(settings, scheme, stack);
   return stack;
 }
 
 inline std::vector<Stack> read_stacks(const Settings& settings) {
-  const Value layers = settings["num_hidden_layers"];
-  const Value heads = settings["num_attention_heads"];
   const Architecture architecture = settings.family().architecture;
+  Side side{settings[key::num_hidden_layers], settings[key::num_attention_heads],
+            settings[key::max_position_embeddings], architecture == Architecture::decoder};
   if (architecture != Architecture::encoder_decoder) {
-    const bool decodes = architecture == Architecture::decoder || settings.own("is_decoder").flag();
-    return {read_stack(settings, layers, heads, decodes)};
+    side.decodes = side.decodes || settings.own(key::is_decoder).flag();
+    return {read_stack(settings, side)};
   }
-  const Stack encoder = read_stack(settings, layers, heads, /*decodes=*/false);
-  const bool sized_apart = settings.reads("decoder_layers");
+  const Stack encoder = read_stack(settings, side);
+  const bool apart = settings.has(Trait::decoder_is_sized_apart);
+  const Value layers = settings[key::decoder_layers];
   const Stack decoder = read_stack(
-      settings,
-      sized_apart ? settings["decoder_layers"] : settings["num_decoder_layers"].or_else(layers),
-      sized_apart ? settings["decoder_attention_heads"] : heads, /*decodes=*/true);
+      settings, {apart ? layers : layers.or_else(side.layers),
+                 apart ? settings[key::decoder_attention_heads] : side.heads,
+                 settings.own(key::max_target_positions).or_else(side.length), /*decodes=*/true});
   Stack cross = decoder;
-  cross.causal = false;
-  cross.scheme = Scheme::none;
-  cross.table.reset();
+  cross.embedding = {};
+  for (LayerRule& layer : cross.layers) {
+    layer.info.causal = false;
+    layer.scheme = Scheme::none;
+  }
   return {encoder, decoder, cross};
 }
 

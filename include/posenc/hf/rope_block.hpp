@@ -8,10 +8,16 @@
 
 namespace posenc::hf::detail {
 
+inline double read_base(const Value& base) {
+  const double value = base.number(1, max_base);
+  base.expect(value > 1, "above 1");
+  return value;
+}
+
 class RopeBlock {
  public:
   /// Looks in `block`, then in `under`. `base_key` is the base's name at the top level.
-  RopeBlock(const Settings& settings, Value block, Value under, const char* base_key = "rope_theta")
+  RopeBlock(const Settings& settings, Value block, Value under, Key base_key = key::rope_theta)
       : settings_(settings),
         block_(std::move(block)),
         under_(std::move(under)),
@@ -20,7 +26,7 @@ class RopeBlock {
   Value operator[](const std::string& key) const { return block_[key].or_else(under_[key]); }
 
   /// A key that may also stand at the top level, or have a default there.
-  Value inherited(const std::string& key) const { return (*this)[key].or_else(settings_[key]); }
+  Value inherited(Key key) const { return (*this)[name_of(key)].or_else(settings_[key]); }
 
   const Value& own_keys() const { return block_; }
   const Value& shared_keys() const { return under_; }
@@ -39,27 +45,28 @@ class RopeBlock {
     if (const Value older = block_["type"]; older && older.text() != "mrope")
       older.expect(renamed(older.text()) == (name == "mrope" ? "default" : name),
                    "the same as rope_type");
-    return name == "mrope" && settings_.reads("mrope_section") ? "default" : name;
+    const Family& family = settings_.family();
+    const bool is_axial = family.axes != Axes::single && !family.has_sections();
+    return (name == "mrope" && family.has_sections()) || (name == "axial" && is_axial) ? "default"
+                                                                                       : name;
   }
 
   double base() const {
     const Value base = (*this)["rope_theta"].or_else(settings_[base_key_]);
-    if (!base) return 1e4;
-    const double value = base.number(1, max_base);
-    base.expect(value > 1, "above 1");
-    return value;
+    return base ? read_base(base) : 1e4;
   }
 
   Position max_length() const {
-    return settings_["max_position_embeddings"].integer(1, max_position);
+    return settings_[key::max_position_embeddings].integer(1, max_position);
   }
 
   /// The length before extension. Where layers share one block, the top level has the last word.
   Position trained_length() const {
-    const std::string key = "original_max_position_embeddings";
+    const Key key = key::original_max_position_embeddings;
+    const Value own = (*this)[name_of(key)];
     const bool shared = settings_.family().rope_blocks == RopeBlocks::shared;
-    const Value length = shared ? settings_[key].or_else((*this)[key]) : (*this)[key];
-    return length.or_else(settings_["max_position_embeddings"]).integer(2, max_position);
+    const Value length = shared ? settings_[key].or_else(own) : own;
+    return length.or_else(settings_[key::max_position_embeddings]).integer(2, max_position);
   }
 
   double factor(const std::string& key = "factor") const {
@@ -69,7 +76,8 @@ class RopeBlock {
   /// How far the model was extended, for a block that does not say.
   double implied_factor() const {
     const double ratio = static_cast<double>(max_length()) / static_cast<double>(trained_length());
-    settings_["max_position_embeddings"].expect(ratio >= min_factor, "nearer the original length");
+    settings_[key::max_position_embeddings].expect(ratio >= min_factor,
+                                                   "nearer the original length");
     return ratio;
   }
 
@@ -84,14 +92,14 @@ class RopeBlock {
 
  private:
   std::string renamed(const std::string& type) const {
-    const bool is_old = type == "su" || (type == "yarn" && settings_.family().yarn_is_longrope);
+    const bool is_old = type == "su" || (type == "yarn" && settings_.has(Trait::yarn_is_longrope));
     return is_old ? "longrope" : type;
   }
 
   const Settings& settings_;
   Value block_;
   Value under_;
-  const char* base_key_;
+  Key base_key_;
 };
 
 }  // namespace posenc::hf::detail

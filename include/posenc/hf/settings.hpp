@@ -6,8 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "posenc/hf/families.hpp"
-#include "posenc/hf/value.hpp"
+#include "posenc/hf/family.hpp"
 
 namespace posenc::hf::detail {
 
@@ -18,26 +17,20 @@ inline constexpr Index max_head_dim = 16384;
 inline constexpr Index max_hidden_size = Index{1} << 20;
 inline constexpr Index max_table_rows = Index{1} << 24;
 inline constexpr Index max_buckets = 1024;
+inline constexpr Index max_grid_side = 2048;
 inline constexpr double min_factor = 1e-4;
 inline constexpr double max_factor = 1e9;
 inline constexpr double max_base = 1e18;
 
 class Settings {
  public:
-  /// Finds the language model and its family in a whole file.
-  static Settings of(const Value& file) {
-    const Value type = file["model_type"];
-    for (const Wrapper& wrapper : wrappers) {
-      if (wrapper.name != type.text()) continue;
-      const Value text = file["text_config"];
-      text.expect(text || wrapper.text_may_be_on_top, "an object");
-      const Value text_type = text["model_type"];
-      const bool named = wrapper.text_may_name_family && text_type;
-      return {text.or_else(file), text ? file : file.ignored(),
-              named ? find_family(text_type.text(), text_type)
-                    : find_family(wrapper.text_family, type)};
-    }
-    return {file, file.ignored(), find_family(type.text(), type)};
+  /// `wrappers` are the objects around a language model's section.
+  Settings(Family family, Value section, std::vector<Value> wrappers)
+      : family_(std::move(family)), section_(std::move(section)), wrappers_(std::move(wrappers)) {
+    for (std::size_t id = 0; id < key_names().size(); ++id) require_allowed(static_cast<Key>(id));
+    const Value overrides = (*this)[key::per_layer_config];
+    overrides.check(!overrides || overrides.json().empty() || reads(key::per_layer_config),
+                    "is not supported");
   }
 
   // Values point into the defaults.
@@ -45,85 +38,63 @@ class Settings {
   Settings& operator=(const Settings&) = delete;
 
   const Family& family() const { return family_; }
+  bool has(Trait trait) const { return family_.has(trait); }
+  bool reads(Key key) const { return family_.rule(key).is_listed; }
   const Value& section() const { return section_; }
-  /// The whole file, if the language model has a section of its own.
-  const Value& wrapper() const { return wrapper_; }
+  const std::vector<Value>& wrappers() const { return wrappers_; }
 
-  bool has_read(const std::string& key) const {
-    return std::find(asked_.begin(), asked_.end(), key) != asked_.end();
+  /// Whether the key of this name has been read, or is listed.
+  bool knows(const std::string& name) const {
+    return std::find(asked_.begin(), asked_.end(), name) != asked_.end();
   }
 
-  /// A key that every family reads.
-  Value operator[](const std::string& key) const {
-    Value value = take(key);
-    if (spellings_.contains(key)) {
-      const Value spelt = take(spellings_[key].get<std::string>());
-      if (value && spelt) spelt.expect(spelt.json() == value.json(), "the same as ", value.key());
-      value = spelt.or_else(value);
-    }
-    if (fixed_.contains(key) && !fixed_[key].is_object()) {
-      return value.ignored().with_default(fixed_[key]);
-    }
-    return keys_.contains(key) ? value.with_default(keys_[key]) : value;
+  /// A key that counts in every family.
+  Value operator[](Key key) const {
+    const KeyRule& rule = family_.rule(key);
+    const Value value = stated(key);
+    return (rule.is_fixed ? value.ignored() : value).with_default(rule.otherwise);
   }
-
-  bool reads(const std::string& key) const { return keys_.contains(key) || fixed_.contains(key); }
 
   /// A key that counts only where the family's row lists it.
-  Value own(const std::string& key) const {
-    return reads(key) ? (*this)[key] : section_[key].ignored();
+  Value own(Key key) const { return reads(key) ? (*this)[key] : section_[name_of(key)].ignored(); }
+
+  /// The same, for a key that null switches off.
+  Value unless_null(Key key) const {
+    const Value value = own(key);
+    return value.is_null() ? value.ignored() : value;
   }
 
  private:
-  Settings(const Value& section, const Value& wrapper, const Family& family)
-      : section_(section),
-        wrapper_(wrapper),
-        family_(family),
-        keys_(object_of(family.keys)),
-        fixed_(object_of(family.fixed)),
-        spellings_(object_of(family.spellings)) {
-    require_fixed(section_, fixed_);
-    const Value overrides = section_["per_layer_config"];
-    overrides.check(!overrides || overrides.json().empty(), "is not supported");
+  Value stated(Key key) const {
+    const KeyRule& rule = family_.rule(key);
+    if (!rule.own_name) return take(name_of(key));
+    const Value spelt = take(rule.own_name);
+    if (!rule.has_common_name) return spelt;
+    const Value common = take(name_of(key));
+    if (common && spelt) spelt.expect(spelt.json() == common.json(), "the same as ", common.key());
+    return spelt.or_else(common);
   }
 
-  Value take(const std::string& key) const {
-    if (!has_read(key)) asked_.push_back(key);
-    return section_[key];
+  Value take(const std::string& name) const {
+    if (!knows(name)) asked_.push_back(name);
+    if (!family_.inner_object) return section_[name];
+    return section_[family_.inner_object][name].or_else(section_[name]);
   }
 
-  static Json object_of(std::string_view members) {
-    return Json::parse(std::string_view(std::string("{").append(members).append("}")));
+  void require_allowed(Key key) const {
+    const KeyRule& rule = family_.rule(key);
+    if (!rule.is_listed) return;
+    const Value value = stated(key);
+    value.check(value || !rule.is_required, "is missing");
+    if (value && rule.is_fixed)
+      value.expect(value.json() == rule.otherwise, rule.otherwise.dump(), " for ", family_.name);
+    if (value && rule.choices)
+      value.expect(has_word(rule.choices, value.text()), "one of these: ", rule.choices);
   }
 
-  static const Family& find_family(std::string_view name, const Value& type) {
-    std::string known;
-    for (const Wrapper& wrapper : wrappers) known.append(wrapper.name).append(", ");
-    for (const Family& family : families) {
-      if (family.name == name) return family;
-      known.append(family.name).append(", ");
-    }
-    type.refuse("is ", type.shown(), ", which is not a supported family. Those are ",
-                known.substr(0, known.size() - 2));
-  }
-
-  void require_fixed(const Value& section, const Json& fixed) const {
-    for (auto setting = fixed.begin(); setting != fixed.end(); ++setting) {
-      const Value value = section[setting.key()];
-      if (setting->is_object()) {
-        require_fixed(value, *setting);
-      } else if (value) {
-        value.expect(value.json() == *setting, setting->dump(), " for ", family_.name);
-      }
-    }
-  }
-
+  Family family_;
   Value section_;
-  Value wrapper_;
-  const Family& family_;
-  Json keys_;
-  Json fixed_;
-  Json spellings_;
+  std::vector<Value> wrappers_;
   mutable std::vector<std::string> asked_;
 };
 

@@ -2,32 +2,17 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <optional>
 #include <sstream>
 #include <string>
 #include <vector>
 
 #include "posenc/encodings/query_scale.hpp"
-#include "posenc/encodings/rope.hpp"
-#include "posenc/hf/families.hpp"
+#include "posenc/hf/layer_info.hpp"
+#include "posenc/hf/row.hpp"
 
-namespace posenc::hf {
-
-/// The arguments of a layer's Rope.
-struct RopeSettings {
-  Index rotary_dim = 0;
-  Pairing pairing = Pairing::halves;
-  RopeOptions options = {};
-};
-
-/// A learned table that the caller must supply, in the shape that checkpoints store it.
-struct TableShape {
-  Index rows = 0;
-  Index cols = 0;
-  bool per_layer = false;  ///< Otherwise one table serves the whole stack.
-};
-
-namespace detail {
+namespace posenc::hf::detail {
 
 template <class... Parts>
 std::string words(const Parts&... parts) {
@@ -40,7 +25,7 @@ struct RopeRule {
   RopeSettings unscaled;
   /// From the tokens in use.
   std::function<Scaling(Position)> scaling = {};
-  std::optional<SteppedQueryScale> query_scale = {};
+  bool depends_on_length = false;
   double scale_correction = 1;
   /// The scaling and axes in words.
   std::string notes = {};
@@ -63,48 +48,53 @@ struct RopeRule {
   }
 };
 
-enum class LayerType { full, sliding, linear };
+/// Queries grow with their position, by `rate` times a logarithm, once it passes `length`.
+struct QueryGrowth {
+  Position length = 0;
+  double rate = 0;
+  Position offset = 0;
+};
+
+enum class LayerType { full, sliding, chunked, linear };
 
 struct LayerRule {
   LayerType type = LayerType::full;
-  bool rotates = true;
+  LayerInfo info = {};
+  double scale = 1;
+  Scheme scheme = Scheme::none;
+  /// Layers that rotate alike share it.
+  std::shared_ptr<const RopeRule> rope = {};
+  std::optional<QueryGrowth> query_growth = {};
+};
+
+/// The numbers of the schemes that have tables. Each sets those that it needs.
+struct RelativeRule {
+  Index buckets = 0;
+  Position max_distance = 0;
+  Index left = 0;
+  Index right = 0;
+  bool has_position_keys = false;
+  bool has_position_queries = false;
+  bool fits_tokens = false;
+  bool is_shared = false;
+};
+
+struct EmbeddingRule {
+  Embedding kind = Embedding::none;
+  Index rows = 0;
+  Index width = 0;
+  Index offset = 0;
 };
 
 struct Stack {
   std::vector<LayerRule> layers;
   Index hidden_size = 0;
-  Index heads = 0;
-  Index kv_heads = 0;
-  Index head_dim = 0;
-  Index value_dim = 0;
   std::optional<Position> max_positions;
-
-  bool causal = true;
-  /// Causal: the keys seen, the token's own included. Otherwise: the keys seen on each side.
-  std::optional<Index> window;
-  double scale = 1;
-  bool scale_falls_by_layer = false;
   std::optional<double> softcap;
-  bool has_sinks = false;
-
-  Scheme scheme = Scheme::none;
-  RopeRule full_rope;
-  RopeRule sliding_rope;
+  Axes axes = Axes::single;
   std::vector<double> slopes;
-  std::optional<TableShape> table;
-  Index table_offset = 0;
-  Position max_distance = 0;
-
-  Scheme scheme_of(const LayerRule& layer) const { return layer.rotates ? scheme : Scheme::none; }
-
-  const RopeRule& rope_of(const LayerRule& layer) const {
-    return layer.type == LayerType::sliding ? sliding_rope : full_rope;
-  }
-
-  double scale_of(Index layer) const {
-    return scale_falls_by_layer ? scale / static_cast<double>(layer + 1) : scale;
-  }
+  RelativeRule relative;
+  EmbeddingRule embedding;
 };
 
-}  // namespace detail
-}  // namespace posenc::hf
+}  // namespace posenc::hf::detail

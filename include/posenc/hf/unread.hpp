@@ -16,12 +16,9 @@ inline bool is_one_of(std::string_view text, std::initializer_list<std::string_v
 }
 
 /// Underscores part the words of a key.
-inline bool has_word(std::string_view key, std::initializer_list<std::string_view> choices) {
-  for (std::size_t start = 0, end = 0; start < key.size(); start = end + 1) {
-    end = std::min(key.find('_', start), key.size());
-    if (is_one_of(key.substr(start, end - start), choices)) return true;
-  }
-  return false;
+inline bool mentions(std::string_view key, std::initializer_list<std::string_view> choices) {
+  return std::any_of(choices.begin(), choices.end(),
+                     [&](std::string_view word) { return has_word(key, word, '_'); });
 }
 
 inline bool is_off(const Value& value) {
@@ -45,7 +42,8 @@ inline void require_block_is_read(const Settings& settings, const Value& block,
         key, {"factor", "attention_factor", "attn_factor", "extrapolation_factor", "alpha"});
     if ((multiplies && value.json() == 1) || (key == "factor" && type != "default") ||
         (key == "attention_factor" && is_one_of(type, {"yarn", "longrope"})) ||
-        (key == "llama_4_scaling_beta" && settings.family().scales_queries) ||
+        (key == "llama_4_scaling_beta" && settings.has(Trait::scales_queries)) ||
+        (mentions(key, {"mscale"}) && settings.has(Trait::amplitude_by_length)) ||
         is_one_of(key, {"rope_theta", "partial_rotary_factor", "original_max_position_embeddings",
                         "max_position_embeddings", "beta_fast", "beta_slow", "truncate", "mscale",
                         "mscale_all_dim", "low_freq_factor", "high_freq_factor", "short_factor",
@@ -60,50 +58,70 @@ inline void require_block_is_read(const Settings& settings, const Value& block,
 inline bool restates(const std::string& key, const Json& value, const RopeRule& rule,
                      Index head_dim) {
   const RopeSettings& rope = rule.unscaled;
-  if (has_word(key, {"theta", "base"})) return value == rope.options.base;
-  if (has_word(key, {"dim"})) return value == rope.rotary_dim;
-  if (has_word(key, {"pct", "percentage", "fraction", "partial"}))
+  if (mentions(key, {"theta", "base"})) return value == rope.options.base;
+  if (mentions(key, {"dim"})) return value == rope.rotary_dim;
+  if (mentions(key, {"pct", "percentage", "fraction", "partial"}))
     return value == static_cast<double>(rope.rotary_dim) / static_cast<double>(head_dim);
-  if (has_word(key, {"interleave", "interleaved"})) return rope.pairing == Pairing::adjacent;
+  if (mentions(key, {"interleave", "interleaved"})) return rope.pairing == Pairing::adjacent;
   return value == 1 || is_one_of(key, {"rotary", "rope", "use_rope", "use_rotary"});
 }
 
-/// Whether a block outside the language model's section has no scaling, or the same as inside.
-inline bool adds_no_scaling(const Settings& settings, const Value& block, const RopeRule& rule) {
+/// Whether a block outside the language model's section says nothing that the inner one does not.
+inline bool adds_nothing(const Settings& settings, const Value& block, const RopeRule& rule) {
   const RopeBlock outer(settings, block, block.ignored());
+  require_block_is_read(settings, block, outer.type_name());
+  if (block["rope_theta"] && outer.base() != rule.unscaled.options.base) return false;
   if (outer.type_name() == "default") return true;
   RopeRule scaled{.unscaled = rule.unscaled};
-  read_scaling(outer, scaled);
+  read_scaling(settings, outer, scaled);
   return rule.scales_like(scaled);
 }
 
+inline bool some_layer_agrees(const Settings& settings, const Stack& stack, const std::string& key,
+                              const Value& value) {
+  const bool is_block = is_one_of(key, {"rope_scaling", "rope_parameters"});
+  std::vector<const RopeRule*> tried;
+  for (const LayerRule& layer : stack.layers) {
+    const RopeRule* rule = layer.rope.get();
+    if (!rule || std::find(tried.begin(), tried.end(), rule) != tried.end()) continue;
+    if (is_block ? adds_nothing(settings, value, *rule)
+                 : restates(key, value.json(), *rule, layer.info.head_dim))
+      return true;
+    tried.push_back(rule);
+  }
+  return false;
+}
+
+/// Whether a key such as position_embedding_type names another scheme than the one in use.
+inline bool names_other_scheme(const std::string& key, const Value& value, Scheme scheme) {
+  if (!mentions(key, {"position", "positional", "pos"}) || !value.json().is_string()) return false;
+  if (mentions(value.text(), {"rope", "rotary"})) return scheme != Scheme::rope;
+  if (mentions(value.text(), {"alibi"})) return scheme != Scheme::alibi;
+  return mentions(value.text(), {"relative"}) && scheme == Scheme::none;
+}
+
 /// Call it once all is read. Models with their own code keep their family's name, and add keys.
-inline void require_all_is_read(const Settings& settings, const Stack& stack) {
-  const bool rotates = stack.scheme == Scheme::rope;
+inline void require_all_is_read(const Settings& settings, Scheme scheme, const Stack& stack) {
   const auto check = [&](const Value& section, bool is_own) {
     for (const std::string& key : section.names()) {
       const Value value = section[key];
+      if (is_off(value) || (is_own && settings.knows(key))) continue;
+      if (mentions(key, {"vision", "audio"})) continue;
+      if (is_own && names_other_scheme(key, value, scheme)) refuse_unread(settings, value);
       const bool of_rope =
-          has_word(key, {"rope", "rotary", "ntk", "yarn", "logn"}) || key.starts_with("dual_chunk");
-      if ((!of_rope && !has_word(key, {"alibi"})) || is_off(value)) continue;
-      if (is_own && (settings.reads(key) || settings.has_read(key))) continue;
-      if (has_word(key, {"vision", "audio"})) continue;
+          mentions(key, {"rope", "rotary", "ntk", "yarn", "logn"}) || key.starts_with("dual_chunk");
+      if (!of_rope && !mentions(key, {"alibi"})) continue;
       // Falcon with ALiBi keeps its RoPE keys, and BLOOM has those of the code that trained it.
-      if (of_rope ? !rotates && settings.family().scheme == Scheme::rope
-                  : stack.scheme == Scheme::alibi &&
-                        is_one_of(key, {"alibi", "use_alibi", "offset_alibi"}))
+      if (of_rope
+              ? scheme != Scheme::rope && settings.family().scheme == Scheme::rope
+              : scheme == Scheme::alibi && is_one_of(key, {"alibi", "use_alibi", "offset_alibi"}))
         continue;
-      const bool is_block = is_one_of(key, {"rope_scaling", "rope_parameters"});
-      if (rotates && of_rope &&
-          (is_block ? adds_no_scaling(settings, value, stack.full_rope)
-                    : restates(key, value.json(), stack.full_rope, stack.head_dim) ||
-                          restates(key, value.json(), stack.sliding_rope, stack.head_dim)))
-        continue;
-      refuse_unread(settings, value);
+      if (!of_rope || !some_layer_agrees(settings, stack, key, value))
+        refuse_unread(settings, value);
     }
   };
   check(settings.section(), true);
-  check(settings.wrapper(), false);
+  for (const Value& wrapper : settings.wrappers()) check(wrapper, false);
 }
 
 }  // namespace posenc::hf::detail

@@ -150,15 +150,18 @@ class Value {
     return json_->get_ref<const std::string&>();
   }
 
-  std::vector<Value> list(Index count, const char* one_for_each, bool may_have_more = false) const {
+  /// One of a list of `count`.
+  Value item(Index index, Index count, const char* one_for_each, bool may_have_more = false) const {
     expect(json().is_array(), "a list");
     check(may_have_more ? std::ssize(*json_) >= count : std::ssize(*json_) == count, "has ",
           json_->size(), " entries, but needs ", count, ", one for each ", one_for_each);
+    return {&(*json_)[static_cast<std::size_t>(index)], file_,
+            key_ + "[" + std::to_string(index) + "]"};
+  }
+
+  std::vector<Value> list(Index count, const char* one_for_each) const {
     std::vector<Value> items;
-    for (const Json& item : *json_) {
-      if (std::ssize(items) == count) break;
-      items.push_back({&item, file_, key_ + "[" + std::to_string(items.size()) + "]"});
-    }
+    for (Index index = 0; index < count; ++index) items.push_back(item(index, count, one_for_each));
     return items;
   }
 
