@@ -201,7 +201,45 @@ TEST(HfConfigInput, SettingsBesideTheTextModelMustRepeatItsOwn) {
       "RoPE, halves, base 10000, linear x2; window of 4096 keys; scale 0.25");
 }
 
+TEST(HfConfigInput, ABlockBesideTheTextModelDropsNoKey) {
+  const std::string text = R"(, "text_config": {"num_key_value_heads": 4, )" + sizes + "}";
+  expect_refused("mistral3", R"("rope_parameters": {"rope_theta": 5e5})" + text,
+                 "rope_parameters is");
+  expect_refused("mistral3", R"("rope_scaling": {"alpha": 9})" + text, "rope_scaling.alpha is 9");
+}
+
+TEST(HfConfigInput, ATowerIsRefusedOnlyWhenItIsAskedFor) {
+  const auto llava =
+      small_config("llava", R"("text_config": {}, "vision_config": {"model_type": "x"})");
+  EXPECT_EQ(llava.heads(), 32);
+  expect_error([&] { llava.part("vision_config"); }, R"(vision_config.model_type is "x")");
+  expect_error([&] { llava.part("audio_config"); }, R"(has no part "audio_config")");
+}
+
+TEST(HfConfigInput, SettingsOfLayersAndGrids) {
+  expect_refused("gemma4_text", R"("per_layer_config": {"01": {"sliding_window": 4}})",
+                 "per_layer_config.01.sliding_window is not supported");
+  expect_refused("gemma4_text", R"("per_layer_config": {"2": {}})",
+                 "per_layer_config.2 is not one");
+  expect_refused("gemma4_text", R"("num_kv_shared_layers": 1)", "num_kv_shared_layers is 1");
+  expect_refused("gemma4_text", R"("rope_scaling": {"type": "linear"})",
+                 "rope_scaling is not read");
+  expect_refused("nemotron_h", R"("hybrid_override_pattern": "M")", "hybrid_override_pattern is");
+  expect_refused("minimax_m2", R"("rotary_dim": 64, "partial_rotary_factor": 0.25)",
+                 "partial_rotary_factor and rotary_dim disagree");
+  expect_refused("lfm2_moe", "", "layer_types is missing");
+  expect_refused("wav2vec2-bert", R"("position_embeddings_type": "rotary")",
+                 "position_embeddings_");
+  expect_refused("vit", R"("image_size": 8, "patch_size": 16)", "image_size must hold 1 to");
+  expect_refused("beit", R"("image_size": [32, 48], "patch_size": 16,
+      "use_relative_position_bias": true)",
+                 "image_size is a list, but must be square");
+}
+
 TEST(HfConfigInput, KeysOfAModelsOwnCode) {
+  expect_refused("gpt2", R"("position_embedding_type": "rope")", "position_embedding_type is");
+  expect_refused("xlm-roberta", R"("position_embedding_type": "rotary")",
+                 "position_embedding_type");
   expect_refused("bert", R"("alibi_starting_size": 512)", "alibi_starting_size is 512");
   expect_refused("gpt2", R"("rotary_emb_fraction": 1)", "rotary_emb_fraction is 1");
   expect_refused("llama", R"("use_alibi": true)", "use_alibi is true");
@@ -242,6 +280,8 @@ TEST(HfConfigInput, WrongRequests) {
   pe::RowMatrix<double> x = pe::RowMatrix<double>::Zero(1, 64);
   const auto without_table = small_config("bert").layer<double>(0, 1);
   expect_error([&] { pe::embed(pe::view(x), without_table.encoding); }, "pass their table");
+  const auto convolving = small_config("wav2vec2").layer<double>(0, 1);
+  expect_error([&] { pe::embed(pe::view(x), convolving.encoding); }, "PositionalConvolution");
 }
 
 }  // namespace hf_config_input_test

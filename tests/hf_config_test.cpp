@@ -4,12 +4,11 @@
 #include <gtest/gtest.h>
 
 #include <cmath>
-#include <fstream>
 #include <map>
 #include <string>
+#include <tuple>
 #include <vector>
 
-#include "support/config_record.hpp"
 #include "tests/support/configs.hpp"
 
 namespace hf_config_test {
@@ -18,8 +17,6 @@ namespace pe = posenc;
 using Json = nlohmann::json;
 using Matrix = pe::RowMatrix<double>;
 using support::small_config;
-
-Json recorded_cases() { return Json::parse(std::ifstream(POSENC_FIXTURES "/configs.json")); }
 
 pe::Frequencies frequencies(const pe::hf::Config& config, pe::Index layer = 0,
                             pe::Position tokens = 1) {
@@ -40,41 +37,6 @@ Eigen::RowVectorXd weights_without_scores(const pe::hf::Config& config,
   const Matrix v = Matrix::Identity(keys, zeros.cols());
   const Matrix out = pe::attention(zeros, zeros, v, config.heads(), layer.encoding, layer.options);
   return out.row(keys - 1).head(keys);
-}
-
-TEST(HfConfig, EveryFamilyMatchesTransformersInBothSpellings) {
-  const Json cases = recorded_cases();
-  ASSERT_GE(cases.size(), 80U);
-  for (const Json& recorded : cases) {
-    for (const char* spelling : {"typed", "saved"}) {
-      const std::string name = recorded.at("name").get<std::string>() + " as " + spelling;
-      const support::ConfigComparison comparison(
-          pe::hf::parse_config(recorded.at(spelling).dump(), name), recorded.at("stacks"));
-      EXPECT_EQ(comparison.differences(), std::vector<std::string>()) << name;
-    }
-  }
-}
-
-TEST(HfConfig, TheComparisonNoticesASmallMisreading) {
-  const std::map<std::string, Json> edits = {
-      {"llama_llama3", {{"rope_theta", 5001}}},
-      {"llama_dynamic", {{"max_position_embeddings", 257}}},
-      {"phi3_longrope", {{"original_max_position_embeddings", 65}}},
-      {"mistral", {{"sliding_window", 6}}},
-      {"mistral_defaults", {{"sliding_window", 4095}}},
-      {"gemma2_defaults", {{"attn_logit_softcapping", 51}}},
-      {"roberta", {{"pad_token_id", 0}}},
-      {"mt5", {{"relative_attention_max_distance", 30}}}};
-  std::size_t noticed = 0;
-  for (Json& recorded : recorded_cases()) {
-    const auto edit = edits.find(recorded["name"]);
-    if (edit == edits.end()) continue;
-    recorded["typed"].update(edit->second);
-    const support::ConfigComparison comparison(pe::hf::parse_config(recorded["typed"].dump()),
-                                               recorded["stacks"]);
-    noticed += comparison.differences().empty() ? 0 : 1;
-  }
-  EXPECT_EQ(noticed, edits.size());
 }
 
 TEST(HfConfig, Llama3HasMoreThanAFactor) {
@@ -231,6 +193,62 @@ TEST(HfConfig, RobertasPaddingIdSetsItsOffsetAndItsLength) {
     EXPECT_EQ(x(0, 0), pad + 1);
     EXPECT_EQ(x(length - 1, 0), 513);
   }
+}
+
+TEST(HfConfig, ASectionTakesItsFamilysUsualSizes) {
+  const auto llava = pe::hf::parse_config(R"({"model_type": "llava",
+      "text_config": {"model_type": "llama"}, "vision_config": {"image_size": 336, "patch_size": 14}})");
+  EXPECT_EQ(llava.layers(), 32);
+  EXPECT_EQ(llava.kv_heads(), 32);
+  expect_rope(frequencies(llava), {{1, 0.8659644}});
+  EXPECT_EQ(llava.parts(), std::vector<std::string>{"vision_config"});
+  const pe::hf::Config tower = llava.part("vision_config");
+  EXPECT_EQ(tower.model_type(), "clip_vision_model");
+  EXPECT_EQ(tower.table_shape()->rows, 577);
+  EXPECT_EQ(tower.layer_info(0).grid->prefix, 1);
+}
+
+TEST(HfConfig, MiniMaxRotatesItsRotaryDim) {
+  const auto config = small_config("minimax_m2", R"("rotary_dim": 64)");
+  EXPECT_EQ(frequencies(config).values.size(), 32U);
+  expect_rope(frequencies(config), {{1, 0.6175287}});
+}
+
+TEST(HfConfig, MpnetTakesABiasAndRobertasRows) {
+  const auto config = small_config("mpnet");
+  const std::vector<pe::hf::TableInfo> tables = config.tables(1, 21);
+  ASSERT_EQ(tables.size(), 2U);
+  EXPECT_FALSE(tables[0].shape.per_layer);
+  EXPECT_TRUE(tables[1].is_embedding);
+  const Matrix buckets = Eigen::VectorXd::LinSpaced(32, 0, 31).replicate(1, 4);
+  const Matrix rows = Eigen::VectorXd::LinSpaced(256, 0, 255).replicate(1, 64);
+  const auto layer = config.layer<double>(1, 21, {buckets, rows});
+  const auto weights = weights_without_scores(config, layer, 21);
+  EXPECT_NEAR(std::log(weights[0] / weights[20]), 10, 1e-9);
+  EXPECT_NEAR(std::log(weights[17] / weights[20]), 3, 1e-9);
+  Matrix x = Matrix::Zero(1, 64);
+  pe::embed(pe::view(x), layer.encoding);
+  EXPECT_EQ(x(0, 0), 2);
+  EXPECT_THROW(pe::embed(pe::view(x), config.layer<double>(1, 21, buckets).encoding), pe::Error);
+}
+
+TEST(HfConfig, ALayerTellsWhatItsCacheNeeds) {
+  const auto gemma4 = small_config("gemma4_text", R"("num_hidden_layers": 12,
+      "num_kv_shared_layers": 3, "attention_k_eq_v": true, "num_global_key_value_heads": 1)");
+  const pe::hf::LayerInfo sliding = gemma4.layer_info(9), full = gemma4.layer_info(11);
+  EXPECT_EQ(std::tuple(sliding.window, sliding.head_dim, sliding.kv_heads, sliding.kv_from),
+            std::tuple(512, 256, 2, 8));
+  EXPECT_EQ(std::tuple(full.window, full.head_dim, full.kv_heads, full.kv_from),
+            std::tuple(std::nullopt, 512, 1, 5));
+  EXPECT_EQ(gemma4.heads(), 4);
+  EXPECT_THROW(gemma4.head_dim(), pe::Error);
+
+  EXPECT_EQ(small_config("llama4_text").layer_info(0).chunk, 8192);
+  const auto scaled = [](const std::string& type) {
+    return small_config("llama", R"("rope_scaling": {"factor": 2, "type": ")" + type + "\"}");
+  };
+  EXPECT_TRUE(scaled("dynamic").layer_info(0).raw_keys);
+  EXPECT_FALSE(scaled("yarn").layer_info(0).raw_keys);
 }
 
 TEST(HfConfig, LayersAreDescribed) {

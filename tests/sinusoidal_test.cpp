@@ -21,6 +21,12 @@ TEST(Sinusoidal, EvenWidths) {
   EXPECT_TRUE(close(row(endpoint, 4, 1), {0.841471, 0.0001, 0.540302, 1}, six_decimals));
 }
 
+TEST(Sinusoidal, AnOffsetMovesEveryPosition) {
+  EXPECT_TRUE(close(embedding(pe::Sinusoidal<float>(6, {.layout = endpoint, .offset = 2}), 6, 1),
+                    {0.14112, 0.0299955, 0.0003, -0.989992, 0.99955, 1}, six_decimals));
+  EXPECT_REFUSED("the offset is -1", pe::Sinusoidal<float>(6, {.offset = -1}));
+}
+
 TEST(Sinusoidal, OddWidths) {
   EXPECT_TRUE(close(row(interleaved, 5, 3), {0.14112, -0.989992, 0.0752853, 0.997162, 0.00189287},
                     six_decimals));

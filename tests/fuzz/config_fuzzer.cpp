@@ -8,9 +8,9 @@
 #include <cstdint>
 #include <cstdlib>
 #include <iterator>
-#include <optional>
 #include <random>
 #include <string>
+#include <vector>
 
 #include "posenc/hf_config.hpp"
 
@@ -20,18 +20,24 @@ namespace pe = posenc;
 using Json = nlohmann::json;
 
 void build_layers(const pe::hf::Config& config) {
-  const pe::hf::TableShape shape = config.table_shape().value_or(pe::hf::TableShape{});
-  const bool small_table = shape.rows > 0 && shape.rows * shape.cols < 1 << 16;
   for (const pe::Index index : {pe::Index{0}, config.layers() - 1}) {
     if (config.describe(index).empty()) std::abort();
     if (!config.has_attention(index)) continue;
     const pe::Position tokens = index == 0 ? 1 : pe::max_position;
-    if (small_table) {
-      config.layer<float>(index, tokens, Eigen::MatrixXf::Zero(shape.rows, shape.cols));
-    } else if (shape.rows == 0) {
-      config.layer<float>(index, tokens);
+    const std::vector<pe::hf::TableInfo> wanted = config.tables(index, tokens);
+    std::vector<pe::RowMatrix<float>> tables;
+    for (const pe::hf::TableInfo& table : wanted) {
+      if (table.shape.rows < 1 << 16 && table.shape.rows * table.shape.cols < 1 << 16)
+        tables.emplace_back(pe::RowMatrix<float>::Zero(table.shape.rows, table.shape.cols));
     }
+    if (tables.size() == wanted.size()) config.layer<float>(index, tokens, tables);
   }
+}
+
+void build_stacks(const pe::hf::Config& config) {
+  if (!config.is_encoder_decoder()) return build_layers(config);
+  for (const auto& stack : {config.encoder(), config.decoder(), config.cross_attention()})
+    build_layers(stack);
 }
 
 /// One leaf of a config, to be given to another or set to an extreme.
@@ -49,21 +55,15 @@ Json::json_pointer pick_leaf(const Json& json, std::minstd_rand& random) {
 }  // namespace
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
-  std::optional<pe::hf::Config> config;
+  std::vector<pe::hf::Config> configs;
   try {
-    config = pe::hf::parse_config({reinterpret_cast<const char*>(data), size}, "input");
+    configs.push_back(pe::hf::parse_config({reinterpret_cast<const char*>(data), size}, "input"));
+    for (const std::string& key : configs[0].parts()) configs.push_back(configs[0].part(key));
   } catch (const pe::Error& error) {
     const std::string message = error.what();
     if (!message.starts_with("input: ") || message.size() > 1000) std::abort();
-    return 0;
   }
-  if (config->is_encoder_decoder()) {
-    for (const auto& stack : {config->encoder(), config->decoder(), config->cross_attention()}) {
-      build_layers(stack);
-    }
-  } else {
-    build_layers(*config);
-  }
+  for (const pe::hf::Config& config : configs) build_stacks(config);
   return 0;
 }
 

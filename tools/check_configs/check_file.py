@@ -38,7 +38,7 @@ def check_file(comparison: Comparison, path: Path) -> tuple[str, str]:
     config: Config = with_small_inputs(json.loads(text))
     main = main_section(comparison, config["model_type"])
     errors, notes = [], ""
-    for part in (None, *answer["parts"]):
+    for part in (None, *(key for key in answer["parts"] if key in config)):
         for variant in (config, with_short_windows(config)):
             verdict = comparison.compare(variant, part or main, part)
             if part and verdict.word == "refused":

@@ -60,7 +60,8 @@ def check_wrapper(comparison: Comparison, result: Result, main: str) -> None:
     """Each section is run as the real wrapper builds it, from its own family's small config."""
     config = cases.small_wrapper(result.kind, comparison.refusal)
     result.fixture["sections"] = {}
-    for part in (None, *comparison.ask(config).get("parts", [])):
+    # The parts of a wrapper inside this one are proved with that one.
+    for part in (None, *(key for key in comparison.ask(config).get("parts", []) if key in config)):
         section = part or main
         inner = config[section]["model_type"]
         if part and not is_read(comparison, inner):

@@ -87,7 +87,7 @@ def image_inputs(model: nn.Module, names: list[str]) -> dict[str, Any]:
         merges = {"merge_sizes": torch.tensor([1])} if "merge_sizes" in names else {}
         return {names[0]: torch.zeros(rows * columns, width), "grid_thw": grid} | merges
     if "pixel_position_ids" in names:
-        ids = torch.cartesian_prod(torch.arange(ROWS), torch.arange(COLUMNS)).flip(1)
+        ids = torch.cartesian_prod(*map(torch.arange, image_grid(model)[:2])).flip(1)
         pixels = torch.zeros(1, len(ids), channels * patch**2)
         return {"pixel_values": pixels, "pixel_position_ids": ids[None]}
     if "spatial_shapes" in names:
@@ -107,6 +107,8 @@ def image_inputs(model: nn.Module, names: list[str]) -> dict[str, Any]:
 def image_grid(model: nn.Module) -> list[int]:
     """Rows and columns of patches, and the side of the squares in which they are listed."""
     config = model.config
+    if hasattr(config, "pooling_kernel_size"):
+        return [2 * config.pooling_kernel_size, 3 * config.pooling_kernel_size, 1]
     is_merged = "grid_thw" in inspect.signature(model.forward).parameters
     return [ROWS, COLUMNS, getattr(config, "spatial_merge_size", 1) if is_merged else 1]
 

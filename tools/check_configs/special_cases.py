@@ -29,7 +29,6 @@ NEEDED: dict[str, Config] = {
     "esm": {"pad_token_id": 1, "vocab_size": 33, "mask_token_id": 32},
     "esmc": {"num_key_value_heads": 4},
     "gemma3n_text": {"num_hidden_layers": 11, "num_kv_shared_layers": 0, "intermediate_size": 8},
-    "gemma4_vision": {"pooling_kernel_size": 2},
     "glm4v_moe_text": {"head_dim": 128},
     "gpt_neo": {"attention_types": [[["global", "local"], 1]]},
     "granite_docling_vision": {"image_size": 128},
