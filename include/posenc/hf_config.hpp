@@ -23,8 +23,7 @@ namespace posenc::hf {
 inline Config parse_config(std::string_view text, const std::string& name = "config.json") {
   const auto file =
       std::make_shared<const detail::File>(detail::File{name, detail::parse_json(text, name)});
-  const detail::Value whole(file->json, file->name);
-  return Config(detail::read_model(file, whole["model_type"].text(), whole, nullptr));
+  return Config(detail::read_model(file, {nullptr, &file->json, ""}));
 }
 
 /// From a file, or from the config.json in a folder.

@@ -37,7 +37,7 @@ class Config {
   /// Reads one of them. Only now is a tower refused.
   Config part(std::string_view name) const {
     for (const detail::Part& part : model_->parts) {
-      if (part.section->key == name) return Config(detail::read_part(model_->file, part));
+      if (part.section->key == name) return Config(detail::read_model(model_->file, part));
     }
     detail::fail(file(), ": ", model_type(), " has no part \"", detail::excerpt(name, 60),
                  "\" that posenc reads; see parts()");

@@ -20,7 +20,8 @@ struct File {
 /// A section of a wrapper, which is read when it is asked for.
 struct Part {
   const Section* section;
-  Value value;
+  const Json* json;
+  std::string key;
 };
 
 struct Model {
@@ -48,25 +49,28 @@ inline Family find_family(std::string_view type, const Value& named_by) {
   named_by.refuse("is \"", excerpt(type, 60), "\", which is not a supported family");
 }
 
-inline std::string type_of(const Part& part) {
-  const Value type = part.value["model_type"];
-  return part.section->place == Place::named && type ? type.text()
-                                                     : std::string(part.section->type);
+inline std::string type_of(const Section& section, const Value& value) {
+  const Value type = value["model_type"];
+  return section.place == Place::named && type ? type.text() : std::string(section.type);
 }
 
-/// `place` is the section of a wrapper that `value` is, if any.
-inline Model read_model(const std::shared_ptr<const File>& file, std::string type, Value value,
-                        const Section* place) {
+/// Reads a part of a file. One without a section is the whole.
+inline Model read_model(const std::shared_ptr<const File>& file, const Part& part) {
+  Names names{file->name};
+  Value value(part.json, names, part.key);
+  const Section* place = part.section;
+  std::string type = place ? type_of(*place, value) : value["model_type"].text();
   Model model{file, type};
   std::vector<Value> around;
   while (const Section* main = find_row<Section>(rows::main_sections, type)) {
     for (const Section& section : rows::other_sections) {
-      const Value other = value[std::string(section.key)];
-      if (other && has_word(section.names, type)) model.parts.push_back({&section, other});
+      const Value other = value[section.key];
+      if (other && has_word(section.names, type))
+        model.parts.push_back({&section, &other.json(), other.key()});
     }
-    const Value inner = value[std::string(main->key)];
+    const Value inner = value[main->key];
     inner.expect(inner || main->place == Place::or_on_top, "an object");
-    type = type_of({main, inner});
+    type = type_of(*main, inner);
     place = inner ? main : nullptr;
     if (inner) around.push_back(std::exchange(value, inner));
   }
@@ -76,10 +80,6 @@ inline Model read_model(const std::shared_ptr<const File>& file, std::string typ
   if (place) family.add(place->entries);
   model.stacks = read_stacks(Settings(std::move(family), value, std::move(around)));
   return model;
-}
-
-inline Model read_part(const std::shared_ptr<const File>& file, const Part& part) {
-  return read_model(file, type_of(part), part.value, part.section);
 }
 
 }  // namespace posenc::hf::detail

@@ -14,7 +14,7 @@ class SizeReader {
  public:
   /// `heads` is the stack's own key for them.
   SizeReader(const Settings& settings, Value heads, Index layers)
-      : settings_(settings), heads_(std::move(heads)), layers_(layers) {
+      : settings_(settings), heads_(heads), layers_(layers) {
     const Value all = settings.own(key::per_layer_config);
     all.expect(!all || all.json().is_object(), "an object");
     for (const std::string& number : all.names()) {

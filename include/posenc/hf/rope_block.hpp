@@ -18,12 +18,9 @@ class RopeBlock {
  public:
   /// Looks in `block`, then in `under`. `base_key` is the base's name at the top level.
   RopeBlock(const Settings& settings, Value block, Value under, Key base_key = key::rope_theta)
-      : settings_(settings),
-        block_(std::move(block)),
-        under_(std::move(under)),
-        base_key_(base_key) {}
+      : settings_(settings), block_(block), under_(under), base_key_(base_key) {}
 
-  Value operator[](const std::string& key) const { return block_[key].or_else(under_[key]); }
+  Value operator[](std::string_view key) const { return block_[key].or_else(under_[key]); }
 
   /// A key that may also stand at the top level, or have a default there.
   Value inherited(Key key) const { return (*this)[name_of(key)].or_else(settings_[key]); }
@@ -69,7 +66,7 @@ class RopeBlock {
     return length.or_else(settings_[key::max_position_embeddings]).integer(2, max_position);
   }
 
-  double factor(const std::string& key = "factor") const {
+  double factor(std::string_view key = "factor") const {
     return (*this)[key].number(min_factor, max_factor);
   }
 
@@ -81,12 +78,12 @@ class RopeBlock {
     return ratio;
   }
 
-  std::optional<double> optional_factor(const std::string& key) const {
+  std::optional<double> optional_factor(std::string_view key) const {
     return (*this)[key] ? std::optional(factor(key)) : std::nullopt;
   }
 
   /// For the settings where 0 means the same as leaving them out.
-  double nonzero_or(const std::string& key, double otherwise) const {
+  double nonzero_or(std::string_view key, double otherwise) const {
     return (*this)[key] && (*this)[key].number(0, max_factor) > 0 ? factor(key) : otherwise;
   }
 

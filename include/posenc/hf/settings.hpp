@@ -26,7 +26,7 @@ class Settings {
  public:
   /// `wrappers` are the objects around a language model's section.
   Settings(Family family, Value section, std::vector<Value> wrappers)
-      : family_(std::move(family)), section_(std::move(section)), wrappers_(std::move(wrappers)) {
+      : family_(std::move(family)), section_(section), wrappers_(std::move(wrappers)) {
     for (std::size_t id = 0; id < key_names().size(); ++id) require_allowed(static_cast<Key>(id));
     const Value overrides = (*this)[key::per_layer_config];
     overrides.check(!overrides || overrides.json().empty() || reads(key::per_layer_config),

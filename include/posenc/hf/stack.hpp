@@ -14,11 +14,17 @@
 
 namespace posenc::hf::detail {
 
-template <class... Parts>
-std::string words(const Parts&... parts) {
+using posenc::detail::MessagePart;
+
+EIGEN_DONT_INLINE inline std::string joined(std::initializer_list<MessagePart> parts) {
   std::ostringstream text;
-  (text << ... << parts);
+  for (const MessagePart& part : parts) part.print(text, part.value);
   return text.str();
+}
+
+template <class... Parts>
+std::string words(Parts... parts) {
+  return joined({{&parts, &MessagePart::print_as<Parts>}...});
 }
 
 struct RopeRule {

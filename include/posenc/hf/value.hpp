@@ -4,6 +4,7 @@
 
 #include <cmath>
 #include <nlohmann/json.hpp>
+#include <set>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -76,10 +77,21 @@ inline Json parse_json(std::string_view text, const std::string& file) {
 #endif
 }
 
+/// The text for the messages of one reading. It is kept here so that a Value owns nothing, which
+/// makes the hundreds of them much quicker to compile.
+struct Names {
+  std::string file;
+  std::set<std::string> keys = {};
+};
+
 class Value {
  public:
-  /// The whole of a file. Both arguments are borrowed.
-  Value(const Json& json, const std::string& file) : json_(&json), file_(&file) {}
+  /// `key` is empty for the whole of a file. The other arguments are borrowed.
+  EIGEN_DONT_INLINE Value(const Json* json, Names& names, const std::string& key)
+      : json_(json && !json->is_null() ? json : nullptr),
+        null_(json && json->is_null()),
+        names_(&names),
+        key_(&*names.keys.insert(key).first) {}
 
   /// Whether there is a value: one in the file that is not null, or a default.
   explicit operator bool() const { return json_ != nullptr; }
@@ -87,19 +99,19 @@ class Value {
   /// Whether the file says null, which switches some settings off.
   bool is_null() const { return null_; }
 
-  const std::string& key() const { return key_; }
+  const std::string& key() const { return *key_; }
 
   const Json& json() const {
     check(json_ != nullptr, null_ ? "is null, but needs a value" : "is missing");
     return *json_;
   }
 
-  Value operator[](const std::string& name) const {
-    const std::string key = (key_.empty() ? "" : key_ + ".") + excerpt(name, 60);
-    if (!json_) return {nullptr, file_, key};
+  EIGEN_DONT_INLINE Value operator[](std::string_view name) const {
+    const std::string key = (key_->empty() ? "" : *key_ + ".") + excerpt(name, 60);
+    if (!json_) return {nullptr, *names_, key};
     expect(json_->is_object(), "an object");
-    const auto found = json_->find(name);
-    return {found == json_->end() ? nullptr : &*found, file_, key};
+    const auto found = json_->find(std::string(name));
+    return {found == json_->end() ? nullptr : &*found, *names_, key};
   }
 
   /// The keys of an object.
@@ -112,7 +124,7 @@ class Value {
   }
 
   /// This key, as if the file lacked it.
-  Value ignored() const { return {nullptr, file_, key_}; }
+  Value ignored() const { return {nullptr, *names_, *key_}; }
 
   Value or_else(const Value& other) const { return *this || !other ? *this : other; }
 
@@ -155,8 +167,8 @@ class Value {
     expect(json().is_array(), "a list");
     check(may_have_more ? std::ssize(*json_) >= count : std::ssize(*json_) == count, "has ",
           json_->size(), " entries, but needs ", count, ", one for each ", one_for_each);
-    return {&(*json_)[static_cast<std::size_t>(index)], file_,
-            key_ + "[" + std::to_string(index) + "]"};
+    return {&(*json_)[static_cast<std::size_t>(index)], *names_,
+            *key_ + "[" + std::to_string(index) + "]"};
   }
 
   std::vector<Value> list(Index count, const char* one_for_each) const {
@@ -168,7 +180,7 @@ class Value {
   /// Throws "<file>: <key> <parts>".
   template <class... Parts>
   [[noreturn]] void refuse(const Parts&... parts) const {
-    fail(*file_, ": ", key_.empty() ? "the config" : key_.c_str(), " ", parts...);
+    fail(names_->file.c_str(), ": ", key_->empty() ? "the config" : key_->c_str(), " ", parts...);
   }
 
   template <class... Parts>
@@ -179,7 +191,7 @@ class Value {
   /// Unless the condition holds, throws "<file>: <key> is <value>, but must be <parts>".
   template <class... Parts>
   void expect(bool condition, const Parts&... parts) const {
-    if (!condition) refuse("is ", shown(), ", but must be ", parts...);
+    if (!condition) refuse("is ", Shown{this}, ", but must be ", parts...);
   }
 
   std::string shown() const {
@@ -189,17 +201,18 @@ class Value {
   }
 
  private:
-  Value(const Json* json, const std::string* file, std::string key)
-      : json_(json && !json->is_null() ? json : nullptr),
-        null_(json && json->is_null()),
-        file_(file),
-        key_(std::move(key)) {}
+  struct Shown {
+    friend std::ostream& operator<<(std::ostream& out, const Shown& self) {
+      return out << self.value->shown();
+    }
+    const Value* value;
+  };
 
   const Json* json_;
-  bool null_ = false;
+  bool null_;
   bool defaulted_ = false;
-  const std::string* file_;
-  std::string key_;
+  Names* names_;
+  const std::string* key_;
 };
 
 }  // namespace posenc::hf::detail
