@@ -3,5 +3,5 @@
 #include <posenc/hf/families/rotary.hpp>
 
 namespace posenc::hf::detail::rows {
-inline constexpr Entries mine = {like(llama), {sliding_windw, 4096}};
+constexpr Entry mine = fixed(sliding_windw, 4096);
 }

@@ -63,8 +63,8 @@ def load(config: Config) -> Any:
 def sizes_only(kind: str) -> Config:
     """The default config, without the settings that have defaults in posenc too."""
     full = saved({"model_type": kind})
-    is_size = lambda key: SIZES.fullmatch(key) or IMAGE_SIZES.fullmatch(key)  # noqa: E731
-    return {"model_type": kind} | {key: full[key] for key in full if is_size(key)}
+    sizes = {key: full[key] for key in full if SIZES.fullmatch(key) or IMAGE_SIZES.fullmatch(key)}
+    return {"model_type": kind} | sizes
 
 
 def small(kind: str, refusal: Callable[[Config], str]) -> Config:
@@ -134,14 +134,14 @@ def changes(config: Config) -> Iterator[Config]:
     for key, value in full.items():
         if not UNRELATED.search(key) and not SIZES.fullmatch(key):
             yield from ({key: other} for other in other_values(key, value))
-    block = full.get("rope_parameters")
+    block = full.get("rope_parameters") or {}
     undeclared = UNDECLARED + (UNDECLARED_FOR_ROPE if block or "rotary_dim" in full else [])
     yield from (change for change in undeclared if change.keys().isdisjoint(full))
-    for name, inner in (block or {}).items():
+    for name, inner in block.items():
         if isinstance(inner, dict):
             for change in (YARN, {"rope_theta": 700.0}, {"partial_rotary_factor": 0.5}):
                 yield {"rope_parameters": block | {name: inner | change}}
-    if block and "rope_theta" in block:
+    if "rope_theta" in block:
         yield {"rope_parameters": block | {"rope_theta": 700.0}}
     if "layer_types" in full and "sliding_window" in full:
         kinds = ["sliding_attention", "full_attention", "sliding_attention"]

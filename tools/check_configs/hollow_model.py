@@ -167,7 +167,9 @@ class HollowModel:
             return watcher.source(x, shape)
 
         names = ("conv1d", "conv2d", "conv3d")
-        convolutions = {name: functools.partial(convolve, getattr(torch, name)) for name in names}
+        convolutions: dict[str, Any] = {
+            name: functools.partial(convolve, getattr(torch, name)) for name in names
+        }
         # A row's maximum, taken off for safety, would tie each score to all the others.
         with (
             mock.patch.multiple(functional, softmax=softmax, linear=linear, **convolutions),

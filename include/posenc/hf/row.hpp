@@ -142,18 +142,17 @@ struct Entry {
 
   /// A key that the family reads, and its default. It ignores those that it does not list.
   constexpr Entry(Key key, Literal otherwise = {}) : Entry(Kind::optional, key, otherwise) {}
-  constexpr Entry(Trait trait) : Entry(Kind::trait, trait) {}
-  constexpr Entry(Architecture choice) : Entry(Kind::architecture, choice) {}
-  constexpr Entry(Scheme choice) : Entry(Kind::scheme, choice) {}
-  constexpr Entry(Embedding choice) : Entry(Kind::embedding, choice) {}
-  constexpr Entry(Layers choice) : Entry(Kind::layers, choice) {}
-  constexpr Entry(RopeBlocks choice) : Entry(Kind::rope_blocks, choice) {}
-  constexpr Entry(Axes choice) : Entry(Kind::axes, choice) {}
-  constexpr Entry(Input choice) : Entry(Kind::input, choice) {}
+  constexpr Entry(Trait trait) : Entry(Kind::trait, int(trait)) {}
+  constexpr Entry(Architecture choice) : Entry(Kind::architecture, int(choice)) {}
+  constexpr Entry(Scheme choice) : Entry(Kind::scheme, int(choice)) {}
+  constexpr Entry(Embedding choice) : Entry(Kind::embedding, int(choice)) {}
+  constexpr Entry(Layers choice) : Entry(Kind::layers, int(choice)) {}
+  constexpr Entry(RopeBlocks choice) : Entry(Kind::rope_blocks, int(choice)) {}
+  constexpr Entry(Axes choice) : Entry(Kind::axes, int(choice)) {}
+  constexpr Entry(Input choice) : Entry(Kind::input, int(choice)) {}
 
-  template <class Id>
-  constexpr Entry(Kind of_kind, Id of_id, Literal of_value = {}, const Entries* of_base = nullptr)
-      : kind(of_kind), id(static_cast<int>(of_id)), value(of_value), base(of_base) {}
+  constexpr Entry(Kind of_kind, int of_id, Literal of_value = {}, const Entries* of_base = nullptr)
+      : kind(of_kind), id(of_id), value(of_value), base(of_base) {}
 
   Kind kind;
   int id;

@@ -1,0 +1,69 @@
+"""Positional encodings and fused attention for the CPU, on NumPy arrays and torch tensors.
+
+    out = posenc.attention(q, k, v, posenc.Alibi(8), causal=True)
+
+Names are those of the C++ library. Bad input raises ValueError.
+"""
+
+from posenc import _core, scaling
+from posenc._attention import attention, attention_weights
+from posenc._caches import KvCache, PagedKvCache
+from posenc._config import Config, Layer, parse_config, read_config
+from posenc._core import (
+    GridLayout,
+    KerpleForm,
+    LayerInfo,
+    Pairing,
+    PatchGrid,
+    PoolFull,
+    RopeAxes,
+    RopePlacement,
+    SinusoidalLayout,
+    T5Direction,
+    TableInfo,
+    active_instruction_set,
+    alibi_slopes,
+)
+from posenc._encoding import Compose, Encoding, NoEncoding
+from posenc._encodings.additive import (
+    Absolute,
+    Alibi,
+    DistanceBias,
+    Forgetting,
+    GatedT5Bias,
+    Inkling,
+    Kerple,
+    Sinusoidal,
+    T5Bias,
+)
+from posenc._encodings.grids import GridBias, GridRope, GridSinusoidal, GridVectors, grid_ids
+from posenc._encodings.rotary import (
+    DualChunk,
+    LogNQueryScale,
+    ReRope,
+    Rope,
+    SelfExtend,
+    SteppedQueryScale,
+    TableRope,
+    XPos,
+    axial_rope,
+)
+from posenc._encodings.vectors import Deberta, Shaw, TransformerXl
+from posenc._mask import Mask
+from posenc._stages import embed, encode_keys, encode_queries
+
+__version__ = ".".join(map(str, _core.version))
+
+# fmt: off
+__all__ = [
+    "Absolute", "Alibi", "Compose", "Config", "Deberta", "DistanceBias", "DualChunk", "Encoding",
+    "Forgetting", "GatedT5Bias", "GridBias", "GridLayout", "GridRope", "GridSinusoidal",
+    "GridVectors", "Inkling", "Kerple", "KerpleForm", "KvCache", "Layer", "LayerInfo",
+    "LogNQueryScale", "Mask", "NoEncoding", "PagedKvCache", "Pairing", "PatchGrid", "PoolFull",
+    "ReRope", "Rope", "RopeAxes", "RopePlacement", "SelfExtend", "Shaw", "Sinusoidal",
+    "SinusoidalLayout", "SteppedQueryScale", "T5Bias", "T5Direction", "TableInfo", "TableRope",
+    "TransformerXl", "XPos", "active_instruction_set", "alibi_slopes", "attention",
+    "attention_weights", "axial_rope", "embed", "encode_keys", "encode_queries", "grid_ids",
+    "parse_config", "read_config", "scaling",
+]
+# fmt: on

@@ -1,0 +1,1 @@
+"""The built-in encodings. docs/choosing.md and docs/encoders.md give their formulas."""

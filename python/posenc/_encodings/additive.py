@@ -1,0 +1,100 @@
+"""Encodings that add to the embeddings, or add a bias to the scores."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from posenc._arrays import Array, as_numpy
+from posenc._core import KerpleForm, SinusoidalLayout, T5Direction, alibi_slopes
+from posenc._encoding import Encoding
+
+
+class Absolute(Encoding):
+    """Learned positions for `embed`: x += table[position + offset]. The table is [rows, dim]."""
+
+    def __init__(self, table: Array, *, offset: int = 0) -> None:
+        super().__init__(lambda core, rows: core.Absolute(rows, offset), table)
+
+
+class Sinusoidal(Encoding):
+    """Sines and cosines of the position plus `offset`, for `embed`."""
+
+    def __init__(
+        self,
+        dim: int,
+        *,
+        layout: SinusoidalLayout = SinusoidalLayout.interleaved,
+        base: float = 1e4,
+        offset: int = 0,
+    ) -> None:
+        super().__init__(lambda core: core.Sinusoidal(dim, layout, base, offset))
+
+
+class Alibi(Encoding):
+    """score -= slope[head] * |distance|. Takes the number of heads, or a slope for each."""
+
+    def __init__(self, heads: int | Sequence[float] | Array, *, max_bias: float = 8) -> None:
+        if getattr(heads, "requires_grad", False):
+            raise ValueError("Alibi's slopes are not learned; use Kerple or DistanceBias")
+        slopes = alibi_slopes(operator.index(heads), max_bias) if np.ndim(heads) == 0 else heads  # type: ignore[arg-type]
+        values = as_numpy(slopes, np.float64, "the slopes").tolist()
+        super().__init__(lambda core: core.Alibi(values))
+
+
+class DistanceBias(Encoding):
+    """Your own bias: score += table[key - query + left, head]. Farther keys take the end rows.
+
+    The table is [distances, heads], and may be any function of your parameters.
+    """
+
+    def __init__(self, table: Array, left: int) -> None:
+        super().__init__(lambda core, rows: core.DistanceBias(rows, left), table)
+
+
+class T5Bias(Encoding):
+    """A learned bias for each bucket of distances. The table is [buckets, heads]. T5's scale is 1."""
+
+    def __init__(
+        self,
+        table: Array,
+        direction: T5Direction,
+        *,
+        max_distance: int = 128,
+        axis: int | None = None,
+    ) -> None:
+        super().__init__(lambda core, rows: core.T5Bias(rows, direction, max_distance, axis), table)
+
+
+class GatedT5Bias(Encoding):
+    """WavLM's bias: T5's, times a gate. Pass `query_data` of [batch, heads, queries, 1]."""
+
+    def __init__(self, table: Array, *, max_distance: int = 800) -> None:
+        super().__init__(lambda core, rows: core.GatedT5Bias(rows, max_distance), table)
+
+
+class Inkling(Encoding):
+    """score += <query_data, table[n]> for a key n back. The table is [extent, width]."""
+
+    def __init__(
+        self, table: Array, *, log_scaling_floor: int | None = None, log_scaling_alpha: float = 0.1
+    ) -> None:
+        def build(core: Any, rows: Any) -> Any:
+            return core.Inkling(rows, log_scaling_floor, log_scaling_alpha)
+
+        super().__init__(build, table)
+
+
+class Kerple(Encoding):
+    """A bias that falls with a logarithm or a power of the distance. The table is [heads, 2]."""
+
+    def __init__(self, table: Array, form: KerpleForm) -> None:
+        super().__init__(lambda core, rows: core.Kerple(rows, form), table)
+
+
+class Forgetting(Encoding):
+    """Forgetting attention. Pass the gates' logarithms as `key_data` of [batch, heads, keys, 1]."""
+
+    def __init__(self) -> None:
+        super().__init__(lambda core: core.Forgetting())

@@ -1,0 +1,192 @@
+// Both caches, in each storage type.
+#include <mutex>
+#include <sstream>
+#include <variant>
+
+#include "options.hpp"
+
+namespace binding {
+namespace {
+
+using Step = std::vector<std::pair<std::int64_t, Index>>;
+using OptionalIndex = std::optional<Index>;
+
+/// Calls run without the GIL, so a lock keeps two threads from changing one cache.
+template <template <class> class Kind>
+class AnyCache {
+ public:
+  template <class CacheOptions>
+  AnyCache(std::string_view dtype, const pe::Shape& shape, const CacheOptions& options)
+      : cache_(make(dtype, shape, options)) {}
+
+  template <class Use>
+  auto use(const Use& use_cache, int threads = 0) {
+    const Running running(threads);
+    const std::lock_guard lock(mutex_);
+    return std::visit(use_cache, cache_);
+  }
+
+ private:
+  using Variant = std::variant<Kind<float>, Kind<double>, Kind<Eigen::half>, Kind<Eigen::bfloat16>,
+                               Kind<pe::Int8>>;
+
+  template <class CacheOptions>
+  static Variant make(std::string_view dtype, const pe::Shape& shape, const CacheOptions& options) {
+    if (dtype == "float32") return Kind<float>(shape, options);
+    if (dtype == "float64") return Kind<double>(shape, options);
+    if (dtype == "float16") return Kind<Eigen::half>(shape, options);
+    if (dtype == "bfloat16") return Kind<Eigen::bfloat16>(shape, options);
+    pe::require(dtype == "int8", "a cache's dtype is ", dtype,
+                ", but must be float32, float64, float16, bfloat16 or int8");
+    return Kind<pe::Int8>(shape, options);
+  }
+
+  Variant cache_;
+  std::mutex mutex_;
+};
+
+template <class T>
+using RingOf = pe::KvCache<T>;
+template <class T>
+using PagedOf = pe::PagedKvCache<T>;
+using Ring = AnyCache<RingOf>;
+using Paged = AnyCache<PagedOf>;
+
+pe::KeyStorage storage(bool raw_keys) {
+  return raw_keys ? pe::KeyStorage::raw : pe::KeyStorage::automatic;
+}
+
+std::vector<pe::Chunk> chunks_of(const Step& step) {
+  std::vector<pe::Chunk> chunks;
+  for (const auto& [sequence, tokens] : step) chunks.push_back({sequence, tokens});
+  return chunks;
+}
+
+/// `sequence` is nothing for a KvCache.
+template <class Cache, class... Sequence>
+void bind_files(nb::class_<Cache>& cache) {
+  cache.def("save", [](Cache& self, Sequence... sequence) {
+    std::ostringstream out;
+    self.use([&](auto& held) { held.save(sequence..., out); });
+    return nb::bytes(out.view().data(), out.view().size());
+  });
+  cache.def("load", [](Cache& self, Sequence... sequence, const nb::bytes& bytes) {
+    std::istringstream in(std::string(bytes.c_str(), bytes.size()));
+    self.use([&](auto& held) { held.load(sequence..., in); });
+  });
+}
+
+template <class S>
+void bind_calls(nb::class_<Ring>& ring, nb::class_<Paged>& paged) {
+  using Encoding = const pe::AnyEncoding<S>&;
+  ring.def("append", [](Ring& self, Encoding encoding, const Input& k, const Input& v,
+                        const nb::dict& given, int threads) {
+    const Options options(given);
+    self.use(
+        [&](auto& cache) {
+          with_type<S>(k, [&]<class T>(T) {
+            cache.append(view_of<const T>(k, "k"), view_of<const T>(v, "v"), encoding,
+                         (*options).key_positions, {(*options).key_data});
+          });
+        },
+        threads);
+  });
+  ring.def("attention", [](Ring& self, Encoding encoding, const Input& q, const Output& out,
+                           const nb::dict& given, int threads) {
+    const Options options(given);
+    self.use(
+        [&](auto& cache) {
+          with_type<S>(q, [&]<class T>(T) {
+            pe::attention(view_of<const T>(q, "q"), cache, view_of<T>(out, "out"), encoding,
+                          *options);
+          });
+        },
+        threads);
+  });
+  paged.def("append", [](Paged& self, Encoding encoding, const Step& step, const Input& k,
+                         const Input& v, const std::vector<std::int64_t>& parents,
+                         const nb::dict& given, int threads) {
+    const Options options(given);
+    const pe::AppendOptions extras{(*options).key_positions,
+                                   parents.empty() ? pe::Integers() : parents, (*options).key_data};
+    self.use(
+        [&](auto& cache) {
+          with_type<S>(k, [&]<class T>(T) {
+            cache.append(chunks_of(step), view_of<const T>(k, "k"), view_of<const T>(v, "v"),
+                         encoding, extras);
+          });
+        },
+        threads);
+  });
+  paged.def("attention", [](Paged& self, Encoding encoding, const Step& step, const Input& q,
+                            const Output& out, const nb::dict& given, int threads) {
+    const Options options(given);
+    self.use(
+        [&](auto& cache) {
+          with_type<S>(q, [&]<class T>(T) {
+            pe::attention(view_of<const T>(q, "q"), cache, chunks_of(step), view_of<T>(out, "out"),
+                          encoding, *options);
+          });
+        },
+        threads);
+  });
+}
+
+}  // namespace
+
+// A method of the cache, whatever its storage type.
+#define POSENC_METHOD(Cache, name, ...)             \
+#name, method < Cache __VA_OPT__(, ) __VA_ARGS__> \
+             ([](auto& cache, auto... given) { return cache.name(given...); })
+
+template <class Cache, class... Arguments, class Call>
+auto method(Call call) {
+  return [call](Cache& self, Arguments... given) {
+    return self.use([&](auto& cache) { return call(cache, given...); });
+  };
+}
+
+void bind_caches(nb::module_& module) {
+  using Id = std::int64_t;
+  nb::class_<Ring> ring(module, "KvCache");
+  ring.def(
+          "__init__",
+          [](Ring* self, std::string_view dtype, Index batch, Index heads, Index tokens, Index dim,
+             Index value_dim, bool raw_keys, OptionalIndex keep_first) {
+            pe::KvCacheOptions options{value_dim, storage(raw_keys)};
+            if (keep_first) options.rolling = pe::Rolling{*keep_first};
+            new (self) Ring(dtype, {batch, heads, tokens, dim}, options);
+          },
+          "dtype"_a, "batch"_a, "heads"_a, "tokens"_a, "dim"_a, "value_dim"_a, "raw_keys"_a,
+          "keep_first"_a.none())
+      .def(POSENC_METHOD(Ring, size))
+      .def(POSENC_METHOD(Ring, next_position, Index))
+      .def(POSENC_METHOD(Ring, truncate, Index));
+  nb::class_<Paged> paged(module, "PagedKvCache");
+  paged
+      .def(
+          "__init__",
+          [](Paged* self, std::string_view dtype, Index heads, Index tokens, Index dim,
+             Index value_dim, bool raw_keys, Index page_size, OptionalIndex window,
+             Index keep_first) {
+            pe::PagedKvCacheOptions options{value_dim, storage(raw_keys), page_size};
+            if (window) options.window = pe::CacheWindow{*window, keep_first};
+            new (self) Paged(dtype, {1, heads, tokens, dim}, options);
+          },
+          "dtype"_a, "heads"_a, "tokens"_a, "dim"_a, "value_dim"_a, "raw_keys"_a, "page_size"_a,
+          "window"_a.none(), "keep_first"_a)
+      .def(POSENC_METHOD(Paged, free_tokens))
+      .def(POSENC_METHOD(Paged, contains, Id))
+      .def(POSENC_METHOD(Paged, size, Id))
+      .def(POSENC_METHOD(Paged, next_position, Id))
+      .def(POSENC_METHOD(Paged, fork, Id, Id))
+      .def(POSENC_METHOD(Paged, truncate, Id, Index))
+      .def(POSENC_METHOD(Paged, accept, Id, Index))
+      .def(POSENC_METHOD(Paged, remove, Id));
+  bind_files<Ring>(ring);
+  bind_files<Paged, Id>(paged);
+  bind_calls<float>(ring, paged);
+  bind_calls<double>(ring, paged);
+}
+
+}  // namespace binding

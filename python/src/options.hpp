@@ -1,0 +1,125 @@
+// From Python's keyword arguments to AttentionOptions, and the arrays that those borrow.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "arrays.hpp"
+
+#ifdef _OPENMP
+#include <omp.h>
+#endif
+
+namespace binding {
+
+/// A Mask that keeps its blocks alive. Python holds the arrays of padding and boolean masks.
+struct Mask {
+  pe::Mask mask;
+  std::shared_ptr<const std::vector<pe::MaskBlock>> blocks = {};
+};
+
+/// Releases the GIL, and sets the threads of the calls in its scope. 0 leaves them to OpenMP.
+class Running {
+ public:
+  explicit Running([[maybe_unused]] int threads) {
+#ifdef _OPENMP
+    if (threads > 0) omp_set_num_threads(threads);
+#endif
+  }
+
+ private:
+  nb::gil_scoped_release released_;
+};
+
+class Options {
+ public:
+  Options() = default;
+
+  explicit Options(const nb::dict& given) {
+    for (const auto& [key, value] : given) {
+      const auto name = nb::cast<std::string_view>(key);
+      try {
+        if (!set_number(name, value) && !set_array(name, value))
+          throw nb::type_error(("there is no option " + std::string(name)).c_str());
+      } catch (const nb::cast_error&) {
+        throw nb::type_error(("the option " + std::string(name) + " has the wrong type").c_str());
+      }
+    }
+  }
+
+  const pe::AttentionOptions& operator*() const { return options_; }
+
+  /// None, the first position, or ids of shape [batch, axes, tokens].
+  pe::Positions positions(nb::handle given) {
+    if (given.is_none()) return {};
+    if (nb::isinstance<nb::int_>(given))
+      return pe::Positions::starting_at(nb::cast<Position>(given));
+    const Input ids = hold(given);
+    pe::require(ids.ndim() == 3, "positions must have 1 to 3 axes");
+    const std::span all = span_of<const Position>(ids, "positions");
+    return pe::Positions::ids(all,
+                              {static_cast<Index>(ids.shape(0)), static_cast<Index>(ids.shape(1))});
+  }
+
+ private:
+  Input hold(nb::handle array) { return held_.emplace_back(nb::cast<Input>(array)); }
+
+  bool set_number(std::string_view name, nb::handle value) {
+    const auto set = [&]<class T>(std::string_view own_name, T& field) {
+      if (name == own_name) field = nb::cast<T>(value);
+      return name == own_name;
+    };
+    return set("scale", options_.scale) || set("softcap", options_.softcap) ||
+           set("diagonal", options_.diagonal) || set("first_head", options_.first_head) ||
+           set("keys_encoded", options_.keys_encoded) || set("dropout", options_.dropout.rate) ||
+           set("seed", options_.dropout.seed) || set("skip_negligible", options_.skip_negligible);
+  }
+
+  bool set_array(std::string_view name, nb::handle value) {
+    pe::AttentionOptions& to = options_;
+    const auto integers = [&] { return span_of<const Position>(hold(value), name.data()); };
+    if (name == "mask")
+      to.mask = to.mask & nb::cast<const Mask&>(value).mask;
+    else if (name == "padding")
+      to.mask = to.mask & pe::Mask::padding(span_of<const bool>(hold(value), "padding"));
+    else if (name == "boolean")
+      to.mask = to.mask & pe::Mask::boolean(view_of<const bool>(hold(value), "the mask"));
+    else if (name == "query_positions")
+      to.query_positions = positions(value);
+    else if (name == "key_positions")
+      to.key_positions = positions(value);
+    else if (name == "query_lengths")
+      to.query_sequences = pe::Sequences::padded(integers());
+    else if (name == "key_lengths")
+      to.key_sequences = pe::Sequences::padded(integers());
+    else if (name == "query_offsets")
+      to.query_sequences = pe::Sequences::packed(integers());
+    else if (name == "key_offsets")
+      to.key_sequences = pe::Sequences::packed(integers());
+    else if (name == "sinks")
+      to.sinks = span_of<const double>(hold(value), "sinks");
+    else if (name == "bias")
+      to.bias = any_tensor(hold(value), "bias");
+    else if (name == "query_data")
+      to.query_data = any_tensor(hold(value), "query_data");
+    else if (name == "key_data")
+      to.key_data = any_tensor(hold(value), "key_data");
+    else if (name == "log_sum_exp")
+      to.log_sum_exp = sums(value);
+    else
+      return false;
+    return true;
+  }
+
+  pe::Reals sums(nb::handle value) {
+    sums_ = nb::cast<Output>(value);
+    if (holds<float>(sums_)) return span_of<float>(sums_, "log_sum_exp");
+    return span_of<double>(sums_, "log_sum_exp");
+  }
+
+  pe::AttentionOptions options_;
+  std::vector<Input> held_;
+  Output sums_;
+};
+
+}  // namespace binding
