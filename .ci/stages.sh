@@ -159,6 +159,8 @@ stage_errors() {
   tests/compile_errors/check clang++ "${compile_flags[@]}"
 }
 
+stage_python() { scripts/test-python; }
+
 stage_docs() {
   build posenc_kernels
   tracked '*.md' | xargs python3 .ci/check_docs.py --kernels "$build_dir/libposenc_kernels.a"
@@ -169,7 +171,7 @@ stage_lint() {
   ruff check .
   ruff format --check .
   # A folder at a time, as scripts import their neighbours by bare names.
-  tracked '*.py' ':!tests/' | xargs -n 1 dirname | sort -u | xargs -n 1 mypy
+  tracked '*.py' ':!tests/' ':!python/tests/' | xargs -n 1 dirname | sort -u | xargs -n 1 mypy
   git grep --untracked -lE '^#(!/usr/bin/env bash| shellcheck shell)' | xargs shellcheck
   "$tools/bin/actionlint"
 }
@@ -190,6 +192,8 @@ stage_tidy() {
       -DPOSENC_COMPILED \
       -I"$root" -I"$root/include" -isystem /usr/include/eigen3 \
       -isystem "$(mpicxx --showme:incdirs | cut -d' ' -f1)" -DOMPI_SKIP_MPICXX \
+      -isystem "$(python -m nanobind --include_dir)" \
+      -isystem "$(python -c 'import sysconfig; print(sysconfig.get_path("include"))')" \
       -DPOSENC_FIXTURES='""' -DPOSENC_DEFAULT_TEXT='""' || status=1
   done
   return "$status"

@@ -5,7 +5,8 @@
 Names are those of the C++ library. Bad input raises ValueError.
 """
 
-from posenc import _core, scaling
+import posenc._core as _core
+from posenc import scaling
 from posenc._attention import attention, attention_weights
 from posenc._caches import KvCache, PagedKvCache
 from posenc._config import Config, Layer, parse_config, read_config

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from posenc import _core
+import posenc._core as _core
 from posenc._arrays import (
     Array,
     checked_tokens,
@@ -26,7 +26,7 @@ def attention(
     value_dim], all of one dtype. Each KV head serves consecutive query heads. q and k are raw.
 
     Options:
-        causal: Puts the last query on the last key. torch's `is_causal` puts the first on the first.
+        causal: Puts the last query on the last key. torch's `is_causal` aligns the first ones.
         mask: A `Mask`, or an array of bools. With `causal` as well, a pair must pass both.
         scale: Multiplies the products. By default 1 / sqrt(dim).
         key_positions: The first position, or ids of [tokens], [batch, tokens] or [batch, axes,

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from posenc import _core
+import posenc._core as _core
 from posenc._arrays import checked, empty_output, is_double, lend, threads
 from posenc._encoding import Encoding
 from posenc._options import LEARNED, Options, lent
@@ -33,7 +33,9 @@ class Attention(torch.autograd.Function):
         # The C++ object has its own copy of the tables, as they were in this pass.
         ctx.encoding, ctx.native = encoding, encoding._native(is_double(q))
         ctx.options = options | {"log_sum_exp": sums}
-        _core.attention(ctx.native, *map(lend, (q, k, v, out)), lent(ctx.options), threads())
+        _core.attention(
+            ctx.native, lend(q), lend(k), lend(v), lend(out), lent(ctx.options), threads()
+        )
         # torch notices if a saved tensor is changed in place.
         others = [x for x in options.values() if isinstance(x, Tensor)]
         ctx.save_for_backward(q, k, v, out, *others)
@@ -54,7 +56,7 @@ class Attention(torch.autograd.Function):
                 wanted[name] = torch.zeros(ctx.options[name].shape, dtype=dtype)
         needs_tables = needs[len(LEARNED) :]
         tables = ctx.encoding._gradients(is_double(q)) if any(needs_tables) else []
-        tensors = map(lend, (q, k, v, out, checked(d_out, "the gradient")))
+        tensors = lend(q), lend(k), lend(v), lend(out), lend(checked(d_out, "the gradient"))
         places = {name: lend(gradient) for name, gradient in wanted.items()}
         _core.attention_backward(ctx.native, *tensors, lent(ctx.options), places, tables, threads())
         own = [wanted.get(name) for name in (*"qkv", *LEARNED)]

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from posenc import _core
+import posenc._core as _core
 from posenc._arrays import (
     Array,
     checked_tokens,
@@ -138,7 +138,7 @@ class PagedKvCache:
         parents: Sequence[int] = (),
         key_data: Array | None = None,
     ) -> None:
-        """Takes raw keys, and creates any new sequence. `parents` makes the tokens a tree of drafts."""
+        """Takes raw keys, and creates any new sequence. `parents` makes a tree of drafts."""
         given = {"key_positions": positions, "key_data": key_data}
         native, k, v, options = arguments(encoding, given, k=k, v=v)
         self._cache.append(native, step, lend(k), lend(v), parents, options, threads())

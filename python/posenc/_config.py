@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from posenc import _core
+import posenc._core as _core
 from posenc._arrays import Array, as_numpy
 from posenc._core import LayerInfo, TableInfo
 from posenc._encoding import Encoding

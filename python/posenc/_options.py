@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from posenc import _core
+import posenc._core as _core
 from posenc._arrays import Array, as_numpy, checked, lend
 from posenc._mask import Mask
 

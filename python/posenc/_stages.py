@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from posenc import _core
+import posenc._core as _core
 from posenc._arrays import Array, checked, is_double, is_tensor, lend, threads, wants_gradient
 from posenc._encoding import Encoding, checked_encoding
 from posenc._encodings.rotary import Rope

@@ -54,7 +54,7 @@ class DistanceBias(Encoding):
 
 
 class T5Bias(Encoding):
-    """A learned bias for each bucket of distances. The table is [buckets, heads]. T5's scale is 1."""
+    """A bias for each bucket of distances. The table is [buckets, heads]. T5's scale is 1."""
 
     def __init__(
         self,

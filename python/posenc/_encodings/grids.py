@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from posenc import _core
+import posenc._core as _core
 from posenc._arrays import Array
 from posenc._core import GridLayout, Pairing, PatchGrid
 from posenc._encoding import Encoding

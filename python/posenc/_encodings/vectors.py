@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from posenc import _core
+import posenc._core as _core
 from posenc._arrays import Array
 from posenc._encoding import Encoding
 

@@ -256,10 +256,11 @@ def nothing(self: Any, *_: Any, **__: Any) -> None:
     return None
 
 
-DEBERTA_ENCODER = {"get_attention_mask": deberta_mask, "get_rel_pos": nothing}
+Methods = dict[str, Callable[..., Any]]
+DEBERTA_ENCODER: Methods = {"get_attention_mask": deberta_mask, "get_rel_pos": nothing}
 
 # By the names of the classes.
-METHODS: dict[str, dict[str, Callable[..., Any]]] = {
+METHODS: dict[str, Methods] = {
     "T5Attention": {"compute_bias": t5_bias},
     "MT5Attention": {"compute_bias": t5_bias},
     "SwinRelativePositionBias": {"forward": swin_bias},

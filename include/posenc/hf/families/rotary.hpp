@@ -6,7 +6,7 @@
 
 namespace posenc::hf::detail::rows {
 
-using namespace key;
+using namespace key;  // NOLINT(google-build-using-namespace): the rows are made of its names
 
 // clang-format off
 inline constexpr Entries llama = {{num_key_value_heads}, {head_dim}};

@@ -19,6 +19,7 @@ SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 DEBERTA_V3 = {"hidden_size": 768, "num_hidden_layers": 12, "num_attention_heads": 12}
 DEBERTA_V3 |= {"intermediate_size": 3072, "position_buckets": 256, "vocab_size": 1000}
 RELATIVE = {"relative_attention": True, "share_att_key": True, "pos_att_type": ["p2c", "c2p"]}
+RELATIVE |= {"position_biased_input": False}
 FOUR_LAYERS = {"num_hidden_layers": 4}
 Run = Callable[[Any], object]
 
@@ -107,13 +108,14 @@ def compare(name: str, dtype: Any, rounds: int, memory: bool) -> None:
     if stock[0]._supports_sdpa:
         stock.append(CASES[name].load(dtype=dtype, attn_implementation="sdpa").eval())
     for label, run in CASES[name].runs.items():
-        times = []
+        times: list[list[float]] = []
         # Short runs are noisy, so they get more rounds.
-        while len(times) <= rounds or sum(map(sum, times)) < rounds:
+        while len(times) <= rounds or sum(sum(row) for row in times) < 3 * rounds:
             row = [seconds(run, unpatch(model)) for model in stock]
             times.append([*row, seconds(run, patch(stock[-1]))])
         *others, ours = (statistics.median(column) for column in zip(*times[1:], strict=True))
-        line = f"{name:11} {label:15} {min(others) * 1e3:9.1f} {ours * 1e3:9.1f} {min(others) / ours:6.2f}x"
+        best = min(others)
+        line = f"{name:11} {label:15} {best * 1e3:9.1f} {ours * 1e3:9.1f} {best / ours:6.2f}x"
         if memory:
             peaks = [peak_megabytes(run, change(stock[-1])) for change in (unpatch, patch)]
             line += f" {peaks[0]:7.0f} MB {peaks[1]:5.0f} MB"
