@@ -1,5 +1,6 @@
 """What every encoding is: its tables, and a way to build the C++ object from them."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -65,13 +66,12 @@ class Compose(Encoding):
     """Applies each part in turn: `Compose(rope, LogNQueryScale(2048))`."""
 
     def __init__(self, *parts: Encoding) -> None:
-        def build(core: Any, *_: Any) -> Any:
-            whole, *rest = [part._native(core is _core.Double) for part in parts or [NO_ENCODING]]
-            for native in rest:
-                whole = core.Compose(whole, native)
-            return whole
+        def build(core: Any, *tables: Any) -> Any:
+            rest = iter(tables)
+            built = [part._build(core, *(next(rest) for _ in part.tables)) for part in parts]
+            return functools.reduce(core.Compose, built) if built else core.NoEncoding()
 
-        self._parts = [checked_encoding(part) for part in parts]
+        parts = self._parts = tuple(checked_encoding(part) for part in parts)
         super().__init__(build, *(table for part in parts for table in part.tables))
 
     def _oriented(self, gradients: Sequence[Any]) -> Sequence[Any]:

@@ -1,5 +1,6 @@
 """The calls on NumPy arrays, against formulas written out here. These need no torch."""
 
+import copy
 import json
 import threading
 
@@ -63,6 +64,13 @@ def test_a_table_by_distance_is_read_at_each_call():
     np.testing.assert_allclose(posenc.attention(Q, K, V, bias=bias), plain(bias=bias), atol=1e-12)
     weights = posenc.attention_weights(Q, K, encoding)
     np.testing.assert_allclose(weights @ V.repeat(2, 1), plain(bias=bias), atol=1e-12)
+
+
+def test_a_copy_of_an_encoding_reads_its_own_tables():
+    original = posenc.Compose(posenc.NoEncoding(), posenc.DistanceBias(np.ones((3, 4)), 1))
+    twin = copy.deepcopy(original)
+    original.tables[0][0] = 5
+    np.testing.assert_allclose(posenc.attention(Q, K, V, twin), plain(), atol=1e-12)
 
 
 def test_any_layout_gives_the_same_result():

@@ -25,7 +25,7 @@ struct AttentionOptions {
   /// Multiplies the products of queries and keys. Unset, it is 1 / sqrt(dim). T5 needs 1.
   std::optional<double> scale = {};
 
-  /// Unset, each query takes the position of the key on its diagonal.
+  /// Unset, a query has the same position as its own key; see `diagonal`.
   Positions query_positions = {};
 
   /// Unset, keys count from 0.

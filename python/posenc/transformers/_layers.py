@@ -252,12 +252,13 @@ def wavlm_attention(
     return self.out_proj(out.flatten(2)), None, position_bias
 
 
-def nothing(self: Any, *_: Any, **__: Any) -> None:
-    return None
+def deberta_distances(self: Any, hidden_states: Tensor, query_states: Any, given: Any) -> None:
+    if given is not None:
+        refuse("DeBERTa with relative_pos")
 
 
 Methods = dict[str, Callable[..., Any]]
-DEBERTA_ENCODER: Methods = {"get_attention_mask": deberta_mask, "get_rel_pos": nothing}
+DEBERTA_ENCODER: Methods = {"get_attention_mask": deberta_mask, "get_rel_pos": deberta_distances}
 
 # By the names of the classes.
 METHODS: dict[str, Methods] = {

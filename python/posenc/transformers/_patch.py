@@ -40,6 +40,8 @@ def require_known(model: nn.Module) -> None:
         is_own = type(module).__module__.startswith("transformers.models.")
         if (family and family not in ROTARY + OTHERS) or ("Attention" in kind and not is_own):
             raise ValueError(f"posenc cannot serve {kind} ({family or name}) exactly")
+        if vars(module).get("reorder_and_upcast_attn"):
+            raise ValueError(f"posenc cannot serve {kind} with reorder_and_upcast_attn")
     if not any(family_of(module) for module in model.modules()):
         raise ValueError(f"posenc cannot serve {type(model).__name__}: it is not transformers' own")
     if devices := {p.device.type for p in model.parameters()} - {"cpu"}:
