@@ -18,7 +18,7 @@ namespace binding {
 
 namespace nb = nanobind;
 namespace pe = posenc;
-using namespace nb::literals;
+using nb::literals::operator""_a;
 using pe::Index;
 using pe::Position;
 

@@ -7,7 +7,10 @@
 namespace binding {
 namespace {
 
-using namespace pe::hf;
+using pe::hf::Config;
+using pe::hf::Layer;
+using pe::hf::LayerInfo;
+using pe::hf::TableInfo;
 
 template <class S>
 Layer<S> layer_of(const Config& config, const std::vector<Input>& given, Index index,
@@ -77,8 +80,8 @@ void bind_config(nb::module_& module) {
         const pe::AttentionOptions options = layer_of<float>(self, tables, index, tokens).options;
         return nb::make_tuple(Mask{options.mask}, options.scale, options.softcap);
       });
-  module.def("read_config", &read_config);
-  module.def("parse_config", [](std::string_view text) { return parse_config(text); });
+  module.def("read_config", &pe::hf::read_config);
+  module.def("parse_config", [](std::string_view text) { return pe::hf::parse_config(text); });
 }
 
 }  // namespace binding

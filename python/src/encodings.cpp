@@ -44,32 +44,33 @@ void bind_scaling(nb::module_& module, const char* name, const Extra&... extra) 
 }
 
 void bind_scalings(nb::module_& module) {
-  using namespace pe::scaling;
+  namespace scaling = pe::scaling;
   using List = std::vector<double>;
   using Amplitude = std::optional<double>;
   immutable_class<Scaling>(module, "Scaling",
                            "A change to RoPE's frequencies. See posenc.scaling.");
-  bind_scaling<Linear, double>(module, "Linear", "factor"_a, "Divides every frequency.");
-  bind_scaling<Ntk, double>(module, "Ntk", "factor"_a, "Raises the base.");
-  bind_scaling<DynamicNtk, double, Position, Position>(
+  bind_scaling<scaling::Linear, double>(module, "Linear", "factor"_a, "Divides every frequency.");
+  bind_scaling<scaling::Ntk, double>(module, "Ntk", "factor"_a, "Raises the base.");
+  bind_scaling<scaling::DynamicNtk, double, Position, Position>(
       module, "DynamicNtk", "factor"_a, "trained_length"_a, "tokens"_a,
       "Raises the base with the tokens in use: the largest position plus 1.");
-  bind_scaling<Yarn, double, Position, double, double, bool, double, double, Amplitude>(
+  bind_scaling<scaling::Yarn, double, Position, double, double, bool, double, double, Amplitude>(
       module, "Yarn", "factor"_a, "trained_length"_a, "beta_fast"_a = 32.0, "beta_slow"_a = 1.0,
       "truncate"_a = true, "mscale"_a = 0.0, "mscale_all_dim"_a = 0.0,
       "attention_factor"_a = nb::none(),
       "Divides the slow frequencies, keeps the fast ones, and raises the amplitude.");
-  bind_scaling<Llama3, double, Position, double, double>(
+  bind_scaling<scaling::Llama3, double, Position, double, double>(
       module, "Llama3", "factor"_a, "trained_length"_a, "low_freq_factor"_a = 1.0,
       "high_freq_factor"_a = 4.0, "Divides the slow frequencies, and keeps the fast ones.");
-  bind_scaling<LongRope, double, Position, Position, List, List, Amplitude>(
+  bind_scaling<scaling::LongRope, double, Position, Position, List, List, Amplitude>(
       module, "LongRope", "factor"_a, "trained_length"_a, "tokens"_a, "short_factor"_a,
       "long_factor"_a, "attention_factor"_a = nb::none(),
       "Divides each frequency by a factor of its own.");
-  bind_scaling<Proportional, double, double>(module, "Proportional", "fraction"_a, "factor"_a = 1.0,
-                                             "Rotates only the fastest pairs.");
-  bind_scaling<Power, double>(module, "Power", "exponent"_a = 0.5, "Lowers the slow frequencies.");
-  bind_scaling<Truncated, Position>(
+  bind_scaling<scaling::Proportional, double, double>(
+      module, "Proportional", "fraction"_a, "factor"_a = 1.0, "Rotates only the fastest pairs.");
+  bind_scaling<scaling::Power, double>(module, "Power", "exponent"_a = 0.5,
+                                       "Lowers the slow frequencies.");
+  bind_scaling<scaling::Truncated, Position>(
       module, "Truncated", "trained_length"_a,
       "Stops the slowest pairs, and gives the next ones one frequency.");
 }

@@ -9,16 +9,17 @@ void bind_config(nb::module_& module);
 }  // namespace binding
 
 NB_MODULE(_core, module) {
-  using namespace binding;
+  namespace nb = nanobind;
+  namespace pe = posenc;
   // nanobind turns an Error, which is a std::invalid_argument, into a ValueError.
-  nb::exception<pe::PoolFull>(module, "PoolFull", PyExc_ValueError);
+  const nb::exception<pe::PoolFull> pool_full(module, "PoolFull", PyExc_ValueError);
   module.attr("version") =
       nb::make_tuple(POSENC_VERSION_MAJOR, POSENC_VERSION_MINOR, POSENC_VERSION_PATCH);
   module.def(
       "active_instruction_set", [] { return std::string(pe::active_instruction_set()); },
       "The instruction set that the kernels use on this CPU.");
-  bind_encodings(module);
-  bind_attention(module);
-  bind_caches(module);
-  bind_config(module);
+  binding::bind_encodings(module);
+  binding::bind_attention(module);
+  binding::bind_caches(module);
+  binding::bind_config(module);
 }
