@@ -10,6 +10,7 @@ from posenc import scaling
 from posenc._attention import attention, attention_weights
 from posenc._caches import KvCache, PagedKvCache
 from posenc._config import Config, Layer, parse_config, read_config
+from posenc._convolution import PositionalConvolution
 from posenc._core import (
     GridLayout,
     KerpleForm,
@@ -65,6 +66,6 @@ __all__ = [
     "SinusoidalLayout", "SteppedQueryScale", "T5Bias", "T5Direction", "TableInfo", "TableRope",
     "TransformerXl", "XPos", "active_instruction_set", "alibi_slopes", "attention",
     "attention_weights", "axial_rope", "embed", "encode_keys", "encode_queries", "grid_ids",
-    "parse_config", "read_config", "scaling",
+    "parse_config", "read_config", "scaling", "PositionalConvolution",
 ]
 # fmt: on

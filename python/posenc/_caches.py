@@ -122,6 +122,7 @@ class PagedKvCache:
         keep_first: int = 0,
     ) -> None:
         self._value_dim = dim if value_dim is None else value_dim
+        self._is_double = name_of(dtype) == "float64"
         sizes = (heads, tokens, dim, self._value_dim)
         self._cache = _core.PagedKvCache(
             name_of(dtype), *sizes, raw_keys, page_size, window, keep_first
@@ -178,6 +179,14 @@ class PagedKvCache:
     def accept(self, sequence: int, last_draft: int) -> None:
         """Of a tree of drafts, keeps the path to this one."""
         self._cache.accept(sequence, last_draft)
+
+    def erase(
+        self, sequence: int, first: int, count: int, encoding: Encoding | None = None
+    ) -> None:
+        """Removes `count` tokens from index `first`, and moves the later ones down."""
+        self._cache.erase(
+            checked_encoding(encoding)._native(self._is_double), sequence, first, count
+        )
 
     def remove(self, sequence: int) -> None:
         self._cache.remove(sequence)

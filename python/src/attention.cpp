@@ -125,6 +125,24 @@ void embed_backward(const pe::AnyEncoding<S>& encoding, const Input& d_x, nb::ha
 }
 
 template <class S>
+void bind_convolution(nb::module_& module, const char* name) {
+  using Convolution = pe::PositionalConvolution<S>;
+  immutable_class<Convolution>(module, name, "See posenc.PositionalConvolution.")
+      .def(nb::new_([](const Input& direction, const Input& magnitude, const Input& bias) {
+        return new Convolution(matrix_of<S>(direction), matrix_of<S>(magnitude),
+                               matrix_of<S>(bias));
+      }))
+      .def("add_to",
+           [](const Convolution& self, const Output& x, const nb::dict& given, int threads) {
+             const Options options(given);
+             const Running running(threads);
+             with_type<S>(x, [&]<class T>(T) {
+               self.add_to(view_of<T>(x, "x"), {(*options).key_sequences});
+             });
+           });
+}
+
+template <class S>
 void bind_calls(nb::module_& module) {
   module.def("attention", &attention<S>)
       .def("attention_weights", &attention_weights<S>)
@@ -139,6 +157,8 @@ void bind_calls(nb::module_& module) {
 
 void bind_attention(nb::module_& module) {
   bind_mask(module);
+  bind_convolution<float>(module, "FloatConvolution");
+  bind_convolution<double>(module, "DoubleConvolution");
   bind_calls<float>(module);
   bind_calls<double>(module);
 }

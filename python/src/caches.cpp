@@ -118,6 +118,10 @@ void bind_calls(nb::class_<Ring>& ring, nb::class_<Paged>& paged) {
         },
         threads);
   });
+  paged.def("erase",
+            [](Paged& self, Encoding encoding, std::int64_t sequence, Index first, Index count) {
+              self.use([&](auto& cache) { cache.erase(sequence, first, count, encoding); });
+            });
   paged.def("attention", [](Paged& self, Encoding encoding, const Step& step, const Input& q,
                             const Output& out, const nb::dict& given, int threads) {
     const Options options(given);

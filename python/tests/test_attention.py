@@ -104,6 +104,16 @@ def test_both_caches_decode_and_survive_saving(dtype, error):
         paged.append([(9, 90)], K[1:], V[1:], rope)
 
 
+def test_erasing_a_span_closes_the_gap():
+    rope = posenc.Rope(8, Pairing.halves)
+    cache = posenc.PagedKvCache(heads=2, tokens=256, dim=8, dtype="float64")
+    cache.append([(0, 90)], K[:1], V[:1], rope)
+    cache.erase(0, 10, 20, rope)
+    k, v = (np.delete(x[:1], range(10, 30), 2) for x in (K, V))
+    expected = plain(rotated(Q[:1], 0), rotated(k, 0), v)
+    np.testing.assert_allclose(cache.attention(Q[:1], [(0, 70)], rope), expected, atol=1e-12)
+
+
 def test_threads_may_share_a_cache():
     cache = posenc.KvCache(heads=2, tokens=400, dim=8, batch=2)
 

@@ -118,6 +118,16 @@ def test_rerope_is_rope_inside_its_window_and_decodes_as_it_prefills(name):
     assert stepped.equal(model.generate(**inputs, **options, use_cache=False))
 
 
+@torch.no_grad()
+def test_the_convolution_is_wav2vec2s():
+    stock = small_model("wav2vec2").encoder.pos_conv_embed
+    weights, x = stock.conv.parametrizations.weight, torch.randn(2, 11, 32)
+    convolution = posenc.PositionalConvolution(
+        weights.original1, weights.original0, stock.conv.bias
+    )
+    assert_agree(convolution.add_to(x), x + stock(x))
+
+
 def test_an_optimisers_step_reaches_the_next_call():
     model, inputs = patch(small_model("t5")), small_inputs("t5")
     model(**inputs)[0].square().mean().backward()
