@@ -31,7 +31,8 @@ def run(stage: str, x: Array, encoding: Encoding, positions: int | Array | None)
 
 def embed(x: Array, encoding: Encoding, positions: int | Array | None = None) -> Array:
     """Adds positions to x of [batch, tokens, width]. `positions` is as in `attention`."""
-    if checked(x, "x").ndim != 3:
+    x = checked(x, "x")
+    if x.ndim != 3:
         raise ValueError(f"x has {x.ndim} axes, but must be [batch, tokens, width]")
     return run("embed", x[:, None], encoding, positions)[:, 0]
 

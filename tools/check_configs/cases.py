@@ -70,18 +70,18 @@ def sizes_only(kind: str) -> Config:
 def small(kind: str, refusal: Callable[[Config], str]) -> Config:
     """Four heads of the default width, and enough layers to show any pattern."""
     full, config = saved({"model_type": kind}), sizes_only(kind)
-    heads = [value for key, value in config.items() if HEADS.fullmatch(key)]
-    heads = [full.get("num_attention_heads", heads[-1])]
+    head_counts = [value for key, value in config.items() if HEADS.fullmatch(key)]
+    heads = full.get("num_attention_heads", head_counts[-1])
     patterned = any(re.search("layer_types|attn_index|block_index|layers_block", k) for k in full)
     for key, value in full.items():
-        if not isinstance(value, int) or not isinstance(heads[0], int):
+        if not isinstance(value, int) or not isinstance(heads, int):
             continue
         if HEADS.fullmatch(key):
             config[key] = 2 if key.startswith("decoder") and len(config) > 5 else 4
         elif KV_HEADS.fullmatch(key) and kind not in ("falcon", "gpt_bigcode"):
-            config[key] = 4 if value == heads[0] and "kv_lora_rank" in full else 2
+            config[key] = 4 if value == heads and "kv_lora_rank" in full else 2
         elif WIDTH.fullmatch(key):
-            config[key] = 4 * (value // heads[0] // 4 * 4)
+            config[key] = 4 * (value // heads // 4 * 4)
         elif LAYERS.fullmatch(key):
             config[key] = 7 if patterned else 3 if "decoder" in key else 2
         elif LENGTH.fullmatch(key):

@@ -141,8 +141,8 @@ class Config {
   }
 
   const detail::LayerRule& attending(Index index) const {
-    require(has_attention(index), file(), ": layer ", index, " has ", describe(index),
-            "; see has_attention()");
+    if (!has_attention(index))
+      detail::fail(file(), ": layer ", index, " has ", describe(index), "; see has_attention()");
     return rule(index);
   }
 

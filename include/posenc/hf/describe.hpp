@@ -56,8 +56,6 @@ inline std::string describe_embedding(const EmbeddingRule& embedding) {
     case Embedding::learned:
       return words("absolute positions in the embedding, ", embedding.rows, " x ", embedding.width,
                    " table, offset ", embedding.offset);
-    case Embedding::sinusoids_interleaved:
-      return sinusoids("interleaved");
     case Embedding::sinusoids_concatenated:
       return sinusoids("sines first");
     case Embedding::sinusoids_endpoint:

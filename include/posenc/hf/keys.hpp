@@ -51,10 +51,9 @@ POSENC_KEYS(
     global_attn_indexes, spatial_merge_size, embed_dim, depths, num_mel_bins, max_length,
     frequency_stride, time_stride,
     // Settings that are only ever required to have one value, or known to be harmless
-    clip_qkv, prefix_lm, rope, attn_type, attention_type, use_prompt, rotary_value,
-    rotary_embedding_base, rope_scaling_layers, add_adapter, inner_group_num, use_cls_token,
-    use_bottleneck, sinusoidal_embeddings, use_learned_position_embeddings, linear_attn_config,
-    local_layer_ids, first_k_dense_replace, sliding_window_size, attention_windows)
+    clip_qkv, prefix_lm, rope, attn_type, use_prompt, rotary_value, rotary_embedding_base,
+    add_adapter, inner_group_num, use_learned_position_embeddings, local_layer_ids,
+    first_k_dense_replace, sliding_window_size, attention_windows)
 // clang-format on
 #undef POSENC_KEYS
 

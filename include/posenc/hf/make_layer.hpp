@@ -124,8 +124,6 @@ AnyEncoding<S> make_embedding(const EmbeddingRule& rule) {
   switch (rule.kind) {
     case Embedding::none:
       return {};
-    case Embedding::sinusoids_interleaved:
-      return sinusoids(SinusoidalLayout::interleaved);
     case Embedding::sinusoids_concatenated:
       return sinusoids(SinusoidalLayout::concatenated);
     case Embedding::sinusoids_endpoint:

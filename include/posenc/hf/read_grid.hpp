@@ -80,7 +80,6 @@ inline std::vector<LayerRule> read_stages(const Settings& settings) {
     heads.expect(width % info.heads == 0, "a divisor of the stage's ", width, " channels");
     info.head_dim = info.value_dim = width / info.heads;
     info.grid = PatchGrid{side, side};
-    info.position_axes = 2;
     layer.scale = 1 / std::sqrt(static_cast<double>(info.head_dim));
     const Index shorter = ((std::min(image.rows, image.columns) - 1) >> stage) + 1;
     window.expect(side <= shorter, "at most the ", shorter, " patches on a side of stage ", stage);

@@ -64,8 +64,8 @@ inline Model read_model(const std::shared_ptr<const File>& file, const Part& par
   std::vector<Value> around;
   while (const Section* main = find_row<Section>(rows::main_sections, type)) {
     for (const Section& section : rows::other_sections) {
-      const Value other = value[section.key];
-      if (other && has_word(section.names, type))
+      if (!has_word(section.names, type)) continue;
+      if (const Value other = value[section.key])
         model.parts.push_back({&section, &other.json(), other.key()});
     }
     const Value inner = value[main->key];

@@ -158,10 +158,7 @@ class RopeReader {
 
   QueryGrowth read_query_growth() const {
     const RopeBlock block(settings_, scaling_.or_else(parameters_), scaling_.ignored());
-    const Value length = block["original_max_position_embeddings"];
-    const Position step = length.integer(1, max_position);
-    length.expect(step == block.trained_length(), "the same as at the top level");
-    return {step, block["llama_4_scaling_beta"].number(0, max_factor)};
+    return {block.stated_trained_length(), block["llama_4_scaling_beta"].number(0, max_factor)};
   }
 
   const Settings& settings_;

@@ -65,9 +65,7 @@ inline scaling::LongRope read_long_rope(const RopeBlock& block, Index pairs) {
 
 /// Phi-3.5-MoE states its amplitude on each side of the trained length.
 inline void use_stated_amplitudes(const RopeBlock& block, RopeRule& rule) {
-  const Position length = block["original_max_position_embeddings"].integer(1, max_position);
-  block["original_max_position_embeddings"].expect(length == block.trained_length(),
-                                                   "the same as at the top level");
+  const Position length = block.stated_trained_length();
   const scaling::LongRope long_rope = read_long_rope(block, rule.unscaled.rotary_dim / 2);
   const double within = block.factor("short_mscale");
   const double beyond = block.factor("long_mscale");

@@ -66,6 +66,14 @@ class RopeBlock {
     return length.or_else(settings_[key::max_position_embeddings]).integer(2, max_position);
   }
 
+  /// The same, for a setting that needs the block itself to state it.
+  Position stated_trained_length() const {
+    const Value stated = (*this)["original_max_position_embeddings"];
+    const Position length = stated.integer(1, max_position);
+    stated.expect(length == trained_length(), "the same as at the top level");
+    return length;
+  }
+
   double factor(std::string_view key = "factor") const {
     return (*this)[key].number(min_factor, max_factor);
   }

@@ -35,7 +35,6 @@ enum class Scheme {
 enum class Embedding {
   none,
   learned,
-  sinusoids_interleaved,
   sinusoids_concatenated,
   sinusoids_endpoint,
   convolution,
