@@ -129,6 +129,13 @@ stage_surroundings() {
   done
   clang++ "${compile_flags[@]}" -stdlib=libc++ tests/other_builds/every_encoding.cpp -o "$work/libcxx"
   "$work/libcxx"
+  for flag in -fexceptions -fno-exceptions; do
+    g++ "${compile_flags[@]}" -O2 "$flag" -c tests/other_builds/mixed_exceptions.cpp -o "$work/$flag.o"
+  done
+  g++ "$work/-fexceptions.o" -o "$work/catches" && "$work/catches"
+  [[ $(g++ "$work/-fno-exceptions.o" "$work/-fexceptions.o" -o "$work/catches" 2>&1) == \
+    *"multiple definition"*posenc_needs_exceptions* ]] ||
+    die "files with and without exceptions were linked"
   for flag in -fno-honor-nans -fno-honor-infinities; do
     [[ $(clang++ "${compile_flags[@]}" -O2 "$flag" -DPOSENC_COMPILED -c examples/first_use.cpp \
       -o /dev/null 2>&1) == *"posenc needs IEEE arithmetic"* ]] || die "$flag was not refused"

@@ -3,6 +3,7 @@
 // A user's files may have other flags than this one. So nothing here may make or free an Eigen
 // matrix (see eigen_alignment.hpp), or make a default Executor.
 #undef POSENC_COMPILED
+#define POSENC_BUILDS_KERNELS
 
 #include "posenc/posenc.hpp"
 

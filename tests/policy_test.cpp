@@ -88,16 +88,24 @@ TEST(AnyEncoding, WithoutGradientsIsRefusedNotSilentlyZero) {
   EXPECT_REFUSED("Stage::backward", backward(problem, composed, problem.q));
 }
 
+struct Wrapper {
+  static constexpr pe::Stage stages = pe::Stage::scores | pe::Stage::check;
+
+  explicit Wrapper(pe::AnyEncoding<float> encoding) : held(std::move(encoding)) {}
+  void check(const pe::Call& call) const { held.check(call); }
+  void add_scores(pe::ScoreTile& tile) const { held.add_scores(tile); }
+
+  pe::AnyEncoding<float> held;
+};
+
 TEST(AnyEncoding, AWrapperThatDropsAStageIsRefused) {
-  struct Wrapper : pe::AnyEncoding<float> {
-    using AnyEncoding::AnyEncoding;
-  };
   const Problem<float> problem({.queries = 5, .keys = 5, .causal = true});
   const pe::Rope<float> rope(16, pe::Pairing::halves);
   EXPECT_TRUE(
       close(problem.fused(Wrapper(pe::Alibi<float>(4))), problem.expected(formula::alibi(4))));
   EXPECT_REFUSED("must declare that stage", problem.fused(Wrapper(pe::DualChunk(rope, 3, 1))));
   EXPECT_REFUSED("must declare that stage", problem.fused(Wrapper(pe::Forgetting())));
+  EXPECT_REFUSED("must declare that stage", problem.fused(Wrapper(pe::Needs{.scale = 1})));
 }
 
 TEST(Hooks, ASliceOfHeadsKeepsTheModelsNumbers) {

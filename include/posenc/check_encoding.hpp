@@ -65,8 +65,8 @@ CheckReport check_encoding(const E& encoding, const CheckOptions& options = {}) 
   require(options.heads > 0 && options.dim > 0 && options.tokens > 0,
           "check_encoding: heads, dim and tokens must be positive");
   require(options.kv_heads.value_or(1) > 0, "check_encoding: kv_heads must be positive");
-  require(options.axes.value_or(1) > 0 && options.axes.value_or(1) <= detail::max_wave_axes,
-          "check_encoding: axes must be in 1 to ", detail::max_wave_axes);
+  require(options.axes.value_or(1) > 0 && options.axes.value_or(1) <= detail::max_axes,
+          "check_encoding: axes must be in 1 to ", detail::max_axes);
   using Scalar = detail::ScalarOf<E, S>;
   constexpr bool in_float = std::same_as<Scalar, float>;
   constexpr double rounding = in_float ? 1e-4 : 1e-10;

@@ -42,9 +42,9 @@ struct Call {
   pe::Shape v_shape() const { return {batch, key_heads, keys, value_dim}; }
   pe::Shape out_shape() const { return {batch, heads, queries, value_dim}; }
 
-  // The options borrow from this call.
+  // The options borrow from this call. Their mask is the whole one, whatever the encoding needs.
   pe::AttentionOptions options() const {
-    pe::AttentionOptions o;
+    pe::AttentionOptions o{.mask = pe::Mask::none()};
     if (causal) o.mask = o.mask & pe::Mask::causal();
     if (sliding) o.mask = o.mask & pe::Mask::sliding(*sliding);
     if (band) o.mask = o.mask & pe::Mask::band(band->first, band->second);

@@ -154,6 +154,7 @@ inline Formula grid_rope(pe::PatchGrid grid, Index dim) {
 inline Formula inkling(const Eigen::MatrixXd& table, double floor) {
   return [=](Meeting& m) {
     const double growth = 1 + 0.1 * std::log(std::max(1.0, double(m.query_at[0] + 1) / floor));
+    if (!m.call_has_scale) m.scale = 1 / double(m.q.size());
     for (double& x : m.q) x *= growth;
     if (m.distance() <= 0 && -m.distance() < table.rows())
       m.bias += growth * dot_with_row(m.query_data, table, -m.distance());

@@ -18,6 +18,7 @@ struct Meeting {
   Index head = 0, key_head = 0;
   Coordinates query_at{}, key_at{};
   double scale = 1;
+  bool call_has_scale = true;  // If not, an encoding may bring its own.
   Vector q, k, v;
   double bias = 0;
 
@@ -183,6 +184,7 @@ inline Formula deberta(const Eigen::MatrixXd& keys, const Eigen::MatrixXd& queri
     const Position back = -m.distance();
     const Index bucket = std::ranges::upper_bound(starts, std::abs(back)) - starts.begin();
     const Index row = std::min<Index>(8 + (back < 0 ? -bucket : bucket), 15);
+    if (!m.call_has_scale) m.scale = 1 / std::sqrt(3.0 * double(m.q.size()));
     m.bias +=
         m.scale * (dot_with_row(m.q, keys, row, m.head) + dot_with_row(m.k, queries, row, m.head));
   };

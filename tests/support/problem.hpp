@@ -93,6 +93,7 @@ struct Problem {
     if (call.query_data) m.query_data = call.query_data->values(b, h, query);
     if (call.key_data) m.head_key_data = call.key_data->row(b, h, 0);
     m.scale = call.scale.value_or(1 / std::sqrt(double(call.dim)));
+    m.call_has_scale = call.scale.has_value();
     Vector scores, values;
     for (Index key = 0; key < call.keys; ++key) {
       if (!call.sees(b, h, query, key)) continue;

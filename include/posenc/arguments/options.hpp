@@ -4,10 +4,11 @@
 #include <optional>
 
 #include "posenc/arguments/any_tensor.hpp"
-#include "posenc/arguments/mask.hpp"
 #include "posenc/arguments/sequences.hpp"
+#include "posenc/arguments/sinks.hpp"
 #include "posenc/arguments/workspace.hpp"
 #include "posenc/core/executor.hpp"
+#include "posenc/core/mask.hpp"
 #include "posenc/core/positions.hpp"
 
 namespace posenc {
@@ -17,14 +18,16 @@ namespace posenc {
 struct Dropout {
   /// From 0 to below 1.
   double rate = 0;
-  std::uint64_t seed = 0;
+  /// A rate above 0 needs one. Give each layer and step its own.
+  std::optional<std::uint64_t> seed = {};
 };
 
 struct AttentionOptions {
+  /// The limits that it leaves out are the encoding's.
   Mask mask = {};
 
-  /// Multiplies the products of queries and keys, and is finite. Unset, it is 1 / sqrt(dim). T5
-  /// needs 1.
+  /// Multiplies the products of queries and keys, and is finite. Unset, it is the encoding's, or
+  /// else 1 / sqrt(dim).
   std::optional<double> scale = {};
 
   /// Unset, a query has the same position as its own key; see `diagonal`.
@@ -33,13 +36,13 @@ struct AttentionOptions {
   /// Unset, keys count from 0.
   Positions key_positions = {};
 
-  /// Replaces a scaled product s by softcap * tanh(s / softcap), before any bias. Positive and
-  /// finite.
+  /// Replaces a scaled product s by softcap * tanh(s / softcap), before any bias. It is positive,
+  /// and infinity caps nothing. Unset, it is the encoding's, if that has one.
   std::optional<double> softcap = {};
 
   /// For each query head of the call, one more logit in the softmax, which has no value. Each is
-  /// finite or minus infinity.
-  ConstReals sinks = {};
+  /// finite, or minus infinity for none.
+  Sinks sinks = {};
 
   /// Receives the natural logarithm of each softmax's sum, laid out as [batch][head][query].
   Reals log_sum_exp = {};
@@ -71,12 +74,12 @@ struct AttentionOptions {
   /// Unset, the call allocates its own scratch memory.
   Workspace* workspace = nullptr;
 
-  /// The width of the block table. Unset, it is the table's size over the number of sequences, so
-  /// set it if the buffer has entries to spare.
+  /// The width of the block table. A call without it is refused where the table may have entries
+  /// to spare.
   std::optional<Index> pages_per_sequence = {};
 
   /// With keys_encoded: the `tokens` in use when the oldest of those keys were encoded. A scaling
-  /// whose frequencies have changed since then refuses the call.
+  /// that changes with the length asks for it, and refuses keys that have gone stale.
   std::optional<Position> keys_encoded_at = {};
 
   /// Added to the scores after softcap, and not scaled: {batch or 1, heads or 1, queries or 1,

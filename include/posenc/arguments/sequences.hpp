@@ -22,6 +22,8 @@ struct SequenceLayout {
   Integers lengths = {};
   Integers offsets = {};
 
+  bool is_ragged() const { return lengths || offsets; }
+
   Index count(const Shape& shape) const { return offsets ? offsets.size() - 1 : shape.batch; }
 
   Extent extent(const Shape& shape, Index sequence) const {
@@ -31,7 +33,7 @@ struct SequenceLayout {
 
   /// The tokens at the end of a row of the batch that belong to no sequence.
   Extent padding(const Shape& shape, Index batch) const {
-    if (!offsets && !lengths) return {};
+    if (!is_ragged()) return {};
     const Index used = offsets ? offsets[offsets.size() - 1] : lengths[batch];
     return {batch, used, shape.tokens - used};
   }

@@ -15,6 +15,7 @@ namespace posenc {
 /// q is {batch, heads, queries, dim}, k {batch, kv_heads, keys, dim}, v {batch, kv_heads, keys,
 /// value_dim} and out {batch, heads, queries, value_dim}. Each KV head serves heads / kv_heads
 /// consecutive query heads. q and k are raw, and stay untouched. k and v share a storage type.
+/// If they have a batch of 1, they serve every row of q.
 template <StorageScalar Q, StorageScalar K, StorageScalar V, StorageScalar Out, class E>
 void attention(const View<Q>& q, const View<K>& k, const View<V>& v, const View<Out>& out,
                const E& encoding, const AttentionOptions& options = {}) {

@@ -11,6 +11,7 @@
 #include <string>
 
 #include "posenc/core/types.hpp"
+#include "posenc/detail/platform/link_check.hpp"
 
 namespace posenc {
 
@@ -45,11 +46,17 @@ EIGEN_DONT_INLINE inline std::string joined(std::initializer_list<MessagePart> p
   return text.str();
 }
 
+/// One file without exceptions could turn another's refusals into aborts, so they do not link. The
+/// compiled kernels catch nothing of their callers', and suit both.
 template <class Thrown>
 [[noreturn]] EIGEN_DONT_INLINE void raise(std::initializer_list<MessagePart> parts) {
 #ifdef __cpp_exceptions
+#ifndef POSENC_BUILDS_KERNELS
+  POSENC_LINK_ONLY_WITH("posenc_throws", "posenc_needs_exceptions_in_all_files_or_in_none");
+#endif
   throw Thrown(joined(parts));
 #else
+  POSENC_LINK_ONLY_WITH("posenc_aborts", "posenc_needs_exceptions_in_all_files_or_in_none");
   std::fprintf(stderr, "%s\n", joined(parts).c_str());
   std::abort();
 #endif

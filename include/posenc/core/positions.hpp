@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <optional>
+#include <vector>
 
 #include "posenc/core/borrowed.hpp"
 #include "posenc/core/error.hpp"
@@ -20,6 +21,8 @@ struct IdLayout {
 };
 
 namespace detail {
+
+inline constexpr Index max_axes = 8;
 
 /// The positions of consecutive tokens of one sequence.
 struct PositionRun {
@@ -106,22 +109,36 @@ struct PositionSource {
   }
 };
 
+/// A Positions as one call reads it. The kernels take 64-bit ids, so narrower ones are widened.
+class CallPositions : public PositionSource {
+ public:
+  CallPositions(const PositionSource& source, std::span<const std::int32_t> narrow_ids = {})
+      : PositionSource(source), widened_(narrow_ids.begin(), narrow_ids.end()) {
+    if (!widened_.empty()) ids = widened_.data();
+  }
+
+  CallPositions(const CallPositions&) = delete;
+
+ private:
+  std::vector<Position> widened_;
+};
+
 /// The smallest interval that holds all the positions added to it, each checked for range.
 class PositionBounds {
  public:
-  /// Later axes have no bounds of their own.
-  static constexpr Index most_axes = 8;
-
   EIGEN_DONT_INLINE void add(const char* call, const PositionRun& run, Index count, Index axes) {
     for (Index axis = 0; count > 0 && axis < axes; ++axis) {
       const Interval part = run.bounds({0, count}, axis);
       for (const Position position : {part.min, part.max}) require_in_range(call, position);
       all_ = hull(all_, part);
-      if (axis >= most_axes) continue;
       by_axis_[axis] = axis < axes_ ? hull(by_axis_[axis], part) : part;
       axes_ = std::max(axes_, axis + 1);
     }
+    if (all_.min < 0 && run.axes > 1) find_mixed_signs(run, count);
   }
+
+  /// Whether a token is negative on some of its axes, and not on others.
+  bool has_mixed_signs() const { return has_mixed_signs_; }
 
   std::optional<Interval> all() const {
     if (all_.min > all_.max) return std::nullopt;
@@ -142,9 +159,17 @@ class PositionBounds {
   }
 
  private:
+  void find_mixed_signs(const PositionRun& run, Index count) {
+    for (Index axis = 1; axis < run.axes; ++axis) {
+      for (Index token = 0; token < count; ++token)
+        has_mixed_signs_ |= (run.at(token) < 0) != (run.at(token, axis) < 0);
+    }
+  }
+
   Interval all_{max_position, -max_position};
-  Interval by_axis_[most_axes];
+  Interval by_axis_[max_axes];
   Index axes_ = 0;
+  bool has_mixed_signs_ = false;
 };
 
 }  // namespace detail
@@ -163,29 +188,40 @@ class Positions {
     return positions;
   }
 
-  /// Borrows a vector, array or span of batch x axes x tokens 64-bit ids, each within +-2^32.
-  template <detail::BorrowedArray<const Position> R>
+  /// Borrows a vector, array or span of batch x axes x tokens ids of 32 or 64 bits, each within
+  /// +-2^32.
+  template <detail::BorrowedArray<const std::int32_t, const Position> R>
   static Positions ids(R&& ids, IdLayout layout = {}) {
     const auto size = static_cast<Index>(std::size(ids));
     require(layout.batch > 0 && layout.axes > 0 && size % layout.batch == 0 &&
                 size / layout.batch % layout.axes == 0,
             "Positions::ids: ", size, " ids do not divide into a batch of ", layout.batch, " with ",
             layout.axes, " axes");
+    require(layout.axes <= detail::max_axes, "Positions::ids: there are ", layout.axes,
+            " axes, but a position has at most ", detail::max_axes);
     const Index tokens = size / layout.batch / layout.axes;
     Positions positions;
-    positions.source_ = detail::PositionSource::of_ids(std::data(ids), layout, tokens, tokens);
+    positions.source_ = detail::PositionSource::of_ids(nullptr, layout, tokens, tokens);
+    if constexpr (detail::BorrowedArray<R, const Position>) {
+      positions.source_.ids = std::data(ids);
+    } else {
+      positions.narrow_ids_ = {std::data(ids), static_cast<std::size_t>(size)};
+    }
     return positions;
   }
 
-  /// Ids must be std::int64_t, and as they are borrowed, a temporary would dangle.
+  /// Ids must be std::int32_t or std::int64_t, and as they are borrowed, a temporary would dangle.
   template <class R>
-  requires(!detail::BorrowedArray<R, const Position>) static Positions
+  requires(!detail::BorrowedArray<R, const std::int32_t, const Position>) static Positions
       ids(R&& temporary, IdLayout = {}) = delete;
 
  private:
-  friend const detail::PositionSource& source_of(const Positions& self) { return self.source_; }
+  friend detail::CallPositions source_of(const Positions& self) {
+    return {self.source_, self.narrow_ids_};
+  }
 
   detail::PositionSource source_;
+  std::span<const std::int32_t> narrow_ids_;
 };
 
 }  // namespace posenc

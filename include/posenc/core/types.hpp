@@ -1,6 +1,8 @@
 // The integer and matrix types that the whole library shares.
 #pragma once
 
+#include "posenc/detail/platform/standard.hpp"
+
 #include <Eigen/Core>
 #include <concepts>
 #include <cstdint>

@@ -24,11 +24,13 @@ struct Shape {
   }
 };
 
-/// In elements. A stride may be left out where its extent is 1.
+/// In elements. A stride of 0 repeats an input, and one may be left out where its extent is 1.
 struct Strides {
-  Index batch = 0;
-  Index head = 0;
-  Index token = 0;
+  static constexpr Index left_out = std::numeric_limits<Index>::min();
+
+  Index batch = left_out;
+  Index head = left_out;
+  Index token = left_out;
 };
 
 namespace detail {
@@ -41,11 +43,13 @@ EIGEN_DONT_INLINE inline void require_shape(const char* name, const Shape& shape
   checked_product(name, {shape.dim, shape.heads});
 }
 
-inline void require_stride(const char* axis, Index extent, Index stride) {
-  if (extent <= 1) return;
-  require(stride > 0, "View: the ", axis, " stride is ", stride,
-          ", but must be positive for an extent of ", extent);
+inline Index checked_stride(const char* axis, Index extent, Index stride) {
+  if (extent <= 1) return stride == Strides::left_out ? 0 : stride;
+  require(stride != Strides::left_out, "View: the ", axis, " stride is left out, but an extent of ",
+          extent, " needs one");
+  require(stride >= 0, "View: the ", axis, " stride is ", stride, ", but must not be negative");
   checked_product("View", {extent, stride});
+  return stride;
 }
 
 }  // namespace detail
@@ -56,17 +60,14 @@ class View {
  public:
   View() = default;
 
-  /// No extent is negative, and a stride is positive wherever its extent is above 1.
-  View(T* data, Shape shape, Strides strides) : data_(data), shape_(shape), strides_(strides) {
+  /// No extent or stride is negative.
+  View(T* data, Shape shape, Strides strides) : data_(data), shape_(shape) {
     detail::require_shape("View", shape);
-    if (shape.empty()) {
-      strides_ = {};
-      return;
-    }
+    if (shape.empty()) return;
     require(data != nullptr, "View: the data is null, but the shape is ", shape);
-    detail::require_stride("batch", shape.batch, strides.batch);
-    detail::require_stride("head", shape.heads, strides.head);
-    detail::require_stride("token", shape.tokens, strides.token);
+    strides_ = {detail::checked_stride("batch", shape.batch, strides.batch),
+                detail::checked_stride("head", shape.heads, strides.head),
+                detail::checked_stride("token", shape.tokens, strides.token)};
   }
 
   /// A writable view converts to a read-only one.
@@ -78,7 +79,7 @@ class View {
   const Shape& shape() const { return shape_; }
   const Strides& strides() const { return strides_; }
 
-  /// The `dim` values of one token in one head. Not checked.
+  /// The `dim` values of one token in one head. The indices must lie within the shape.
   T* row(Index batch, Index head, Index token) const {
     return data_ + batch * strides_.batch + head * strides_.head + token * strides_.token;
   }
@@ -109,7 +110,7 @@ class View {
 
   T* data_ = nullptr;
   Shape shape_;
-  Strides strides_;
+  Strides strides_{0, 0, 0};
 };
 
 /// Dense data laid out as [batch][head][token][dim].

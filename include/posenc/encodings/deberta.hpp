@@ -3,7 +3,7 @@
 //   score = scale * (<q, k> + <q, position_keys[c]> + <k, position_queries[c]>).
 //
 // The tables have 2B rows. A distance up to B/2 has a row of its own, and the others share rows
-// that grow geometrically up to the maximum distance. Set the call's scale to scale().
+// that grow geometrically up to the maximum distance.
 //
 //   Deberta<float> deberta(/*heads=*/12, position_keys, position_queries);
 #pragma once
@@ -27,7 +27,7 @@ class Deberta {
  public:
   using Scalar = S;
   static constexpr Stage stages =
-      Stage::key_vectors | Stage::check | Stage::tables | Stage::backward;
+      Stage::key_vectors | Stage::needs | Stage::check | Stage::tables | Stage::backward;
 
   /// The tables are 2B x (heads * dim): the relative embeddings after the layer's key and query
   /// projections. An empty one leaves its term out. If bucketed, B is even and at least 4.
@@ -45,6 +45,8 @@ class Deberta {
   }
 
   TableList<S> tables() { return {&keys_, &queries_}; }
+
+  Needs needs(Index /*dim*/) const { return {.scale = scale()}; }
 
   void check(const Call& call) const {
     call.require_heads("Deberta", heads_);

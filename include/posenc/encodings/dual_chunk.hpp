@@ -5,7 +5,7 @@
 //   min(i mod s + s, C)       for those of the chunk before,
 //   min(2s - 1, C)            for older ones.
 //
-// It is for causal attention. Keys rotate in only one way, so a cache keeps them encoded.
+// It is causal. Keys rotate in only one way, so a cache keeps them encoded.
 //
 //   DualChunk<float> dual(rope, /*chunk_size=*/262144, /*local_size=*/8192);
 #pragma once
@@ -21,7 +21,7 @@ class DualChunk {
  public:
   using Scalar = S;
   static constexpr Stage stages = Stage::queries | Stage::keys | Stage::regions | Stage::chunks |
-                                  Stage::check | Stage::backward;
+                                  Stage::needs | Stage::check | Stage::backward;
 
   /// 0 <= local_size < chunk_size <= 2^32.
   DualChunk(Rope<S> rope, Position chunk_size, Position local_size)
@@ -31,6 +31,8 @@ class DualChunk {
             ", but they need 0 <= local size < chunk size <= 2^32");
     length_ = chunk_size - local_size;
   }
+
+  static Needs needs(Index /*dim*/) { return {.mask = Mask::causal()}; }
 
   void check(const Call& call) const { rope_.check(call); }
 

@@ -3,7 +3,7 @@
 //
 //   score += c[query] - c[key],      c[t] = the sum of ln f up to token t.
 //
-// It is for causal attention. Keys that have faded are skipped, as for ALiBi.
+// It is causal. Keys that have faded are skipped, as for ALiBi.
 //
 //   options.key_data = log_gates;  // {batch, heads, keys, 1}
 //   attention(q, k, v, out, Forgetting(), options);
@@ -14,8 +14,10 @@
 namespace posenc {
 
 struct Forgetting {
-  static constexpr Stage stages =
-      Stage::scores | Stage::score_bound | Stage::token_data | Stage::axes | Stage::backward;
+  static constexpr Stage stages = Stage::scores | Stage::score_bound | Stage::token_data |
+                                  Stage::needs | Stage::axes | Stage::backward;
+
+  static Needs needs(Index /*dim*/) { return {.mask = Mask::causal()}; }
 
   /// A lower gate would leave the sums too few digits for the gates that follow it.
   static TokenData token_data() {

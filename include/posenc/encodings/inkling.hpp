@@ -2,8 +2,8 @@
 //
 //   score += <r, table[n]>,
 //
-// and for any other nothing. The model computes r for each query and head. The call's scale, which
-// is 1 / dim in Inkling, does not reach the bias.
+// and for any other nothing. The model computes r for each query and head. Inkling is causal, and
+// has a scale of 1 / dim, which does not reach the bias.
 //
 //   Inkling<float> inkling(proj.transpose());
 //   options.query_data = r;  // {batch, heads, queries, the table's width}
@@ -27,8 +27,8 @@ template <ComputeScalar S>
 class Inkling {
  public:
   using Scalar = S;
-  static constexpr Stage stages =
-      Stage::queries | Stage::key_vectors | Stage::token_data | Stage::tables | Stage::backward;
+  static constexpr Stage stages = Stage::queries | Stage::key_vectors | Stage::token_data |
+                                  Stage::needs | Stage::tables | Stage::backward;
 
   /// The table is extent x width, the transpose of the checkpoint's. All heads share it.
   template <class Derived>
@@ -48,6 +48,10 @@ class Inkling {
   }
 
   TableList<S> tables() { return {&table_}; }
+
+  static Needs needs(Index dim) {
+    return {.mask = Mask::causal(), .scale = 1 / static_cast<double>(std::max<Index>(dim, 1))};
+  }
 
   TokenData token_data() const { return {.query_width = table_.cols()}; }
 

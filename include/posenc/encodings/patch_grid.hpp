@@ -37,6 +37,7 @@ inline void require_on_grid(const Call& call, const char* name, const PatchGrid&
   const Position first = grid.prefix > 0 ? -1 : 0;
   call.require_positions(name, {first, grid.rows - 1}, 0);
   call.require_positions(name, {first, grid.columns - 1}, 1);
+  call.require_one_sign(name);
 }
 
 }  // namespace detail

@@ -111,7 +111,17 @@ class Rope {
     call.require(tokens <= most, "the positions span ", tokens,
                  " tokens, but Rope's scaling was made for at most ", most,
                  "; make it again with the tokens in use");
+    // Up to the trained length, every shorter sequence had the same frequencies.
+    const bool is_first_range = frequencies_.max_tokens && frequencies_.min_tokens <= 1;
+    call.require(!call.keys_encoded() || !frequencies_.depends_on_length || is_first_range ||
+                     call.keys_encoded_at(),
+                 "Rope's scaling changes with the length, so encoded keys may be stale; set "
+                 "keys_encoded_at, or keep the keys raw");
     if (const std::optional<Position> then = call.keys_encoded_at()) {
+      call.require(
+          !frequencies_.depends_on_length || frequencies_.max_tokens || frequencies_.min_tokens > 0,
+          "Rope's scaling changes with the length, but sets no min_tokens or max_tokens "
+          "to compare keys_encoded_at with; keep the keys raw");
       call.require(*then >= frequencies_.min_tokens && *then <= most, "the keys were encoded at ",
                    *then,
                    " tokens, where Rope's scaling has other frequencies; encode the raw keys "

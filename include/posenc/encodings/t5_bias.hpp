@@ -1,5 +1,5 @@
 // T5's learned bias (Raffel et al. 2020):  score += table[bucket(key - query), head].
-// T5 checkpoints also need the call's scale set to 1.
+// It keeps the usual scale, as MPNet does. A layer from a T5 config brings T5's scale of 1.
 //
 //   T5Bias<float> bias(table, T5Direction::bidirectional);
 #pragma once
@@ -14,12 +14,15 @@ class T5Bias {
  public:
   using Scalar = S;
   static constexpr Stage stages =
-      Stage::scores | Stage::axes | Stage::check | Stage::tables | Stage::backward;
+      Stage::scores | Stage::axes | Stage::needs | Stage::check | Stage::tables | Stage::backward;
 
   /// The table is buckets x heads. T5Buckets has the range of the buckets.
   template <class Derived>
   T5Bias(const Eigen::DenseBase<Derived>& table, T5Direction direction, T5Options options = {})
-      : table_(table), bucket_of_(table.rows(), direction, options), axis_(options.axis) {}
+      : table_(table),
+        bucket_of_(table.rows(), direction, options),
+        axis_(options.axis),
+        causal_(direction == T5Direction::causal) {}
 
   const RowMatrix<S>& table() const { return table_.values(); }
 
@@ -29,6 +32,8 @@ class T5Bias {
   }
 
   TableList<S> tables() { return {&table_}; }
+
+  Needs needs(Index /*dim*/) const { return {.mask = causal_ ? Mask::causal() : Mask()}; }
 
   void check(const Call& call) const {
     call.require_heads("T5Bias", table_.cols());
@@ -60,6 +65,7 @@ class T5Bias {
   Table<S> table_;
   T5Buckets bucket_of_;
   std::optional<Index> axis_;
+  bool causal_;
 };
 
 }  // namespace posenc

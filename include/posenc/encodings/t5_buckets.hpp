@@ -18,7 +18,7 @@ namespace posenc {
 
 enum class T5Direction {
   bidirectional,  ///< Encoders: half of the buckets are for future keys.
-  causal,         ///< Decoders: future keys land in bucket 0, and still need a mask.
+  causal,         ///< Decoders: the encoding is causal, and future keys land in bucket 0.
 };
 
 struct T5Options {

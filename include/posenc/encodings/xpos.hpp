@@ -4,7 +4,7 @@
 //
 // Queries and keys carry opposite powers of zeta, measured from a centre. Scores do not depend on
 // the centre, but positions too far from it would overflow, and are refused. The factor grows for
-// future keys, so xPos is for causal attention.
+// future keys, so xPos is causal.
 //
 //   XPos<float> xpos(64, {.centre = tokens / 2});
 #pragma once
@@ -31,7 +31,8 @@ template <ComputeScalar S>
 class XPos {
  public:
   using Scalar = S;
-  static constexpr Stage stages = Stage::queries | Stage::keys | Stage::check | Stage::backward;
+  static constexpr Stage stages =
+      Stage::queries | Stage::keys | Stage::needs | Stage::check | Stage::backward;
 
   /// `dim` is the number of channels that rotate: even, from 2 to the head's width.
   explicit XPos(Index dim, XPosOptions options = {})
@@ -54,6 +55,8 @@ class XPos {
     const auto reach = static_cast<Position>(std::min(room / -rates_[0], 2.0 * max_position));
     return {options_.centre - reach, options_.centre + reach};
   }
+
+  static Needs needs(Index /*dim*/) { return {.mask = Mask::causal()}; }
 
   void check(const Call& call) const {
     rope_.check(call);

@@ -84,9 +84,9 @@ class Config {
   template <ComputeScalar S>
   Layer<S> layer(Index index, Position tokens) const {
     check_tables(index, tokens, {});
-    return {detail::both(detail::make_scheme<S>(stack(), rule(index), tokens),
-                         detail::make_embedding<S>(stack().embedding)),
-            detail::make_options(stack(), rule(index))};
+    return detail::make_layer(stack(), rule(index),
+                              detail::make_scheme<S>(stack(), rule(index), tokens),
+                              detail::make_embedding<S>(stack().embedding));
   }
 
   /// The same with the learned tables, in the order and shapes that tables() gives. That of the
@@ -97,10 +97,10 @@ class Config {
     for (const RowMatrix<S>& table : tables) shapes.push_back({table.rows(), table.cols()});
     const detail::EmbeddingRule& embedding = stack().embedding;
     const bool embeds = check_tables(index, tokens, shapes);
-    return {detail::both<S>(detail::make_scheme<S>(stack(), rule(index), tokens, tables),
-                            embeds ? Absolute<S>(tables.back(), {.offset = embedding.offset})
-                                   : detail::make_embedding<S>(embedding)),
-            detail::make_options(stack(), rule(index))};
+    return detail::make_layer<S>(stack(), rule(index),
+                                 detail::make_scheme<S>(stack(), rule(index), tokens, tables),
+                                 embeds ? Absolute<S>(tables.back(), {.offset = embedding.offset})
+                                        : detail::make_embedding<S>(embedding));
   }
 
   /// The same for a layer with one table.

@@ -23,7 +23,8 @@
 
 namespace posenc::hf {
 
-/// What one layer passes to `attention`.
+/// What one layer passes to `attention`. The encoding carries the layer's mask, scale and softcap.
+/// The options start with the same, so they also serve an encoding that takes its place.
 template <ComputeScalar S>
 struct Layer {
   AnyEncoding<S> encoding = {};
@@ -46,8 +47,8 @@ struct MissingEmbedding {
 
 template <class S>
 AnyEncoding<S> both(AnyEncoding<S> first, AnyEncoding<S> second) {
-  if (first.active_stages() == Stage::none) return second;
-  if (second.active_stages() == Stage::none) return first;
+  if (first.active_stages() == NoEncoding::stages) return second;
+  if (second.active_stages() == NoEncoding::stages) return first;
   return Compose(std::move(first), std::move(second));
 }
 
@@ -136,15 +137,19 @@ AnyEncoding<S> make_embedding(const EmbeddingRule& rule) {
   }
 }
 
-inline AttentionOptions make_options(const Stack& stack, const LayerRule& layer) {
-  const LayerInfo& info = layer.info;
-  AttentionOptions options;
-  if (info.causal) options.mask = info.window ? Mask::sliding(*info.window) : Mask::causal();
-  if (!info.causal && info.window) options.mask = Mask::band(*info.window, *info.window);
-  if (info.chunk) options.mask = options.mask & Mask::chunks(*info.chunk);
-  options.scale = layer.scale;
-  options.softcap = stack.softcap;
-  return options;
+inline Mask make_mask(const LayerInfo& info) {
+  Mask mask;
+  if (info.causal) mask = info.window ? Mask::sliding(*info.window) : Mask::causal();
+  if (!info.causal && info.window) mask = Mask::band(*info.window, *info.window);
+  return info.chunk ? mask & Mask::chunks(*info.chunk) : mask;
+}
+
+template <class S>
+Layer<S> make_layer(const Stack& stack, const LayerRule& layer, AnyEncoding<S> scheme,
+                    AnyEncoding<S> embedding) {
+  const Needs needs{make_mask(layer.info), layer.scale, stack.softcap, layer.info.has_sinks};
+  return {Compose(both(std::move(scheme), std::move(embedding)), needs),
+          {.mask = needs.mask, .scale = needs.scale, .softcap = needs.softcap}};
 }
 
 }  // namespace detail

@@ -34,6 +34,7 @@ class AnyEncoding {
   /// The stages of the encoding that it holds.
   Stage active_stages() const { return hooks().stages(); }
 
+  Needs needs(Index dim) const { return hooks().needs(dim); }
   void check(const Call& call) const { hooks().check(call); }
   void embed(TokenTile<S>& tile) const { hooks().embed(tile); }
   void encode_queries(TokenTile<S>& tile) const { hooks().encode_queries(tile); }

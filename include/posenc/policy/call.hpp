@@ -2,6 +2,7 @@
 // only in calls that use one of the encoding's stages.
 #pragma once
 
+#include <array>
 #include <optional>
 
 #include "posenc/core/positions.hpp"
@@ -13,6 +14,14 @@ namespace detail {
 struct HeadSlice {
   Index count = 0;
   std::optional<Index> first = {};
+};
+
+/// What an encoding's check has said of positions.
+struct AllowedPositions {
+  AllowedPositions() { by_axis.fill({-max_position, max_position}); }
+
+  std::array<Interval, max_axes> by_axis;
+  bool mixed_signs = true;
 };
 
 struct CallSummary {
@@ -27,11 +36,11 @@ struct CallSummary {
   Index sequences = 1;
   PositionBounds positions = {};
   std::optional<Interval> distances = {};
+  bool keys_encoded = false;
   std::optional<Position> keys_encoded_at = {};
   bool stores_raw_keys = false;
 
-  /// Set by check_encoding, to learn which positions each axis allows.
-  Interval* allowed_by_axis = nullptr;
+  AllowedPositions* allowed = nullptr;  // Set by check_encoding.
 };
 
 }  // namespace detail
@@ -63,7 +72,8 @@ class Call {
   /// Whether the call only puts keys into a cache as they are, for later calls to encode.
   bool stores_raw_keys() const { return summary_.stores_raw_keys; }
 
-  /// AttentionOptions::keys_encoded_at.
+  /// AttentionOptions::keys_encoded and keys_encoded_at.
+  bool keys_encoded() const { return summary_.keys_encoded; }
   std::optional<Position> keys_encoded_at() const { return summary_.keys_encoded_at; }
 
   /// Like posenc::require, with the call's name first.
@@ -92,11 +102,17 @@ class Call {
   void require_positions(const char* encoding, Interval allowed, Index axis) const {
     require(axis >= 0 && axis < axes(), encoding, " reads axis ", axis, ", but the positions have ",
             axes());
-    Interval* learned = summary_.allowed_by_axis;
-    if (!learned) return require_within(summary_.positions.on_axis(axis), encoding, allowed);
-    if (axis >= detail::PositionBounds::most_axes) return;
-    learned[axis] = {std::max(learned[axis].min, allowed.min),
-                     std::min(learned[axis].max, allowed.max)};
+    if (!summary_.allowed)
+      return require_within(summary_.positions.on_axis(axis), encoding, allowed);
+    Interval& learned = summary_.allowed->by_axis.data()[axis];
+    learned = {std::max(learned.min, allowed.min), std::min(learned.max, allowed.max)};
+  }
+
+  /// A token must be negative on all its axes or on none, as where that marks a class token.
+  void require_one_sign(const char* encoding) const {
+    if (summary_.allowed) summary_.allowed->mixed_signs = false;
+    require(!summary_.positions.has_mixed_signs(),
+            "a position that is negative on only some of its axes is outside ", encoding);
   }
 
  private:

@@ -1,4 +1,4 @@
-// Several encodings as one: transforms run in order, and terms add up.
+// Several encodings as one: transforms run in order, terms add up, and all their needs hold.
 //
 //   Compose both(Rope<float>(64, Pairing::halves), Alibi<float>(8));
 #pragma once
@@ -30,6 +30,13 @@ constexpr Stage combined(std::initializer_list<Stage> parts) {
   return without(any, Stage::backward) | all;
 }
 
+/// Moving one part's keys would be wrong under another part's transform.
+constexpr Stage combined_in_use(std::initializer_list<Stage> parts) {
+  int transforms = 0;
+  for (const Stage part : parts) transforms += has_all(part, Stage::keys) ? 1 : 0;
+  return without(combined(parts), transforms > 1 ? Stage::key_shift : Stage::none);
+}
+
 }  // namespace detail
 
 template <detail::DeclaresStages... Parts>
@@ -52,11 +59,20 @@ class Compose {
   }
 
   Stage active_stages() const {
-    const Stage all = std::apply(
-        [](const auto&... parts) { return detail::combined({detail::active_stages(parts)...}); },
+    return std::apply(
+        [](const auto&... parts) {
+          return detail::combined_in_use({detail::active_stages(parts)...});
+        },
         parts_);
-    // Moving one part's keys would be wrong under another part's transform.
-    return count(Stage::keys) > 1 ? detail::without(all, Stage::key_shift) : all;
+  }
+
+  Needs needs(Index dim) const {
+    Needs all;
+    each<Stage::none>([&](const auto& part) {
+      if (detail::has_all(detail::active_stages(part), Stage::needs))
+        detail::join_needs(all, detail::needs_of(part, dim));
+    });
+    return all;
   }
 
   void check(const Call& call) const {

@@ -18,6 +18,7 @@
 //   score_bound    double score_bound(const ScoreSpan&) const
 //   key_vectors    void add_key_vectors(DistanceVectors<S>&) const
 //   value_vectors  void add_value_vectors(DistanceVectors<S>&) const
+//   needs          Needs needs(Index dim) const              `dim` is the width of a query.
 //   check          void check(const Call&) const
 //   tables         TableList<S> tables()
 //   backward       with queries:            void encode_queries_backward(TokenTile<S>&) const
@@ -39,6 +40,7 @@
 #include "posenc/policy/call.hpp"
 #include "posenc/policy/distance_vectors.hpp"
 #include "posenc/policy/fingerprint.hpp"
+#include "posenc/policy/needs.hpp"
 #include "posenc/policy/score_tile.hpp"
 #include "posenc/policy/stage.hpp"
 #include "posenc/policy/token_data.hpp"
@@ -109,6 +111,7 @@ enum class Fault {
   unreachable_tables,
   chunk_size,
   token_data,
+  needs,
 };
 
 /// Whether a bias depends on anything that has a gradient.
@@ -125,7 +128,7 @@ constexpr bool has_key_regions(Stage stages) {
 template <class E, class S>
 constexpr Fault first_hook_fault() {
   Fault fault = Fault::none;
-  const auto needs = [&](Stage stages, bool present, Fault otherwise) {
+  const auto wants = [&](Stage stages, bool present, Fault otherwise) {
     if (fault == Fault::none && declares<E>(stages) && !present) fault = otherwise;
   };
   const auto pairs = [&](Stage stage, bool present, Fault otherwise) {
@@ -152,25 +155,28 @@ constexpr Fault first_hook_fault() {
   pairs(Stage::check, requires(Self e, const Call& call) { e.check(call); }, Fault::check);
   pairs(Stage::tables, requires(E& e) { { e.tables() } -> std::same_as<TableList<S>>; },
         Fault::tables);
-  needs(Stage::chunks, declares<E>(Stage::regions) &&
-        requires(Self e) { { e.chunk_size() } -> std::integral; }, Fault::chunk_size);
-  needs(Stage::token_data, requires(Self e) { { e.token_data() } -> std::same_as<TokenData>; },
+  pairs(Stage::needs, requires(Self e) { { e.needs(Index{}) } -> std::same_as<Needs>; },
+        Fault::needs);
+  pairs(Stage::chunks, requires(Self e) { { e.chunk_size() } -> std::integral; },
+        Fault::chunk_size);
+  wants(Stage::chunks, declares<E>(Stage::regions), Fault::chunk_size);
+  pairs(Stage::token_data, requires(Self e) { { e.token_data() } -> std::same_as<TokenData>; },
         Fault::token_data);
-  needs(Stage::keys, has_key_regions(E::stages) || declares<E>(Stage::indices) ||
+  wants(Stage::keys, has_key_regions(E::stages) || declares<E>(Stage::indices) ||
         requires(Self e) { std::optional<Fingerprint>(e.key_fingerprint()); },
         Fault::key_fingerprint);
-  needs(Stage::backward | Stage::queries,
+  wants(Stage::backward | Stage::queries,
         requires(Self e, Tokens t) { e.encode_queries_backward(t); },
         Fault::encode_queries_backward);
-  needs(Stage::backward | Stage::keys, requires(Self e, Tokens t) { e.encode_keys_backward(t); },
+  wants(Stage::backward | Stage::keys, requires(Self e, Tokens t) { e.encode_keys_backward(t); },
         Fault::encode_keys_backward);
-  needs(Stage::backward | Stage::tables | Stage::embedding,
+  wants(Stage::backward | Stage::tables | Stage::embedding,
         requires(Self e, EmbeddingGradientTile<S>& t) { e.embed_backward(t); },
         Fault::embed_backward);
-  needs(Stage::backward, !has_learned_bias<E>() ||
+  wants(Stage::backward, !has_learned_bias<E>() ||
         requires(Self e, ScoreGradientTile<S>& t) { e.add_scores_backward(t); },
         Fault::add_scores_backward);
-  needs(Stage::backward | Stage::tables,
+  wants(Stage::backward | Stage::tables,
         has_any(E::stages, Stage::embedding | Stage::scores | distance_table_stages),
         Fault::unreachable_tables);
   // clang-format on
@@ -217,9 +223,10 @@ void explain() {
   static_assert(fault != Fault::cuts,
                 "Stage::regions goes with `std::span<const Position> cuts() const`");
   static_assert(fault != Fault::chunk_size,
-                "Stage::chunks needs Stage::regions and `Position chunk_size() const`");
+                "Stage::chunks goes with `Position chunk_size() const`, and needs Stage::regions");
+  static_assert(fault != Fault::needs, "Stage::needs goes with `Needs needs(Index dim) const`");
   static_assert(fault != Fault::token_data,
-                "Stage::token_data needs `TokenData token_data() const`");
+                "Stage::token_data goes with `TokenData token_data() const`");
   static_assert(fault != Fault::add_scores,
                 "Stage::scores goes with `void add_scores(ScoreTile&) const`");
   static_assert(fault != Fault::score_bound,

@@ -19,6 +19,7 @@ class Hooks {
   virtual ~Hooks() = default;
 
   virtual Stage stages() const = 0;
+  virtual Needs needs(Index dim) const = 0;
   virtual void check(const Call& call) const = 0;
   virtual void embed(TokenTile<S>& tile) const = 0;
   virtual void encode_queries(TokenTile<S>& tile) const = 0;
@@ -48,9 +49,10 @@ void check_call(const E& encoding, const Call& call) {
     if (!call.runs(E::stages)) return;
     call.require(call.axes() == 1 || declares<E>(Stage::axes), "the positions have ", call.axes(),
                  " axes, but the encoding reads only one");
-    call.require(!has_any(E::stages, undeclared_stages(call)),
-                 "a class that wraps an encoding with Stage::chunks or Stage::token_data must "
-                 "declare that stage, and forward its hook");
+    call.require(
+        !has_any(E::stages, undeclared_stages(call)),
+        "a class that wraps an encoding with Stage::chunks, Stage::token_data or Stage::needs must "
+        "declare that stage, and forward its hook");
   }
   if constexpr (declares<E>(Stage::check)) encoding.check(call);
 }
@@ -80,6 +82,12 @@ TokenData token_data_of(const E& encoding) {
 }
 
 template <class E>
+Needs needs_of(const E& encoding, Index dim) {
+  if constexpr (Composite<E> || declares<E>(Stage::needs)) return encoding.needs(dim);
+  return {};
+}
+
+template <class E>
 double score_bound_of(const E& encoding, const ScoreSpan& span) {
   if constexpr (declares<E>(Stage::score_bound)) {
     return encoding.score_bound(span);
@@ -95,6 +103,7 @@ class HooksOf final : public Hooks<S> {
   explicit HooksOf(const E& encoding) : encoding_(encoding) {}
 
   Stage stages() const override { return active_stages(encoding_); }
+  Needs needs(Index dim) const override { return needs_of(encoding_, dim); }
   void check(const Call& call) const override { check_call(encoding_, call); }
 
   void embed(TokenTile<S>& tile) const override {

@@ -30,6 +30,7 @@ enum class Stage : unsigned {
   indices = 1U << 13,       ///< Reads its tiles' sequence, or their tokens' indices.
   token_data = 1U << 14,    ///< Reads data that comes with the call.
   chunks = 1U << 15,        ///< Cuts its regions by chunk, and transforms keys in one way for all.
+  needs = 1U << 16,         ///< States the mask, scale, softcap or sinks that it needs.
 };
 
 constexpr Stage operator|(Stage a, Stage b) {

@@ -104,7 +104,7 @@ class Waves {
   }
 
  private:
-  static constexpr Index max_axes = detail::max_wave_axes;
+  static constexpr Index max_axes = detail::max_axes;
   static constexpr Index waves_per_block = detail::waves_per_block;
   static constexpr double max_frequency = 0x1p20;
 

@@ -44,7 +44,7 @@ class BackwardTask {
         g_rows_(take_rows<S>(arena, call.value_dim)),
         g_lanes_(take_lanes<S>(arena, call.value_dim)),
         d_scores_(take_lanes<S>(arena, tile_keys)),
-        capped_(take_lanes<S>(arena, call.options.softcap ? tile_keys : 0)),
+        capped_(take_lanes<S>(arena, call.softcap ? tile_keys : 0)),
         d_lanes_(take_lanes<S>(arena, call.dim, call.regions)),
         d_rows_(take_rows<S>(arena, call.dim)),
         scratch_rows_(take_rows<S>(arena, std::max(call.dim, call.value_dim))),
@@ -145,7 +145,7 @@ class BackwardTask {
       queries_.ahead().clear();
       queries_.look_past(tile, panel);
       queries_.multiply_keys(tile, panel);
-      if (call_.options.softcap)
+      if (call_.softcap)
         simd::convert_rows<S, S>(weights, capped_, keys, padded<S>(tile.queries.size()));
       queries_.add_terms(tile, panel);
       queries_.project(tile, {0, keys}, panel.values(), call_.value_dim, g_lanes_, d_scores(tile));
@@ -184,7 +184,7 @@ class BackwardTask {
       call_.hooks.add_scores_backward(gradient_tile);
     }
     if (sums.adds_to_bias) add_to_bias(tile);
-    if (const std::optional<double>& softcap = call_.options.softcap)
+    if (const std::optional<double>& softcap = call_.softcap)
       simd::differentiate_softcap<S>(*softcap, capped_, d_scores(tile), pairs.keys, pairs.queries);
     differentiate_products(tile, pairs, panel, sums);
   }

@@ -39,6 +39,10 @@ inline void validate_backward(const CallLayout& call, const BackwardTensors& ten
   require(static_cast<bool>(options.log_sum_exp), call.name,
           ": set log_sum_exp in the forward call, and pass the same options here");
   require(!options.pages, call.name, ": pages may be shared, so they have no gradients");
+  require(
+      !call.shares_keys, call.name,
+      ": the rows of q share one sequence of keys; repeat k and v with a batch stride of 0, and "
+      "add up their gradients");
   require(!tensors.d_sinks || (options.sinks && tensors.d_sinks.size() == call.heads), call.name,
           ": there are ", tensors.d_sinks.size(), " sink gradients for ", options.sinks.size(),
           " sinks");

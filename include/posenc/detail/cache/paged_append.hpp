@@ -72,11 +72,11 @@ class PagedAppend {
     require_same_shape(call, "v", v.shape(), {1, shape.heads, tokens, cache_.store.value_dim()});
     require(!options.parents || options.parents.size() == tokens, call, ": there are ",
             options.parents.size(), " parents for ", tokens, " tokens");
-    const PositionSource& given = source_of(options.positions);
+    const CallPositions given = source_of(options.positions);
     given.require_fit(call, "positions", 1, tokens);
     plan(step, options.parents, given.layout.axes);
     cache_.require_pages(call, pages_for_step(cache_, step));
-    const PositionSource positions = given.listed ? given : counted(given, tokens);
+    const PositionSource positions = given.listed ? PositionSource(given) : counted(given, tokens);
     const auto is_raw = [](const Part& part) { return !part.transform.encodes(); };
     validate_tokens({.name = call,
                      .stage = Stage::keys,

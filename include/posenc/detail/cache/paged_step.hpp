@@ -54,14 +54,12 @@ class PagedStep {
 
  private:
   void require_options(const AttentionOptions& options) const {
-    const auto is_set = [](const Sequences& sequences) {
-      return layout_of(sequences).lengths || layout_of(sequences).offsets;
-    };
     require(!source_of(options.key_positions).given && !source_of(options.query_positions).given,
             call_, ": key_positions or query_positions is set, but a PagedKvCache holds its ",
             "tokens' positions; give them to append");
     require(!options.keys_encoded && !options.pages && !options.diagonal &&
-                !is_set(options.query_sequences) && !is_set(options.key_sequences),
+                !layout_of(options.query_sequences).is_ragged() &&
+                !layout_of(options.key_sequences).is_ragged(),
             call_,
             ": keys_encoded, pages, diagonal, query_sequences and key_sequences are not for ",
             "a PagedKvCache, whose step says where each sequence lies");

@@ -11,7 +11,8 @@ struct CallTensors {
   AnyView k = {};
   AnyView v = {};
   const CachedKeys* cached = nullptr;
-  bool has_values = true;  // If not, v has a width of zero.
+  bool has_values = true;    // If not, v has a width of zero.
+  bool runs_softmax = true;  // If not, sinks and dropout play no part.
 
   bool is_paged() const { return cached && cached->page_size > 0; }
 };

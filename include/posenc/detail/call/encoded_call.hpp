@@ -1,6 +1,7 @@
 // An attention call with its encoding, validated. The kernels take all they know from here.
 #pragma once
 
+#include "posenc/detail/call/ambiguity.hpp"
 #include "posenc/detail/call/call_data.hpp"
 #include "posenc/detail/call/validation.hpp"
 #include "posenc/detail/simd/leaves.hpp"
@@ -32,11 +33,13 @@ class EncodedCall : public CallLayout {
         cuts(hooks.cuts()),
         regions(std::ssize(cuts) + 1) {
     shows_indices = uses(Stage::indices);
+    if (uses(Stage::needs)) meet(hooks.needs(dim));
     validate(*this);
-    const double softcap = options.softcap.value_or(1);
-    require(std::max({std::abs(scale), softcap, 1 / softcap}) <= std::numeric_limits<S>::max(),
-            name, ": the scale, ", scale, ", or softcap, ", softcap,
-            ", is out of the compute type's range");
+    if (uses_diagonal()) require_both_lengths(*this);
+    if (inherits_mask && mask.boolean) require_one_reading(*this);
+    const double cap = softcap.value_or(1);
+    require(std::max({std::abs(scale), cap, 1 / cap}) <= std::numeric_limits<S>::max(), name,
+            ": the scale, ", scale, ", or softcap, ", cap, ", is out of the compute type's range");
     require(std::is_sorted(cuts.begin(), cuts.end()), name, ": the encoding's cuts must rise");
     require(!uses(Stage::chunks) || (chunk > 0 && chunk <= max_position), name,
             ": the encoding's chunk size is ", chunk, ", but must be in 1 to 2^32");
@@ -49,7 +52,7 @@ class EncodedCall : public CallLayout {
               " keys' ids; set query_positions");
     }
     CallSummary summary = summary_of(*this, read, uses(distance_table_stages));
-    summary.undeclared = without(Stage::chunks | Stage::token_data, stages);
+    summary.undeclared = without(Stage::chunks | Stage::token_data | Stage::needs, stages);
     hooks.check(Call(summary));
     data.validate();
     if (uses(distance_table_stages)) measure_tables();
@@ -66,7 +69,9 @@ class EncodedCall : public CallLayout {
         encodes_keys(whole.encodes_keys),
         cuts(whole.cuts),
         regions(whole.regions),
-        tables(whole.tables) {}
+        tables(whole.tables) {
+    if (uses(Stage::needs)) meet(hooks.needs(dim));
+  }
 
   bool uses(Stage any) const { return has_any(stages, any); }
 
@@ -186,6 +191,11 @@ class EncodedCall : public CallLayout {
   CallData data{*this, uses(Stage::token_data) ? hooks.token_data() : TokenData{}};
 
  private:
+  bool uses_diagonal() const {
+    return mask.has_limits() || uses(Stage::indices) || data.is_summed() ||
+           (uses(attention_stages) && !query_source.given);
+  }
+
   TokenTile<S> tile_of(Rows<S> rows, Range tokens, Index head, const PositionRun& positions,
                        Index region, const TileIndices& indices) const {
     return TokenTile<S>({.data = rows.data,

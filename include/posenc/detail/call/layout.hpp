@@ -1,13 +1,16 @@
 // Where the sequences of an attention call lie in its tensors, and which positions they have.
-// Nothing here depends on the encoding. Its answers hold once validation.hpp has accepted the call.
+// Of the encoding it knows only the needs. Its answers hold once validation.hpp has accepted the
+// call.
 #pragma once
 
 #include <algorithm>
 #include <cmath>
 
 #include "posenc/arguments/options.hpp"
+#include "posenc/detail/call/call_mask.hpp"
 #include "posenc/detail/call/call_tensors.hpp"
 #include "posenc/detail/terms/pair_block.hpp"
+#include "posenc/policy/needs.hpp"
 
 namespace posenc::detail {
 
@@ -24,11 +27,30 @@ class CallLayout : public CallTensors {
         dim(q.shape().dim),
         value_dim(v.shape().dim),
         scale(options.scale.value_or(1 / std::sqrt(std::max<Index>(dim, 1)))),
+        softcap(options.softcap),
         sequences(is_paged() ? std::ssize(cached->sequences)
                              : layout_of(options.query_sequences).count(q.shape())),
         store(k.shape(), options, sequences, cached),
         query_source(source_of(options.query_positions)),
-        key_source(cached ? cached->positions : source_of(options.key_positions)) {}
+        key_source(cached ? CallPositions(cached->positions) : source_of(options.key_positions)) {
+    drop_endless_softcap();
+  }
+
+  /// Fills in what the call leaves out.
+  EIGEN_DONT_INLINE void meet(const Needs& needs) {
+    const MaskParts& needed = parts_of(needs.mask);
+    require(!needed.padding && !needed.boolean && !needed.blocks, name,
+            ": the encoding's mask has flags or blocks, which belong to a call");
+    mask.complete(needed);
+    inherits_mask = needed.has_limits();
+    needs_sinks = needs.sinks;
+    if (!options.scale) scale = needs.scale.value_or(scale);
+    if (!options.softcap) softcap = needs.softcap;
+    require((options.scale || !std::isnan(scale)) &&
+                (options.softcap || !std::isnan(softcap.value_or(1))),
+            name, ": the encoding's parts need different scales or softcaps; set the call's own");
+    drop_endless_softcap();
+  }
 
   EIGEN_DONT_INLINE Sequence sequence(Index index) const {
     Sequence found;
@@ -36,7 +58,7 @@ class CallLayout : public CallTensors {
       found = cached->sequences.data()[index];
     } else {
       found.queries = layout_of(options.query_sequences).extent(q.shape(), index);
-      found.keys = layout_of(options.key_sequences).extent(store.shape(), index);
+      found.keys = layout_of(options.key_sequences).extent(store.shape(), shares_keys ? 0 : index);
       found.key_positions = key_source.run(found.keys.batch, found.keys.first);
       found.keys_encoded = all_keys_encoded();
     }
@@ -106,7 +128,7 @@ class CallLayout : public CallTensors {
   }
 
   const AttentionOptions& options;
-  const MaskParts& mask;
+  CallMask mask;
   Index heads;
   Index kv_heads;
   Index group;  // Query heads for each KV head, in grouped-query attention.
@@ -114,15 +136,25 @@ class CallLayout : public CallTensors {
   Index dim;
   Index value_dim;
   double scale;
+  std::optional<double> softcap;
   Index sequences;
   KeyStore store;
-  const PositionSource& query_source;
-  const PositionSource& key_source;
+  CallPositions query_source;
+  CallPositions key_source;
+  /// Whether one sequence of keys serves a whole batch of queries, such as beams.
+  bool shares_keys = q.shape().batch > 1 &&
+                     layout_of(options.key_sequences).count(store.shape()) == 1;
+  bool inherits_mask = false;
+  bool needs_sinks = false;
   bool has_bias = static_cast<bool>(options.bias);
   bool drops = options.dropout.rate > 0;
   bool shows_indices = false;  // To hooks.
 
  private:
+  void drop_endless_softcap() {
+    if (softcap == infinity<double>) softcap.reset();
+  }
+
   std::span<const MaskBlock> blocks_of(Index sequence) const {
     const auto start_of = [&](Index number) {
       const auto before = [&](const MaskBlock& block) { return block.sequence < number; };

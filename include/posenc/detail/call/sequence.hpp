@@ -1,8 +1,8 @@
 // One sequence of an attention call: where its queries and keys lie, and where they stand.
 #pragma once
 
-#include "posenc/arguments/mask.hpp"
 #include "posenc/arguments/sequences.hpp"
+#include "posenc/core/mask.hpp"
 #include "posenc/core/positions.hpp"
 #include "posenc/detail/tensor/any_view.hpp"
 

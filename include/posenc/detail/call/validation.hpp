@@ -2,8 +2,8 @@
 #pragma once
 
 #include "posenc/core/instruction_set.hpp"
+#include "posenc/detail/call/ambiguity.hpp"
 #include "posenc/detail/call/overlap.hpp"
-#include "posenc/detail/call/visibility.hpp"
 #include "posenc/policy/call.hpp"
 
 namespace posenc::detail {
@@ -34,9 +34,10 @@ inline void validate_shapes(const CallLayout& call) {
           ": with pages, key_sequences must be padded, not packed");
   validate_block_table(call);
   key_layout.require_fit(call.name, "key_sequences", call.store.shape());
-  require(key_layout.count(call.store.shape()) == call.sequences, call.name,
+  require(call.shares_keys || key_layout.count(call.store.shape()) == call.sequences, call.name,
           ": the queries have a batch of ", call.sequences, ", but the keys have ",
           key_layout.count(call.store.shape()));
+  require_table_width(call);
 }
 
 /// Every page that a query sees must lie in the pool.
@@ -61,9 +62,8 @@ inline void validate_pages(const CallLayout& call, Index index) {
 inline void validate_numbers(const CallLayout& call) {
   require(std::isfinite(call.scale), call.name, ": the scale is ", call.scale,
           ", but must be finite");
-  const double softcap = call.options.softcap.value_or(1);
-  require(softcap > 0 && std::isfinite(softcap), call.name, ": softcap is ", softcap,
-          ", but must be positive and finite");
+  const double softcap = call.softcap.value_or(1);
+  require(softcap > 0, call.name, ": softcap is ", softcap, ", but must be positive");
   require(call.first_head >= 0 && call.first_head <= max_dim, call.name, ": first_head is ",
           call.first_head, ", but must be in 0 to ", max_dim);
   require(call.options.keys_encoded || !call.options.keys_encoded_at, call.name,
@@ -71,6 +71,8 @@ inline void validate_numbers(const CallLayout& call) {
   const Index diagonal = call.options.diagonal.value_or(0);
   require(diagonal >= -max_elements && diagonal <= max_elements, call.name, ": the diagonal is ",
           diagonal, ", but must be within +-", max_elements);
+  require(call.options.sinks || !call.needs_sinks || !call.runs_softmax, call.name,
+          ": the encoding needs sinks; set one for each head, or minus infinity to do without");
   require(!call.options.sinks || call.options.sinks.size() == call.heads, call.name, ": there are ",
           call.options.sinks.size(), " sinks for ", call.heads, " heads");
   for (Index head = 0; head < call.options.sinks.size(); ++head) {
@@ -80,13 +82,15 @@ inline void validate_numbers(const CallLayout& call) {
   require(call.options.dropout.rate >= 0 && call.options.dropout.rate < 1, call.name,
           ": the dropout rate is ", call.options.dropout.rate,
           ", but must be at least 0 and below 1");
+  require(!call.drops || call.options.dropout.seed || !call.runs_softmax, call.name,
+          ": dropout has no seed; give each layer and step its own");
   const Index rows = call.q.shape().batch * call.heads * call.q.shape().tokens;
   require(!call.options.log_sum_exp || call.options.log_sum_exp.size() == rows, call.name,
           ": log_sum_exp has ", call.options.log_sum_exp.size(),
           " values, but needs batch x heads x queries = ", rows);
 }
 
-/// A block that the keys cut short would silently lack its later tokens.
+/// A block that the keys cut short would lack its later tokens.
 inline void validate_blocks(const CallLayout& call) {
   MaskBlock last;
   for (const MaskBlock& block : *call.mask.blocks) {
@@ -122,18 +126,14 @@ inline void validate_masks(const CallLayout& call) {
             call.name, ": the padding mask has ", call.mask.padding->size(),
             " flags, but needs batch x keys = ", keys.batch, " x ", keys.tokens);
   }
-  if (call.mask.boolean) {
-    const Shape& given = call.mask.boolean->shape();
-    require_same_shape(call.name, "the boolean mask", given,
-                       {given.batch == 1 ? 1 : call.q.shape().batch,
-                        given.heads == 1 ? 1 : call.heads, call.q.shape().tokens, keys.tokens});
-  }
-  if (call.has_bias) {
-    const Shape &given = view_of(call.options.bias).shape(), all = call.weights_shape();
-    require_same_shape(call.name, "the bias", given,
+  const auto require_pairs = [&](const char* name, const Shape& given) {
+    const Shape all = call.weights_shape();
+    require_same_shape(call.name, name, given,
                        {given.batch == 1 ? 1 : all.batch, given.heads == 1 ? 1 : all.heads,
                         given.tokens == 1 ? 1 : all.tokens, all.dim});
-  }
+  };
+  if (call.mask.boolean) require_pairs("the boolean mask", call.mask.boolean->shape());
+  if (call.has_bias) require_pairs("the bias", view_of(call.options.bias).shape());
 }
 
 inline void validate(const CallLayout& call) {
@@ -199,8 +199,8 @@ inline CallSummary summary_of(const CallLayout& call, KeysRead read, bool with_d
   HeadSlice kv_slice{call.kv_heads};
   if (call.options.first_head) kv_slice.first = call.first_kv_head();
   return {.name = call.name,
-          .stages =
-              call.has_values ? attention_stages : without(attention_stages, Stage::value_vectors),
+          .stages = without(attention_stages | Stage::needs,
+                            call.has_values ? Stage::none : Stage::value_vectors),
           .query_heads = HeadSlice{call.heads, call.options.first_head},
           .kv_heads = kv_slice,
           .dim = call.dim,
@@ -209,6 +209,7 @@ inline CallSummary summary_of(const CallLayout& call, KeysRead read, bool with_d
           .sequences = call.sequences,
           .positions = bounds,
           .distances = distances,
+          .keys_encoded = call.options.keys_encoded,
           .keys_encoded_at = call.options.keys_encoded_at};
 }
 

@@ -38,6 +38,14 @@ class Visibility : public Reach {
     return false;
   }
 
+  /// The first of these keys that the flags show to a query, or else one at or past their end.
+  Index next_flagged(Index head, Index query, Range keys) const {
+    const Flag* shown = flags(head, query);
+    Index key = keys.begin;
+    while (key < keys.end && !(shown[key] && (!padding_ || padding_[key]))) ++key;
+    return key;
+  }
+
   /// It says `none` only where flags hide the whole tile.
   EIGEN_DONT_INLINE Coverage coverage(const Tile& tile) const {
     bool all = covers(tile) && !has_bias_;
@@ -88,10 +96,7 @@ class Visibility : public Reach {
   }
 
   const Flag* flags(Index head, Index query) const {
-    const Shape& shape = boolean_->shape();
-    return boolean_->row(shape.batch == 1 ? 0 : queries_.batch, shape.heads == 1 ? 0 : head,
-                         queries_.first + query) +
-           first_key_;
+    return boolean_->row(queries_.batch, head, queries_.first + query) + first_key_;
   }
 
   static Index count(const Flag* flags, Range keys) {

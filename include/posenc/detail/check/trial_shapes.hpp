@@ -2,8 +2,8 @@
 // check.
 #pragma once
 
+#include <array>
 #include <optional>
-#include <vector>
 
 #include "posenc/core/view.hpp"
 #include "posenc/policy/hooks.hpp"
@@ -15,10 +15,7 @@ struct TrialShape {
   Index kv_heads = 1;
   Index axes = 1;
   Position first_position = 0;
-
-  /// The positions that each axis allows.
-  std::vector<Interval> allowed =
-      std::vector(static_cast<std::size_t>(max_wave_axes), Interval{-max_position, max_position});
+  AllowedPositions allowed = {};
 };
 
 /// Runs the encoding's check, which says what each axis allows.
@@ -36,7 +33,7 @@ TrialShape with_allowed_positions(const Hooks<S>& hooks, TrialShape shape) {
                     .axes = shape.axes,
                     .sequences = shape.queries.batch,
                     .positions = positions,
-                    .allowed_by_axis = shape.allowed.data()}));
+                    .allowed = &shape.allowed}));
   return shape;
 }
 
@@ -63,7 +60,7 @@ TrialShape plainest(const Hooks<S>& hooks, TrialShape shape, std::optional<Index
   shape.axes = axes.value_or(1);
   for (TrialShape tried = shape; tried.kv_heads >= kv_heads.value_or(1); --tried.kv_heads) {
     if (heads % tried.kv_heads != 0) continue;
-    for (tried.axes = shape.axes; tried.axes <= axes.value_or(max_wave_axes); ++tried.axes) {
+    for (tried.axes = shape.axes; tried.axes <= axes.value_or(max_axes); ++tried.axes) {
       if (accepts(hooks, tried)) return tried;
     }
   }
@@ -75,7 +72,7 @@ TrialShape plainest(const Hooks<S>& hooks, TrialShape shape, std::optional<Index
 template <class S>
 std::optional<Index> own_axes(const Hooks<S>& hooks, TrialShape shape) {
   std::optional<Index> found;
-  for (shape.axes = 2; shape.axes <= max_wave_axes; ++shape.axes) {
+  for (shape.axes = 2; shape.axes <= max_axes; ++shape.axes) {
     if (!accepts(hooks, shape)) continue;
     if (found) return std::nullopt;
     found = shape.axes;

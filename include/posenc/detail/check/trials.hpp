@@ -41,6 +41,7 @@ class EncodingTrials {
     for (auto line = shuffled.begin(); line != shuffled.end(); line += shape_.tokens)
       std::shuffle(line, line + shape_.tokens, random_);
     double worst = 0;
+    give_one_sign(shuffled);
     for (const Positions& positions : {all_positions(), Positions::ids(shuffled, layout_)}) {
       for (const Mask& mask : {Mask::none(), Mask::causal()}) {
         const AttentionOptions options = options_of(mask, positions);
@@ -62,7 +63,7 @@ class EncodingTrials {
       cache.append(at(k_).tokens(i, 1), at(v_).tokens(i, 1), encoding_, positions_of(ids),
                    {.key_data = data_at(key_data_, {i, i + 1})});
       attention(at(q_).tokens(i, 1), cache, at(out).tokens(i, 1), encoding_,
-                {.query_data = data_at(query_data_, {i, i + 1})});
+                {.sinks = sinks(), .query_data = data_at(query_data_, {i, i + 1})});
     }
     // In `embed`, indices start again with each call.
     return std::max(has(Stage::indices) ? 0 : difference(x, embedded()),
@@ -71,7 +72,7 @@ class EncodingTrials {
 
   /// By how much a bias exceeds the bound of a span that holds it.
   double bound_excess() {
-    const AttentionOptions options = options_of({}, all_positions());
+    const AttentionOptions options = options_of(Mask::none(), all_positions());
     EncodedCall<S> call({"check_encoding", at(q_), at(k_), at(v_)}, erased_hooks(encoding_),
                         options, KeysRead::all);
     return bound_excess_of(call, random_);
@@ -165,9 +166,12 @@ class EncodingTrials {
         .tokens(tokens.begin, tokens.size());
   }
 
+  Sinks sinks() const { return sinks_.empty() ? Sinks() : Sinks(sinks_); }
+
   AttentionOptions options_of(const Mask& mask, const Positions& positions) {
     return {.mask = mask,
             .key_positions = positions,
+            .sinks = sinks(),
             .query_data = data_at(query_data_, {0, shape_.tokens}),
             .key_data = data_at(key_data_, {0, shape_.tokens})};
   }
@@ -184,14 +188,28 @@ class EncodingTrials {
   Ids ids_of(Range tokens) const {
     Ids ids;
     for (Index line = 0; line < layout_.batch * layout_.axes; ++line) {
-      const auto [least, most] = allowed_.data()[line % layout_.axes];
+      const auto [least, most] = allowed_.by_axis.data()[line % layout_.axes];
       const bool fits = least <= first_ && first_ + shape_.tokens - 1 <= most;
       const Index count = fits ? shape_.tokens : std::max<Position>(most - least + 1, 1);
       for (Index i = tokens.begin; i < tokens.end; ++i)
         ids.push_back((fits ? first_ : least) +
                       (i * (line + 1) + line + (fits ? 0 : i / count)) % count);
     }
+    give_one_sign(ids);
     return ids;
+  }
+
+  /// Where the encoding asks for that, a token that is negative on one axis becomes -1 on all.
+  void give_one_sign(Ids& ids) const {
+    if (allowed_.mixed_signs) return;
+    const Index tokens = std::ssize(ids) / (layout_.batch * layout_.axes);
+    for (Index batch = 0; batch < layout_.batch; ++batch) {
+      Eigen::Map<RowMatrix<Position>> by_axis(ids.data() + batch * layout_.axes * tokens,
+                                              layout_.axes, tokens);
+      for (Index i = 0; i < tokens; ++i) {
+        if (by_axis.col(i).minCoeff() < 0) by_axis.col(i).setConstant(-1);
+      }
+    }
   }
 
   /// Counted positions take other paths than ids do, so they are used where they can be.
@@ -280,10 +298,12 @@ class EncodingTrials {
   Shape shape_;
   IdLayout layout_;
   Position first_;
-  std::vector<Interval> allowed_;
+  AllowedPositions allowed_;
   TokenData wanted_;
   std::mt19937_64 random_;
   Values q_, k_, v_, x_, d_out_, query_data_, key_data_;
+  Values sinks_ =
+      Values(encoding_.needs(shape_.dim).sinks ? static_cast<std::size_t>(shape_.heads) : 0);
   Values d_log_sum_exp_ = Values(d_out_.begin(), d_out_.begin() + std::ssize(d_out_) / shape_.dim);
   Ids all_ids_ = ids_of({0, shape_.tokens});
 };

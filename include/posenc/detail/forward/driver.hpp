@@ -86,7 +86,9 @@ class Forward {
 template <class S>
 std::size_t forward_bytes(const CallTensors& tensors, const Hooks<S>& hooks,
                           const AttentionOptions& options, Index most_keys) {
-  const EncodedCall<S> call(tensors, hooks, options, KeysRead::within_window);
+  CallTensors measured = tensors;
+  measured.runs_softmax = false;
+  const EncodedCall<S> call(measured, hooks, options, KeysRead::within_window);
   return static_cast<std::size_t>(call.data.bytes() + Forward<S>(call, most_keys).bytes());
 }
 

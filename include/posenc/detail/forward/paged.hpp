@@ -169,7 +169,7 @@ class Cascade {
       sequences.push_back(together);
     }
     AttentionOptions options = call_.options;
-    options.mask = {};
+    options.mask = Mask::none();
     options.sinks = {};
     shared_.run(sequences, options, products);
   }

@@ -7,6 +7,7 @@
 #include <Eigen/Core>
 
 #include "posenc/detail/platform/compiler.hpp"
+#include "posenc/detail/platform/link_check.hpp"
 
 #if EIGEN_DEFAULT_ALIGN_BYTES <= 16
 #define POSENC_ALIGNMENT_GROUP "posenc_eigen_aligns_to_16"
@@ -18,21 +19,9 @@
 
 namespace posenc::detail {
 
-/// Runs no instruction. It defines a symbol in a section group that is named after the alignment.
-/// The linker keeps one copy of each group, so two alignments define the symbol twice.
 POSENC_INLINE void link_only_with_equal_eigen_alignment() {
-#if defined(__GNUC__) && defined(__ELF__) && defined(__x86_64__)
-  // clang-format off
-  __asm__(".ifndef " POSENC_ALIGNMENT_GROUP "\n"
-          ".pushsection .rodata.posenc_alignment, \"aG\", @progbits, " POSENC_ALIGNMENT_GROUP ", comdat\n"
-          ".globl posenc_needs_one_march_or_EIGEN_MAX_ALIGN_BYTES_64_in_all_files\n"
-          ".hidden posenc_needs_one_march_or_EIGEN_MAX_ALIGN_BYTES_64_in_all_files\n"
-          "posenc_needs_one_march_or_EIGEN_MAX_ALIGN_BYTES_64_in_all_files:\n"
-          POSENC_ALIGNMENT_GROUP ": .byte 0\n"
-          ".popsection\n"
-          ".endif");
-  // clang-format on
-#endif
+  POSENC_LINK_ONLY_WITH(POSENC_ALIGNMENT_GROUP,
+                        "posenc_needs_one_march_or_EIGEN_MAX_ALIGN_BYTES_64_in_all_files");
 }
 
 /// A member for a class that owns Eigen matrices, which every file that may free them destroys.

@@ -112,7 +112,7 @@ class ReferenceHead {
                         call_.chunk_of(sequence_.query_positions.at(query))));
     const S* k = keys_[region].row(key);
     double score = product(queries_[region].row(query), k, call_.dim);
-    if (const auto& cap = call_.options.softcap) score = *cap * std::tanh(score / *cap);
+    if (const auto& cap = call_.softcap) score = *cap * std::tanh(score / *cap);
     auto content = contents_.begin();
     for (const DistanceTerm<S>& term : key_terms_) {
       const S *own = (content++)->row(query), *vector = vector_of(term, query, key);

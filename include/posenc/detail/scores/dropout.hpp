@@ -20,7 +20,7 @@ EIGEN_DONT_INLINE void apply_dropout(const CallLayout& call, const Sequence& seq
                                      const Tile& tile, Grid<S> weights) {
   const auto [rate, seed] = call.options.dropout;
   const std::uint64_t own =
-      stirred(stirred(stirred(seed, 0), sequence.number), call.first_head + tile.head);
+      stirred(stirred(stirred(seed.value_or(0), 0), sequence.number), call.first_head + tile.head);
   DropPattern pattern{.of_row = {stirred(own, 0), sequence.diagonal + tile.queries.begin},
                       .of_lane = {stirred(own, 1), tile.keys.begin},
                       .threshold = static_cast<std::uint32_t>(rate * 0x1p32),

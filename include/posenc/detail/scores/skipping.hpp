@@ -15,7 +15,7 @@ class NegligibleKeys {
  public:
   NegligibleKeys(const CallLayout& call, Index keys)
       : log_share_(std::log(std::numeric_limits<S>::epsilon() / 4.0 / static_cast<double>(keys))),
-        softcap_(call.options.softcap.value_or(infinity<double>)) {}
+        softcap_(call.softcap.value_or(infinity<double>)) {}
 
   /// `norms` is a scaled query's norm times the largest key's. Any NaN makes this false.
   bool operator()(double norms, double bias_bound, double log_sum) const {

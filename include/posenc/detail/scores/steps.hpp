@@ -47,7 +47,7 @@ class ScoreSteps {
     } else {
       multiply_regions(call_.pairs(sequence, tile), regions, heads, scores, spare, product);
     }
-    const std::optional<double>& softcap = call_.options.softcap;
+    const std::optional<double>& softcap = call_.softcap;
     if (!softcap) return;
     if (scores.query_stride == 1) {
       simd::apply_softcap(*softcap, scores.by_key(), tile.keys.size(), heads * queries);

@@ -214,7 +214,6 @@ struct DropPattern {
   double factor = 1;  // For the pairs that stay.
 };
 
-inline constexpr Index max_wave_axes = 8;
 inline constexpr Index waves_per_block = 64;
 
 /// A position is split into a multiple of this and a remainder, whose waves come from a table.

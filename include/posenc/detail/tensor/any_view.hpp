@@ -187,7 +187,7 @@ class AnyView {
 
   void* data_ = nullptr;
   Shape shape_;
-  Strides strides_;
+  Strides strides_{0, 0, 0};
   Format format_ = Format::float32;
   Index element_size_ = 0;
   const RowCodec* codec_ = nullptr;

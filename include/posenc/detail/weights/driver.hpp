@@ -114,6 +114,7 @@ void weights_pass(CallTensors tensors, const Hooks<S>& hooks, const AttentionOpt
   const Shape& keys = tensors.k.shape();
   tensors.v = View<S>(nullptr, {keys.batch, keys.heads, keys.tokens, 0}, {});
   tensors.has_values = false;
+  tensors.runs_softmax = !choice.scores;
   EncodedCall<S> call(tensors, hooks, options, KeysRead::within_window);
   if (call.cached) validate_cache(call);
   const Shape all = call.weights_shape();

@@ -67,7 +67,7 @@ class WaveSampler {
         steps_(table.steps + first / waves_per_block * table.axes * wave_steps),
         first_(first),
         amplitude_(amplitude) {
-    std::fill_n(base_position_, max_wave_axes, std::numeric_limits<double>::quiet_NaN());
+    std::fill_n(base_position_, max_axes, std::numeric_limits<double>::quiet_NaN());
   }
 
   /// The result may refer to `room`, or to that of an earlier call.
@@ -81,7 +81,7 @@ class WaveSampler {
         evaluate_waves(table_, first_, base_position_, *(base_ = &room), amplitude_);
       return {base_, steps_ + step_};
     }
-    const WaveBlock<S>* steps[max_wave_axes];
+    const WaveBlock<S>* steps[max_axes];
     bool moved = false;
     for (Index axis = 0; axis < table_.axes; ++axis) {
       moved |= split(axis, position[axis]);
@@ -109,7 +109,7 @@ class WaveSampler {
   }
 
   WaveBlock<S> shared_base_;
-  double base_position_[max_wave_axes];
+  double base_position_[max_axes];
   const WaveTable<S>& table_;
   const WaveBlock<S>* steps_;
   WaveBlock<S>* base_ = nullptr;

@@ -1,5 +1,6 @@
 // Which keys a query may see. Masks go by index in the sequence, never by position. The last
 // query and the last key are the same token, unless AttentionOptions::diagonal says otherwise.
+// Where a call's mask does not say how far ahead or how far back a query sees, the encoding's does.
 //
 //   options.mask = Mask::causal() & Mask::padding(is_real_token);
 //   options.mask = Mask::sliding(1024).with_blocks(images);
@@ -29,7 +30,7 @@ namespace detail {
 using Flag = unsigned char;
 
 template <class T>
-concept FlagLike = std::integral<T> && sizeof(T) == 1;
+concept FlagLike = std::integral<T>;
 
 struct MaskParts {
   static constexpr Index unlimited = 4 * max_elements;
@@ -50,6 +51,17 @@ struct MaskParts {
   std::optional<std::span<const Flag>> padding = {};
   std::optional<View<const Flag>> boolean = {};
 
+  // The size of one flag. The padding's size counts flags, but the boolean strides count bytes.
+  Index padding_bytes = 1;
+  Index boolean_bytes = 1;
+
+  // Whether the limits on that side were stated, even as none.
+  bool sets_behind = false;
+  bool sets_ahead = false;
+
+  /// Whether it matters which key is a query's own.
+  bool has_limits() const { return std::min({behind(), right, usual_right}) < unlimited; }
+
   /// The most keys just before its own that a query sees.
   Index behind() const { return std::min({left, usual_left, chunk > 0 ? chunk - 1 : unlimited}); }
 };
@@ -58,12 +70,14 @@ struct MaskParts {
 
 class Mask {
  public:
-  /// Hides nothing.
+  /// Hides only what the encoding needs hidden.
   Mask() = default;
-  static Mask none() { return {}; }
+
+  /// Hides nothing, whatever the encoding needs. So `Mask::none() & mask` is that mask alone.
+  static Mask none() { return band(unlimited, unlimited); }
 
   /// The token's own key, and all before it.
-  static Mask causal() { return Mask({.right = 0}); }
+  static Mask causal() { return Mask({.right = 0, .sets_ahead = true}); }
 
   /// The last `keys` keys, the token's own included. At least 1.
   static Mask sliding(Index keys) {
@@ -76,7 +90,10 @@ class Mask {
   static Mask band(Index left, Index right) {
     require(left >= 0 && right >= 0, "Mask::band: the reach is ", left, " and ", right,
             ", but must not be negative");
-    return Mask({.left = std::min(left, unlimited), .right = std::min(right, unlimited)});
+    return Mask({.left = std::min(left, unlimited),
+                 .right = std::min(right, unlimited),
+                 .sets_behind = true,
+                 .sets_ahead = true});
   }
 
   /// The keys of the token's own chunk of `tokens`, which is at least 1. Chunks count from the
@@ -86,20 +103,30 @@ class Mask {
     return Mask({.chunk = std::min(tokens, unlimited)});
   }
 
-  /// Borrows bools or bytes laid out as [batch][key]. Zero hides a key. A std::vector<bool> holds
-  /// no bytes.
+  /// Borrows bools or integers laid out as [batch][key]. Zero hides a key. A std::vector<bool> has
+  /// no array to borrow.
   template <class R>
   requires detail::BorrowedArray<R, const detail::ElementOf<R>> &&
       detail::FlagLike<detail::ElementOf<R>>
   static Mask padding(R&& visible) {
     return Mask({.padding = std::span(as_flags(std::data(visible)),
-                                      static_cast<std::size_t>(std::size(visible)))});
+                                      static_cast<std::size_t>(std::size(visible))),
+                 .padding_bytes = sizeof(detail::ElementOf<R>)});
   }
 
-  /// Borrows bools or bytes of shape {batch or 1, heads or 1, queries, keys}. Zero hides a pair.
+  /// Borrows bools or integers of shape {batch or 1, heads or 1, queries or 1, keys}. Zero hides a
+  /// pair.
   template <detail::FlagLike T>
   static Mask boolean(const View<T>& visible) {
-    return Mask({.boolean = View(as_flags(visible.data()), visible.shape(), visible.strides())});
+    constexpr Index bytes = sizeof(T);
+    // With a stride of 0, the one row of an axis serves every index.
+    const auto step = [](Index extent, Index stride) { return extent > 1 ? stride * bytes : 0; };
+    const Shape& shape = visible.shape();
+    const Strides& strides = visible.strides();
+    return Mask({.boolean = View(as_flags(visible.data()), shape,
+                                 {step(shape.batch, strides.batch), step(shape.heads, strides.head),
+                                  step(shape.tokens, strides.token)}),
+                 .boolean_bytes = bytes});
   }
 
   /// The same mask, but its window does not hide the first `keys` keys: attention sinks. They count
@@ -144,8 +171,14 @@ class Mask {
                  .blocks = x.blocks ? x.blocks : y.blocks,
                  .chunk = x.chunk + y.chunk,
                  .padding = x.padding ? x.padding : y.padding,
-                 .boolean = x.boolean ? x.boolean : y.boolean});
+                 .boolean = x.boolean ? x.boolean : y.boolean,
+                 .padding_bytes = std::max(x.padding_bytes, y.padding_bytes),
+                 .boolean_bytes = std::max(x.boolean_bytes, y.boolean_bytes),
+                 .sets_behind = x.sets_behind || y.sets_behind,
+                 .sets_ahead = x.sets_ahead || y.sets_ahead});
   }
+
+  Mask& operator&=(const Mask& other) { return *this = *this & other; }
 
  private:
   static constexpr Index unlimited = detail::MaskParts::unlimited;
