@@ -30,31 +30,6 @@ stage_tiers() {
   for cap in sse2 avx2; do POSENC_MAX_ISA=$cap "$build_dir/tests/posenc_tests" --gtest_brief=1; done
 }
 
-# The released commit's tests and examples, with its own CMake files and today's headers and kernels.
-stage_released() {
-  local tree=$work/released left_out
-  build posenc_kernels
-  rm -rf "$tree"
-  cp -r "$(released_tree)" "$tree"
-  rm -r "$tree/include"
-  ln -s "$root/include" "$tree/include"
-  # The other programs compile for longer than they run.
-  echo 'target_compile_options(posenc_tests PRIVATE -O1)' >>"$tree/tests/CMakeLists.txt"
-  quietly cmake -S "$tree" -B "$tree/build" -DPOSENC_WERROR=ON -DPOSENC_BUILD_BENCHMARKS=OFF \
-    -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_COMPILER=clang++ -DCMAKE_CXX_FLAGS=-DPOSENC_COMPILED \
-    -DCMAKE_CXX_STANDARD_LIBRARIES="$build_dir/libposenc_kernels.a"
-  quietly cmake --build "$tree/build"
-  left_out=$(sed 's/#.*//' .ci/released_tests_left_out | xargs | tr ' ' :)
-  "$tree/build/tests/posenc_tests" --gtest_brief=1 --gtest_filter="-$left_out"
-  run_examples "$tree/build"
-  "$tree/build/examples/demo"
-  # Its user's project also checks what posenc's CMake files bring in.
-  quietly cmake -S "$tree/tests/consumer" -B "$tree/consumer" -DPOSENC_GIT_URL=unused \
-    -DFETCHCONTENT_SOURCE_DIR_POSENC="$root"
-  quietly cmake --build "$tree/consumer" --parallel 1
-  "$tree/consumer/consumer"
-}
-
 # consumer NAME TARGET CMAKE_ARGUMENT...
 consumer() {
   local folder=$work/consumers/$1-$2

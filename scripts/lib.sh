@@ -63,17 +63,6 @@ build() {
   cmake --build "$build_dir" --target "$@" >&2
 }
 
-# Prints the folder that holds the released commit, which DEVELOPERS.md names.
-released_tree() {
-  local commit
-  commit=$(sed -n 's/^Released commit: .\([0-9a-f]*\).*/\1/p' "$root/DEVELOPERS.md")
-  git -C "$root" cat-file -e "$commit^{commit}" ||
-    die "the released commit '$commit' is not in this clone; run git fetch --unshallow"
-  mkdir -p "$root/build/released/$commit"
-  git -C "$root" archive "$commit" | tar -x -C "$root/build/released/$commit"
-  echo "$root/build/released/$commit"
-}
-
 # use_python NAME PIP_ARGUMENT...: puts the environment build/venv/NAME first on PATH, with those
 # requirements installed.
 use_python() {

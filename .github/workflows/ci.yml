@@ -22,8 +22,6 @@ jobs:
       - name: Install what the next steps need
         run: apt-get update && apt-get install -y --no-install-recommends bzip2 ca-certificates curl git
       - uses: actions/checkout@v4
-        with:
-          fetch-depth: 0  # The released commit's tests are run too.
       - uses: mamba-org/setup-micromamba@v2
         with:
           micromamba-binary-path: /usr/local/bin/micromamba

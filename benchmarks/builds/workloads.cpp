@@ -1,4 +1,4 @@
-// One module of the comparison of builds. It uses only what the released posenc has.
+// One module of the comparison of builds.
 #include "benchmarks/builds/workloads.hpp"
 
 #include "benchmarks/common/encodings.hpp"

@@ -1,4 +1,4 @@
-// What a module offers: the same calls, as one set of flags or one version of posenc compiles them.
+// What a module offers: the same calls, as one set of flags compiles them.
 #pragma once
 
 #include <string>
