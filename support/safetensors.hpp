@@ -16,6 +16,7 @@
 #include <map>
 #include <memory>
 #include <nlohmann/json.hpp>
+#include <set>
 #include <sstream>
 #include <stdexcept>
 #include <string>
@@ -34,7 +35,8 @@ class Safetensors {
   template <class T>
   using Matrix = Eigen::Matrix<T, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
 
-  static constexpr std::uint64_t max_header_bytes = 16 << 20;
+  static constexpr std::uint64_t max_header_bytes = 100'000'000;  // the format's own limit
+  static constexpr int max_depth = 128;
   static constexpr std::int64_t max_elements = std::int64_t{1} << 48;
 
   // Throws std::runtime_error, naming the file and the fault, as every other member does.
@@ -160,16 +162,48 @@ class Safetensors {
 
     std::string text(header_bytes, '\0');
     read_bytes(sizeof header_bytes, text.data(), header_bytes);
-    const Json header = Json::parse(text, nullptr, /*allow_exceptions=*/false);
-    if (!header.is_object()) fail("the header is not a valid JSON object");
-    for (const auto& item : header.items()) {
-      if (item.key() == "__metadata__") {
-        parse_metadata(item.value());
-      } else {
-        tensors_[item.key()] = parse_tensor(item.key(), item.value());
-      }
-    }
+    parse_header(text);
     check_layout(file_bytes - data_start_);
+  }
+
+  void parse_header(const std::string& text) {
+    // nlohmann/json would skip the mark, and would stop reading at a NUL.
+    if (text.starts_with("\xEF\xBB\xBF")) fail("the header starts with a byte-order mark");
+    if (const std::size_t nul = text.find('\0'); nul != std::string::npos) {
+      fail("byte ", nul, " of the header is a NUL, but only spaces may pad it");
+    }
+
+    // Entries are taken as they end and then dropped, so that a large header never becomes a tree.
+    using Event = Json::parse_event_t;
+    std::string name;
+    std::vector<std::set<std::string>> keys_of_open_objects;
+    const auto take = [&](int depth, Event event, const Json& value) {
+      if (depth == 0 && event != Event::object_start && event != Event::object_end) {
+        fail("the header is not a valid JSON object");
+      }
+      if (depth >= max_depth) fail("'", name, "' is nested more than ", max_depth, " deep");
+      if (event == Event::object_start) keys_of_open_objects.emplace_back();
+      if (event == Event::object_end) keys_of_open_objects.pop_back();
+      if (event == Event::key) {
+        if (!keys_of_open_objects.back().insert(value.get<std::string>()).second) {
+          fail("the header has the key ", value, " twice");
+        }
+        if (depth == 1) value.get_to(name);
+        return true;
+      }
+      if (depth != 1 || event == Event::object_start || event == Event::array_start) return true;
+      if (name == "__metadata__") {
+        parse_metadata(value);
+      } else {
+        tensors_[name] = parse_tensor(name, value);
+      }
+      return false;
+    };
+    try {
+      [[maybe_unused]] const Json emptied = Json::parse(text, take);
+    } catch (const Json::exception& error) {
+      fail("the header is not a valid JSON object: ", std::string(error.what()).substr(0, 200));
+    }
   }
 
   void parse_metadata(const Json& entry) {
@@ -194,9 +228,18 @@ class Safetensors {
     return list->get<Shape>();
   }
 
+  [[nodiscard]] std::int64_t element_bits(const std::string& name, const std::string& type) const {
+    static const std::map<std::string, std::int64_t> bits = {
+        {"F4", 4},          {"F6_E2M3", 6}, {"F6_E3M2", 6}, {"BOOL", 8},    {"U8", 8},
+        {"I8", 8},          {"F8_E5M2", 8}, {"F8_E4M3", 8}, {"F8_E8M0", 8}, {"F8_E4M3FNUZ", 8},
+        {"F8_E5M2FNUZ", 8}, {"I16", 16},    {"U16", 16},    {"F16", 16},    {"BF16", 16},
+        {"I32", 32},        {"U32", 32},    {"F32", 32},    {"C64", 64},    {"F64", 64},
+        {"I64", 64},        {"U64", 64}};
+    if (!bits.contains(type)) fail("tensor '", name, "' has the unknown type '", type, "'");
+    return bits.at(type);
+  }
+
   [[nodiscard]] Tensor parse_tensor(const std::string& name, const Json& entry) const {
-    static const std::map<std::string, std::int64_t> element_bytes = {
-        {"F64", 8}, {"F32", 4}, {"F16", 2}, {"BF16", 2}, {"I64", 8}};
     if (!entry.contains("dtype") || !entry["dtype"].is_string()) {
       fail("tensor '", name, "' needs 'dtype', a string");
     }
@@ -208,16 +251,12 @@ class Safetensors {
       if (extent > 0 && elements > max_elements / extent) fail("tensor '", name, "' is too large");
       elements *= extent;
     }
+    const std::int64_t bits = elements * element_bits(name, type);
+    if (bits % 8 != 0) fail("tensor '", name, "' takes ", bits, " bits, which are not whole bytes");
     const Shape range = parse_sizes(name, entry, "data_offsets");
-    // A tensor of any other type is refused only when it is asked for.
-    if (element_bytes.contains(type)) {
-      const std::int64_t bytes = elements * element_bytes.at(type);
-      if (range.size() != 2 || range[1] - range[0] != bytes) {
-        fail("tensor '", name, "' of type ", type, " and shape ", Json(shape), " takes ", bytes,
-             " bytes, but its data_offsets are ", Json(range));
-      }
-    } else if (range.size() != 2 || range[0] > range[1]) {
-      fail("tensor '", name, "' has data_offsets ", Json(range), ", which are not a range");
+    if (range.size() != 2 || range[1] - range[0] != bits / 8) {
+      fail("tensor '", name, "' of type ", type, " and shape ", Json(shape), " takes ", bits / 8,
+           " bytes, but its data_offsets are ", Json(range));
     }
     return {type, shape, static_cast<std::uint64_t>(range[0]),
             static_cast<std::uint64_t>(range[1])};

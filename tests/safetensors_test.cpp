@@ -101,9 +101,17 @@ TEST(Safetensors, RefusesAnInconsistentHeader) {
       {tensor(f32, "2", "[0, 8]"), "needs 'shape'"},
       {tensor(f32, "[4294967296, 4294967296]", "[0, 0]"), "too large"},
       {tensor(f32, "[2]", "[18446744073709551608, 0]"), "needs 'data_offsets'"},
-      {tensor(R"("F8_E4M3")", "[8]", "[8, 0]"), "not a range"},
+      {tensor(R"("F8_E4M3")", "[8]", "[8, 0]"), "takes 8 bytes"},
+      {tensor(R"("F4")", "[15]", "[0, 8]"), "60 bits, which are not whole bytes"},
+      {tensor(R"("f32")", "[2]", "[0, 8]"), "unknown type 'f32'"},
+      {tensor(f32, "[2]", "[0, 8]") + R"(, "a": )" + tensor(R"("I64")", "[]", "[0, 8]"),
+       R"(key "a" twice)"},
+      {tensor(f32, R"([1], "shape": [2])", "[0, 8]"), R"(key "shape" twice)"},
+      {tensor(f32, "[1e999]", "[0, 8]"), "number overflow"},
+      {"[]", "needs 'dtype'"},
+      {"null", "needs 'dtype'"},
       {tensor("32", "[2]", "[0, 8]"), "needs 'dtype'"},
-      {std::string(10000, '[') + std::string(10000, ']'), "needs 'dtype'"},
+      {std::string(10000, '[') + std::string(10000, ']'), "'a' is nested more than 128 deep"},
       {tensor(f32, "[2]", "[0, 8]") + R"(, "__metadata__": {"seed": 1})", "names to strings"},
       {"", "not a valid JSON object"},
   };
@@ -113,16 +121,56 @@ TEST(Safetensors, RefusesAnInconsistentHeader) {
   }
 }
 
-TEST(Safetensors, ATypeThatIsNotReadMattersOnlyWhenAskedFor) {
-  for (const std::string type : {"BOOL", "U8", "I32", "F8_E4M3", "F4"}) {
-    const std::string header =
-        R"({"odd": {"dtype": ")" + type + R"(", "shape": [4], "data_offsets": [0, 4]},
-        "one": {"dtype": "F32", "shape": [1], "data_offsets": [4, 8]}})";
-    const Safetensors file = open(file_of(header, std::string("abcd\0\0\x80\x3f", 8)));
+TEST(Safetensors, ATypeThatIsNotReadMustStillHaveItsSize) {
+  // How many elements of each type fill 24 bytes.
+  const std::vector<std::pair<std::string, int>> types = {{"F4", 48}, {"F6_E2M3", 32}, {"BOOL", 24},
+                                                          {"U8", 24}, {"F8_E4M3", 24}, {"I16", 12},
+                                                          {"I32", 6}, {"C64", 3}};
+  for (const auto& entry : types) {
+    const std::string& type = entry.first;
+    const auto with = [&](int count) {
+      return open(file_of(R"({"odd": {"dtype": ")" + type + R"(", "shape": [)" +
+                              std::to_string(count) +
+                              R"(], "data_offsets": [0, 24]},
+          "one": {"dtype": "F32", "shape": [1], "data_offsets": [24, 28]}})",
+                          std::string(24, 'x') + bytes_of<float>({1})));
+    };
+    const Safetensors file = with(entry.second);
     EXPECT_EQ(file.values<float>("one"), std::vector<float>{1});
     EXPECT_TRUE(refuses([&] { return file.values<float>("odd"); }, "'odd' holds " + type));
     EXPECT_TRUE(refuses([&] { return file.values<std::int64_t>("odd"); }, "'odd' holds " + type));
+    EXPECT_TRUE(refuses([&] { return with(2 * entry.second); }, "takes 48 bytes"));
   }
+}
+
+TEST(Safetensors, TheHeaderIsOneObjectAndWhiteSpace) {
+  const std::string object = R"({"a": {"dtype": "F32", "shape": [], "data_offsets": [0, 4]}})";
+  const auto with = [](const std::string& header) {
+    return open(file_of(header, bytes_of<float>({7})));
+  };
+  EXPECT_EQ(with(" " + object + "\r\n\t ").values<float>("a"), std::vector<float>{7});
+  const std::vector<std::pair<std::string, std::string>> cases = {
+      {"\xEF\xBB\xBF" + object, "byte-order mark"},
+      {object + '\0', "byte 60 of the header is a NUL"},
+      {object + '\0' + "junk", "is a NUL"},
+      {object + "junk", "not a valid JSON object"},
+      {object + object, "not a valid JSON object"},
+      {"[" + object + "]", "not a valid JSON object"},
+      {"null", "not a valid JSON object"},
+      {"", "not a valid JSON object"},
+      {"{\"\xE9" + object.substr(2), "UTF-8"},
+  };
+  for (const auto& entry : cases)
+    EXPECT_TRUE(refuses([&] { return with(entry.first); }, entry.second));
+}
+
+TEST(Safetensors, AHeaderMayHaveAHundredMillionBytes) {
+  const std::string note(std::size_t{17} << 20, 'x');
+  const Safetensors file = open(file_of(R"({"__metadata__": {"note": ")" + note + "\"}}", ""));
+  EXPECT_EQ(file.metadata("note").size(), note.size());
+  const auto announcing = [](std::uint64_t size) { return open(bytes_of(std::vector{size})); };
+  EXPECT_TRUE(refuses([&] { return announcing(100'000'000); }, "truncated"));
+  EXPECT_TRUE(refuses([&] { return announcing(100'000'001); }, "the limit is 100000000"));
 }
 
 TEST(Safetensors, RefusesOtherFiles) {

@@ -35,7 +35,12 @@ void check(const std::string& bytes) {
     const auto& shape = file->shape(name);
     const auto count =
         std::accumulate(shape.begin(), shape.end(), std::size_t{1}, std::multiplies());
-    if (count_values(*file, name) != count) std::abort();
+    try {
+      if (count_values(*file, name) != count) std::abort();
+    } catch (const std::runtime_error& error) {
+      // A valid file may hold types that the reader does not convert.
+      if (std::string(error.what()).find("not floating-point") == std::string::npos) throw;
+    }
   }
 }
 
