@@ -1,5 +1,6 @@
 """Draws an experiment: each measure against length or, where there is none, the cost."""
 
+import math
 import statistics
 from pathlib import Path
 
@@ -33,12 +34,19 @@ def panels_of(results: Results, length: int) -> dict[str, Panel]:
     return panels
 
 
+def plain_text(name: str) -> str:
+    """matplotlib reads what lies between dollar signs as a formula."""
+    return name.replace("$", r"\$")
+
+
 def draw(axes: Axes, curves: dict[str, Curve], trained_at: int, first_style: int) -> None:
     for index, (name, curve) in enumerate(curves.items(), first_style):
         color, marker = PALETTE[index % len(PALETTE)], MARKERS[index % len(MARKERS)]
-        places, seeds = list(curve), curve.values()
+        places = sorted(curve)
+        # A length at which a seed diverged leaves a gap in the line.
+        seeds = [curve[at] if math.isfinite(sum(curve[at])) else [math.nan] for at in places]
         means = [statistics.mean(values) for values in seeds]
-        label = name.replace("$", r"\$")
+        label = plain_text(name)
         axes.plot(places, means, marker=marker, ms=5, mfc="none", lw=1.3, color=color, label=label)
         lows, highs = list(map(min, seeds)), list(map(max, seeds))
         axes.fill_between(places, lows, highs, color=color, alpha=0.08, linewidth=0)
@@ -57,12 +65,14 @@ def plot_lengths(results: Results) -> Figure:
     rows = 2 if any(series.recall for series in results.values()) else 1
     figure = Figure(figsize=(6 * len(panels), 0.4 + 3.6 * rows), layout="constrained")
     grid = figure.subplots(rows, len(panels), sharey="row", squeeze=False)
+    grid[0, 0].set_yscale("log")
     names = [name for panel in panels.values() for name in panel]
     for column, (title, panel) in zip(grid.T, panels.items(), strict=True):
         style = names.index(next(iter(panel))) if panel else 0  # The same for rope in both panels.
         draw(column[0], {name: series.perplexity for name, series in panel.items()}, length, style)
-        column[0].set(title=title, xlabel="Evaluation length, bytes", yscale="log")
-        column[0].legend(frameon=False, fontsize=9, loc="upper left", bbox_to_anchor=(1, 1))
+        column[0].set(title=title, xlabel="Evaluation length, bytes")
+        if panel:
+            column[0].legend(frameon=False, fontsize=9, loc="upper left", bbox_to_anchor=(1, 1))
         if rows == 2:
             draw(column[1], {name: series.recall for name, series in panel.items()}, length, style)
             column[1].set(xlabel="Distance to the key, bytes", ylim=(-4, 104))
@@ -82,9 +92,9 @@ def plot_cost(results: Results) -> Figure:
     axes = figure.subplots()
     times = [first.speed_over(series) for series in results.values()]
     axes.boxplot(times, orientation="horizontal", showfliers=False)
-    axes.set_yticklabels(f"{model.encoding} at {model.trained_at}" for model in results)
+    axes.set_yticklabels(f"{plain_text(model.encoding)} at {model.trained_at}" for model in results)
     axes.invert_yaxis()
-    axes.set_xlabel(f"Time of a training step over that of {first_model.encoding}")
+    axes.set_xlabel(f"Time of a training step over that of {plain_text(first_model.encoding)}")
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.25)
     return figure

@@ -1,25 +1,27 @@
 """Turns the CSV of `extrapolation` into Markdown tables over its seeds, and into a plot."""
 
 import argparse
-import csv
+import io
+import math
 import statistics
 import sys
 from collections.abc import Collection
 from pathlib import Path
 
-from plots import plot
 from series import Curve, Model, Results, read_results
 
 
 def print_table(header: list[str], rows: list[list[str]]) -> None:
     for cells in [header, ["---"] + ["---:"] * (len(header) - 1), *rows]:
-        print("| " + " | ".join(cells) + " |")
+        print("| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |")
     print()
 
 
 def mean_and_deviation(values: list[float], digits: int | None) -> str:
     if not values:
         return ""
+    if not all(map(math.isfinite, values)):
+        return str(sum(values))
     mean = statistics.mean(values)
     if digits is None:
         digits = 2 if mean < 10 else 1
@@ -76,15 +78,17 @@ def main() -> None:
     arguments = parser.parse_args()
     try:
         results = read_results(arguments.csv)
-    except KeyError as column:
-        sys.exit(f"error: {arguments.csv} has no comma-separated column {column}")
-    except (OSError, ValueError, csv.Error) as error:
+    except (OSError, ValueError) as error:
         sys.exit(f"error: cannot read {arguments.csv}: {error}")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # Markdown is UTF-8 in any locale.
     print_curves({model: series.perplexity for model, series in results.items()})
     recall = {model: series.recall for model, series in results.items()}
     print_curves(recall, "Keys recalled at each distance, %:\n\n", digits=0)
     print_cost(results)
     if arguments.plot:
+        from plots import plot  # The tables need no matplotlib.
+
         try:
             plot(results, arguments.plot)
         except (OSError, ValueError) as error:

@@ -1,12 +1,17 @@
 """Reads the CSV of `extrapolation`, and gathers each measure over the seeds."""
 
-import csv
-import math
+import sys
 from collections import defaultdict
 from dataclasses import dataclass, field
-from itertools import zip_longest
 from pathlib import Path
 from typing import NamedTuple
+
+sys.path.append(str(Path(__file__).resolve().parents[2]))
+from support.csv_rows import Row, read_rows
+
+NUMBERS = ["train_length", "eval_length", "perplexity", "seed"]
+NUMBERS += ["tokens_per_second", "peak_memory_mib"]
+OPTIONAL = ["first_loss", "final_loss", "distance", "recall", "tuned_tokens"]
 
 # A value for each seed, by the evaluation length or the key's distance.
 Curve = dict[int, list[float]]
@@ -27,8 +32,8 @@ class Model(NamedTuple):
 class Series:
     perplexity: Curve = field(default_factory=lambda: defaultdict(list))
     recall: Curve = field(default_factory=lambda: defaultdict(list))  # in percent
-    speed: dict[str, float] = field(default_factory=dict)  # by seed
-    memory: dict[str, float] = field(default_factory=dict)
+    speed: dict[int, float] = field(default_factory=dict)  # by seed
+    memory: dict[int, float] = field(default_factory=dict)
 
     def speed_over(self, other: "Series") -> list[float]:
         """Runs of one seed are close in time, so their ratio escapes the machine's drift."""
@@ -40,35 +45,28 @@ class Series:
 Results = dict[Model, Series]
 
 
-def positive(row: dict[str, str], column: str) -> float:
-    value = float(row[column])
-    if not 0 < value < math.inf:
-        raise ValueError(f"{column} is {row[column]}")
-    return value
+def model_of(row: Row) -> Model:
+    is_tuned = "tuned_tokens" in row.cells and row.whole("tuned_tokens") > 0
+    return Model(row.text("encoding"), row.whole("train_length", least=1), is_tuned)
 
 
-def add_row(results: Results, row: dict[str, str]) -> None:
-    is_tuned = int(row.get("tuned_tokens", 0)) > 0
-    series = results[Model(row["encoding"], int(row["train_length"]), is_tuned)]
-    if row["perplexity"]:
-        series.perplexity[int(row["eval_length"])].append(float(row["perplexity"]))
-    if row.get("recall"):
-        series.recall[int(row["distance"])].append(100 * float(row["recall"]))
-    series.speed[row["seed"]] = positive(row, "tokens_per_second")
-    series.memory[row["seed"]] = float(row["peak_memory_mib"])
+def add_row(series: Series, row: Row, length: int, seed: int) -> None:
+    if row.has("perplexity"):
+        series.perplexity[length].append(row.perplexity())
+    if row.has("recall"):
+        series.recall[row.whole("distance", least=1)].append(100 * row.number("recall", most=1))
+    series.speed[seed] = row.number("tokens_per_second", least=1)
+    series.memory[seed] = row.number("peak_memory_mib")
 
 
 def read_results(path: Path) -> Results:
     results: Results = defaultdict(Series)
-    with path.open(newline="", encoding="utf-8-sig") as file:
-        reader = csv.reader(file)
-        rows = ([cell.strip() for cell in row] for row in reader if "".join(row).strip())
-        header = [name.lower() for name in next(rows, [])]
-        for cells in rows:
-            try:
-                add_row(results, dict(zip_longest(header, cells, fillvalue="")))
-            except ValueError as error:
-                raise ValueError(f"line {reader.line_num}: {error}") from error
-    if not results:
-        raise ValueError("it has no rows")
+    seen: dict[tuple[Model, int, int], Row] = {}
+    for row in read_rows(path, "encoding", NUMBERS, OPTIONAL):
+        model, length, seed = model_of(row), row.whole("eval_length", least=1), row.whole("seed")
+        first = seen.setdefault((model, length, seed), row)
+        if first is row:
+            add_row(results[model], row, length, seed)
+        elif first.cells != row.cells:
+            row.refuse(f"line {first.line} has other results for this model, length and seed")
     return results

@@ -3,18 +3,16 @@
 Usage: python examples/llama/plot.py perplexity.csv
 """
 
-import csv
-import math
+import io
 import sys
-from collections import defaultdict
 from pathlib import Path
 from statistics import fmean
-from typing import NamedTuple
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from measures import Measures, doublings, read_measures
 
-STYLES = {
+STYLES: dict[str, tuple[str, str | None]] = {
     "rope": ("Plain RoPE", "#d55e00"),
     "linear": ("Linear", "#e69f00"),
     "ntk": ("NTK", "#cc79a7"),
@@ -28,38 +26,31 @@ STYLES = {
 }
 
 
-class Stretch(NamedTuple):
-    begin: int
-    end: int
-    perplexity: float
+def style_of(method: str) -> tuple[str, str | None]:
+    return STYLES.get(method, (method, None))
 
 
-def pooled(stretches: list[Stretch]) -> float:
-    losses = [math.log(stretch.perplexity) for stretch in stretches]
-    return math.exp(fmean(losses, [stretch.end - stretch.begin for stretch in stretches]))
+def print_line(label: str, width: int, cells: list[str]) -> None:
+    print((f"{label:{width}}" + "".join(f" {cell:>12}" for cell in cells)).rstrip())
 
 
-def print_table(curves: dict[str, list[Stretch]], trained: int) -> None:
-    """Pools the stretches into a column for each doubling of the trained length."""
-    for index, (method, curve) in enumerate(curves.items()):
-        columns = defaultdict(list)
-        for stretch in curve:
-            columns[(stretch.begin // trained).bit_length()].append(stretch)
-        if index == 0:
-            spans = (f"{column[0].begin}-{column[-1].end}" for column in columns.values())
-            print(f"{'Positions':26}" + "".join(f"{span:>13}" for span in spans))
-        cells = (f"{pooled(column):13.1f}" for column in columns.values())
-        print(f"{STYLES[method][0]:26}" + "".join(cells))
+def print_perplexity(measures: Measures) -> None:
+    table = {
+        method: {
+            (begin, end): f"{value:.1f}" for begin, end, value in doublings(curve, measures.trained)
+        }
+        for method, curve in measures.stretches.items()
+    }
+    spans = sorted({span for cells in table.values() for span in cells})
+    print_line("Positions", 26, [f"{begin}-{end}" for begin, end in spans])
+    for method, cells in table.items():
+        print_line(style_of(method)[0], 26, [cells.get(span, "") for span in spans])
 
 
-def show_perplexity(rows: list[dict[str, str]], trained: int, axes: Axes) -> None:
-    curves = defaultdict(list)
-    for row in rows:
-        stretch = Stretch(int(row["begin"]), int(row["end"]), float(row["perplexity"]))
-        curves[row["method"]].append(stretch)
-    print_table(curves, trained)
-    for method, curve in curves.items():
-        label, color = STYLES[method]
+def show_perplexity(measures: Measures, axes: Axes) -> None:
+    print_perplexity(measures)
+    for method, curve in measures.stretches.items():
+        label, color = style_of(method)
         axes.semilogy(
             [(stretch.begin + stretch.end) / 2 for stretch in curve],
             [stretch.perplexity for stretch in curve],
@@ -71,20 +62,14 @@ def show_perplexity(rows: list[dict[str, str]], trained: int, axes: Axes) -> Non
     axes.yaxis.set_major_formatter("{x:g}")
 
 
-def show_passkey(rows: list[dict[str, str]], axes: Axes) -> None:
-    # The share of each key's tokens that were right, by method and length.
-    right: dict[str, dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
-    distance = {}
-    for row in rows:
-        length = int(row["length"])
-        right[row["method"]][length].append(int(row["recalled_tokens"]) / int(row["key_tokens"]))
-        distance[length] = int(row["distance"])
+def show_passkey(measures: Measures, axes: Axes) -> None:
+    right, distance = measures.shares, measures.distances
     print("Whole keys recalled, and the share of their tokens:")
-    print(f"{'Distance':18}" + "".join(f"{distance[length]:>13}" for length in sorted(distance)))
+    print_line("Distance", 18, list(map(str, distance.values())))
     for index, (method, curve) in enumerate(right.items()):
-        label, color = STYLES[method]
-        cells = (f"{keys.count(1)}/{len(keys)}, {fmean(keys):.0%}" for keys in curve.values())
-        print(f"{label:18}" + "".join(f"{cell:>13}" for cell in cells))
+        label, color = style_of(method)
+        cells = {n: f"{keys.count(1)}/{len(keys)}, {fmean(keys):.0%}" for n, keys in curve.items()}
+        print_line(label, 18, [cells.get(length, "") for length in distance])
         shift = 0.4 * (len(right) / 2 - index)  # so that lines at 100% do not hide one another
         shares = [100 * fmean(keys) + shift for keys in curve.values()]
         axes.plot([distance[length] for length in curve], shares, ".-", label=label, color=color)
@@ -94,21 +79,25 @@ def show_passkey(rows: list[dict[str, str]], axes: Axes) -> None:
 
 
 def report(path: Path) -> None:
-    rows = list(csv.DictReader(path.read_text().splitlines()))
-    trained = int(rows[0]["trained_length"])
+    measures = read_measures(path)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     figure = Figure(figsize=(9, 4.6), layout="constrained")
     axes = figure.subplots()
-    if "recalled_tokens" in rows[0]:
-        show_passkey(rows, axes)
-    else:
-        show_perplexity(rows, trained, axes)
-    axes.axvline(trained, color="#666666", linestyle=":", label="Trained length")
+    (show_passkey if measures.shares else show_perplexity)(measures, axes)
+    axes.axvline(measures.trained, color="#666666", linestyle=":", label="Trained length")
     axes.grid(alpha=0.25)
     axes.spines[["top", "right"]].set_visible(False)
-    figure.legend(loc="outside right center", frameon=False)
+    for text in figure.legend(loc="outside right center", frameon=False).get_texts():
+        text.set_parse_math(False)
     figure.savefig(path.with_suffix(".png"), dpi=110)
     print(f"\nThe figures are in {path}, the plot in {path.with_suffix('.png')}.")
 
 
 if __name__ == "__main__":
-    report(Path(sys.argv[1]))
+    if len(sys.argv) != 2:
+        sys.exit(__doc__)
+    try:
+        report(Path(sys.argv[1]))
+    except (OSError, ValueError) as error:
+        sys.exit(f"error: {sys.argv[1]}: {error}")
