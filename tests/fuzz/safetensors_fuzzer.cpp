@@ -19,7 +19,8 @@ std::size_t count_values(const support::Safetensors& file, const std::string& na
   try {
     return file.values<std::int64_t>(name).size();
   } catch (const std::runtime_error&) {
-    if (file.shape(name).size() == 2) return file.matrix<double>(name).size();
+    if (file.shape(name).size() == 2)
+      return static_cast<std::size_t>(file.matrix<double>(name).size());
     return file.values<double>(name).size();
   }
 }
