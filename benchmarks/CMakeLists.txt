@@ -1,4 +1,4 @@
-# scripts/bench builds and runs these; docs/performance.md has the method.
+# scripts/bench builds and runs these; benchmarks/README.md has the method.
 add_library(bench_encodings STATIC common/encodings.cpp common/yardsticks.cpp)
 target_link_libraries(bench_encodings PUBLIC posenc_program_options benchmark::benchmark)
 

@@ -1,5 +1,5 @@
 // "Train short, test long" (Press, Smith and Lewis 2022) on a small byte-level transformer.
-// docs/extrapolation.md has the method and the results.
+// README.md has the method, and docs/extrapolation.md the results.
 #include <sys/wait.h>
 #include <unistd.h>
 
