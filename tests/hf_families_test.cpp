@@ -86,6 +86,34 @@ TEST(HfFamilies, EachHasTransformersDefaults) {
   }
 }
 
+TEST(HfFamilies, EachTakesTransformersOtherNamesForItsKeys) {
+  std::size_t count = 0;
+  for (const auto& [type, family] : recorded()) {
+    for (const Json& names : family.value("spellings", Json::array())) {
+      const std::string key = names[0], name = names[1];
+      Json config = switched_on(type);
+      config[name] = config.at(key);
+      config.erase(key);
+      EXPECT_EQ(support::summary(read(type, config)),
+                support::summary(read(type, switched_on(type))))
+          << type << " with " << name;
+      ++count;
+    }
+  }
+  EXPECT_GE(count, 100U);
+}
+
+TEST(HfFamilies, ConfigsAsTheirMakersPublishThemMatch) {
+  const Json cases = Json::parse(std::ifstream(POSENC_FIXTURES "/published.json"));
+  for (const Json& one : cases) {
+    const pe::hf::Config whole = pe::hf::parse_config(one[0].dump());
+    const pe::hf::Config config = one[1].is_null() ? whole : whole.part(one[1].get<std::string>());
+    EXPECT_NEAR(support::ConfigFacts(config, one[2]).checksum(), one[3].get<double>(), tolerance)
+        << one[0];
+  }
+  EXPECT_GE(cases.size(), 35U);
+}
+
 Json small_wrapper(const std::string& type) {
   if (!recorded().at(type).contains("sections")) return switched_on(type);
   Json config = {{"model_type", type}};

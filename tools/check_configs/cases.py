@@ -92,11 +92,24 @@ def small(kind: str, refusal: Callable[[Config], str]) -> Config:
     if "max_source_positions" in config and "num_mel_bins" in config:
         config["max_source_positions"] = 20
     config |= NEEDED.get(kind, {})
-    # Some families' blocks and lists have no default in posenc.
-    for key in ("layer_types", "attention_layers", "layer_rope_theta", "rope_parameters"):
-        if refusal(config).startswith((f": {key} is missing", f": {key} must keep")):
-            config[key] = saved(config)[key]
+    # posenc does not make up a scaling for a file that has no block.
+    if refusal(config).startswith(": rope_parameters is missing"):
+        config["rope_parameters"] = saved(config)["rope_parameters"]
     return config
+
+
+def other_spellings(config: Config) -> Iterator[tuple[str, str]]:
+    """Each key of a config with another name under which transformers reads it."""
+    aliases = CONFIG_MAPPING[config["model_type"]].attribute_map
+    for key in config:
+        stored = aliases.get(key, key)
+        names = {stored, *(alias for alias in aliases if aliases[alias] == stored)}
+        # The KV heads are an alias of the heads where the two are always equal.
+        yield from ((key, name) for name in sorted(names - {*config, "num_key_value_heads"}))
+
+
+def respelt(config: Config, key: str, name: str) -> Config:
+    return {name if other == key else other: value for other, value in config.items()}
 
 
 def switched_on(config: Config) -> Config:

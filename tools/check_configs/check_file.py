@@ -4,9 +4,10 @@ import json
 from pathlib import Path
 from typing import Any
 
-from cases import WINDOW, Config
+from cases import WINDOW, Config, saved
 from check_type import main_section
 from comparison import Comparison
+from own_code import for_transformers
 
 
 def with_short_windows(config: Any) -> Any:
@@ -29,14 +30,23 @@ def with_small_inputs(config: Any) -> Any:
     return smaller | ({"max_source_positions": 20} if "max_source_positions" in config else {})
 
 
+def is_read_as_saved(comparison: Comparison, text: str) -> bool:
+    """If so, posenc lacks a conversion, or transformers drops a setting in converting the file."""
+    try:
+        return not comparison.refusal(saved(json.loads(text)))
+    except Exception:  # transformers raises every kind.
+        return False
+
+
 def check_file(comparison: Comparison, path: Path) -> tuple[str, str]:
     """A verdict and its reason."""
     text = path.read_text(encoding="utf-8-sig", errors="replace")
     answer = comparison.ask(text)
     if "refusal" in answer:
-        return "refused", answer["refusal"].removeprefix(": ")
+        note = " (but read once transformers has saved it)" * is_read_as_saved(comparison, text)
+        return "refused", answer["refusal"].removeprefix(": ") + note
     config: Config = with_small_inputs(json.loads(text))
-    main = main_section(comparison, config["model_type"])
+    main = main_section(comparison, for_transformers(config)["model_type"])
     errors, notes = [], ""
     for part in (None, *(key for key in answer["parts"] if key in config)):
         for variant in (config, with_short_windows(config)):

@@ -7,6 +7,8 @@ import cases
 from cases import Config
 from comparison import Comparison, Verdict
 from corrections import KNOWN_DIFFERENCES
+from own_code import for_transformers
+from published import published
 from transformers import CONFIG_MAPPING
 
 
@@ -19,6 +21,7 @@ class Result:
     errors: list[float] = field(default_factory=list)  # One for each case that matches.
     summary: str = ""
     fixture: dict[str, Any] = field(default_factory=dict)
+    published: list[list[Any]] = field(default_factory=list)  # A config, part, plan and checksum.
 
     def note(self, case: object, verdict: Verdict, is_needed: bool) -> bool:
         """Whether the case matches."""
@@ -54,6 +57,10 @@ def check_family(comparison: Comparison, result: Result) -> None:
         elif not change:
             return
     result.fixture |= {"small": plain, "on": added_to(plain, config), "cases": [*recorded.values()]}
+    for key, name in cases.other_spellings(config):
+        verdict = comparison.compare_spellings(cases.respelt(config, key, name))
+        if result.note(f"{key} as {name}", verdict, True):
+            result.fixture.setdefault("spellings", []).append([key, name])
 
 
 def check_wrapper(comparison: Comparison, result: Result, main: str) -> None:
@@ -86,6 +93,15 @@ def main_section(comparison: Comparison, kind: str) -> str | None:
     return next((key for key in (*missed, "text_config") if key in sections), None)
 
 
+def check_published(comparison: Comparison, result: Result) -> None:
+    for config in published(result.kind):
+        main = main_section(comparison, for_transformers(config)["model_type"])
+        for part in (None, *comparison.ask(config).get("parts", [])):
+            verdict = comparison.compare(config, part or main, part)
+            if result.note(config, verdict, True):
+                result.published.append([config, part, verdict.plan, verdict.checksum])
+
+
 def check_type(comparison: Comparison, kind: str) -> Result:
     result = Result(kind, is_read(comparison, kind))
     try:
@@ -94,6 +110,7 @@ def check_type(comparison: Comparison, kind: str) -> Result:
             check_wrapper(comparison, result, main)
         elif result.is_read:
             check_family(comparison, result)
+        check_published(comparison, result)
     except Exception as error:  # transformers raises every kind.
         result.differences.append(f"no cases could be made: {error!r}")
     return result

@@ -31,6 +31,10 @@ INTRODUCTION = """# Model families
 
 The values of `model_type` that [`read_config`](model-configs.md) accepts. Some families can switch
 to another encoding. `tools/check_configs/run --write` makes this page.
+
+The nomic, gte and jina embedders are also read as their makers publish them, told by the classes in
+`architectures` or `auto_map`. They become `nomic_bert`, `gte`, `jina_embeddings_v3` and, for jina's
+second version, `jina_bert`, which has symmetric ALiBi.
 """
 
 
@@ -51,6 +55,8 @@ def write_fixture(results: list[Result]) -> None:
         alike[json.dumps(fixture, separators=(",", ":"))].append(result.kind)
     lines = [f'{{"types":"{" ".join(kinds)}",{rest[1:]}' for rest, kinds in alike.items()]
     (ROOT / "tests/fixtures/families.json").write_text("[\n" + ",\n".join(lines) + "\n]\n")
+    cases = [json.dumps(case, separators=(",", ":")) for one in results for case in one.published]
+    (ROOT / "tests/fixtures/published.json").write_text("[\n" + ",\n".join(cases) + "\n]\n")
 
 
 def write_manual(results: list[Result]) -> None:

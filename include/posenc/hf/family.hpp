@@ -37,6 +37,7 @@ class Family {
     switch (entry.kind) {
       case Kind::like: return add(*entry.base);
       case Kind::within: inner_object = entry.value.text; return;
+      case Kind::cycle: layers = Layers::in_cycle; cycle = entry.value.text; return;
       case Kind::trait: traits_ |= std::uint64_t{1} << entry.id; return;
       case Kind::architecture: return choose(architecture);
       case Kind::scheme: return choose(scheme);
@@ -63,6 +64,7 @@ class Family {
   Axes axes = {};
   Input input = {};
   const char* inner_object = nullptr;
+  const char* cycle = nullptr;
 
  private:
   static void add_key(const Entry& entry, KeyRule& rule) {
@@ -74,8 +76,8 @@ class Family {
       rule.has_common_name = entry.kind == Kind::spelt;
     } else {
       rule.is_listed = true;
-      rule.is_required = entry.kind == Kind::required;
-      rule.is_fixed = entry.kind == Kind::fixed;
+      rule.is_required = entry.kind == Kind::required || entry.kind == Kind::exactly;
+      rule.is_fixed = entry.kind == Kind::fixed || entry.kind == Kind::exactly;
       rule.choices = entry.kind == Kind::one_of ? entry.value.text : nullptr;
       rule.otherwise = json_of(entry.value);
       if (const std::string_view words = rule.choices ? rule.choices : ""; !words.empty())

@@ -6,7 +6,14 @@
 
 namespace posenc::hf::detail {
 
+inline bool has_null_base(const Settings& settings) {
+  const Value base =
+      settings[key::rope_scaling].or_else(settings[key::rope_parameters])["rope_theta"];
+  return base.is_null() || (!base && settings[key::rope_theta].is_null());
+}
+
 inline Scheme read_scheme(const Settings& settings) {
+  if (settings.has(Trait::null_base_is_no_rope) && has_null_base(settings)) return Scheme::none;
   if (settings.own(key::alibi).flag()) return Scheme::alibi;
   if (settings.has(Trait::names_its_scheme)) {
     const Value name = settings[key::position_embedding_type];

@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "posenc/hf/families/own_code.hpp"
 #include "posenc/hf/families/wrappers.hpp"
 #include "posenc/hf/read_stacks.hpp"
 
@@ -20,6 +21,7 @@ struct File {
 /// A section of a wrapper, which is read when it is asked for.
 struct Part {
   const Section* section;
+  /// The wrapper, and its place in the file.
   const Json* json;
   std::string key;
 };
@@ -49,36 +51,77 @@ inline Family find_family(std::string_view type, const Value& named_by) {
   named_by.refuse("is \"", excerpt(type, 60), "\", which is not a supported family");
 }
 
+/// The makers' own code, if the classes that a config names are those of a known one.
+inline const OwnCode* find_own_code(const Value& config) {
+  const Value type = config["model_type"];
+  for (const char* key : {"auto_map", "architectures"}) {
+    if (!config[key]) continue;
+    for (const Json& entry : config[key].json()) {
+      if (!entry.is_string()) continue;
+      const std::string name = split(entry.get_ref<const std::string&>(), '.').back();
+      const auto* code = find_row<OwnCode>(rows::own_code, name);
+      if (!code || (type && type.text() != code->published_type)) continue;
+      const Value positions = config["position_embedding_type"];
+      return positions && positions.text() == code->plain_positions ? nullptr : code;
+    }
+  }
+  return nullptr;
+}
+
+/// A wrapper's section, and the keys that win over its own.
+struct Contents {
+  Value keys;
+  Value changes;
+};
+
+inline Contents contents_of(const Section& section, const Value& wrapper) {
+  Value keys = wrapper[section.key];
+  if (!section.published_key.empty()) keys = keys.or_else(wrapper[section.published_key]);
+  if (section.place != Place::or_in_dict) return {keys, keys.ignored()};
+  const Value changes = wrapper[std::string(section.key) + "_dict"];
+  return {keys.or_else(changes), changes};
+}
+
 inline std::string type_of(const Section& section, const Value& value) {
   const Value type = value["model_type"];
-  return section.place == Place::named && type ? type.text() : std::string(section.type);
+  const bool is_named = section.place == Place::named || section.place == Place::named_or_on_top;
+  return is_named && type && type.text() != section.published_type ? type.text()
+                                                                   : std::string(section.type);
 }
 
 /// Reads a part of a file. One without a section is the whole.
 inline Model read_model(const std::shared_ptr<const File>& file, const Part& part) {
   Names names{file->name};
-  Value value(part.json, names, part.key);
+  const Value outer(part.json, names, part.key);
   const Section* place = part.section;
-  std::string type = place ? type_of(*place, value) : value["model_type"].text();
+  Contents contents = place ? contents_of(*place, outer) : Contents{outer, outer.ignored()};
+  const OwnCode* code = place ? nullptr : find_own_code(outer);
+  std::string type = code    ? std::string(code->type)
+                     : place ? type_of(*place, contents.keys)
+                             : outer["model_type"].text();
   Model model{file, type};
   std::vector<Value> around;
   while (const Section* main = find_row<Section>(rows::main_sections, type)) {
+    const Value wrapper = contents.keys;
     for (const Section& section : rows::other_sections) {
-      if (!has_word(section.names, type)) continue;
-      if (const Value other = value[section.key])
-        model.parts.push_back({&section, &other.json(), other.key()});
+      if (has_word(section.names, type) && contents_of(section, wrapper).keys)
+        model.parts.push_back({&section, &wrapper.json(), wrapper.key()});
     }
-    const Value inner = value[main->key];
-    inner.expect(inner || main->place == Place::or_on_top, "an object");
-    type = type_of(*main, inner);
-    place = inner ? main : nullptr;
-    if (inner) around.push_back(std::exchange(value, inner));
+    const Contents inner = contents_of(*main, wrapper);
+    inner.keys.expect(
+        inner.keys || main->place == Place::or_on_top || main->place == Place::named_or_on_top,
+        "an object");
+    type = type_of(*main, inner.keys);
+    place = inner.keys ? main : nullptr;
+    if (inner.keys) around.push_back(std::exchange(contents, inner).keys);
   }
-  Family family = find_family(type, value["model_type"]);
+  Family family =
+      code ? Family(type, code->entries) : find_family(type, contents.keys["model_type"]);
   if (const Row* sizes = find_row<Row>(rows::usual_sizes, type); sizes && place)
     family.add(sizes->entries);
   if (place) family.add(place->entries);
-  model.stacks = read_stacks(Settings(std::move(family), value, std::move(around)));
+  model.stacks =
+      read_stacks(Settings(std::move(family), contents.keys, contents.changes, std::move(around)));
   return model;
 }
 

@@ -60,13 +60,15 @@ class RopeReader {
     require_flat(scaling_);
     parameters_.check(parameters_ || scaling_ || !family_.has(Trait::needs_rope_block),
                       "is missing, and so is rope_scaling; ", family_.name, " needs one of them");
-    if (family_.rope_blocks == RopeBlocks::shared) {
-      require_flat(parameters_);
-      return;
-    }
     const bool is_nested = (parameters_["full_attention"] || parameters_["sliding_attention"]) &&
                            !parameters_["rope_type"] && !parameters_["type"] &&
                            !parameters_["rope_theta"];
+    is_flat_ = family_.rope_blocks == RopeBlocks::shared ||
+               (family_.has(Trait::flat_block_is_for_sliding_layers) && !is_nested);
+    if (is_flat_) {
+      require_flat(parameters_);
+      return;
+    }
     const bool only_by_type = family_.rope_blocks == RopeBlocks::only_by_type;
     parameters_.check(is_nested || (!parameters_ && !only_by_type),
                       "must keep its settings under full_attention and sliding_attention for ",
@@ -74,6 +76,7 @@ class RopeReader {
     scaling_.check(!scaling_ || !only_by_type, "is not read for ", family_.name,
                    "; move it into rope_parameters");
     require_block_is_read(settings, parameters_, "default");
+    if (parameters_.is_default()) require_defaults_are_meant();
   }
 
   void read(Stack& stack) {
@@ -83,8 +86,8 @@ class RopeReader {
     for (LayerRule& layer : stack.layers) {
       const Value base = bases ? bases.item(index++, count, "layer") : bases;
       const bool slides = layer.type == LayerType::sliding;
-      const bool has_no_block =
-          family_.rope_blocks == RopeBlocks::only_by_type && block_of(slides).is_null();
+      const bool has_no_block = family_.rope_blocks == RopeBlocks::only_by_type &&
+                                (is_flat_ ? !slides : block_of(slides).is_null());
       if (has_no_block || (base && base.json() == 0)) layer.scheme = Scheme::none;
       if (layer.scheme == Scheme::none) continue;
 
@@ -92,9 +95,9 @@ class RopeReader {
       std::shared_ptr<const RopeRule>& known = rules_[{slides, layer.info.head_dim, own_base}];
       if (!known) {
         RopeRule rule = read_rule(slides, layer.info.head_dim);
-        base.expect(
-            !family_.has(Trait::layer_bases_only_switch) || own_base == rule.unscaled.options.base,
-            "0 or the same as rope_theta");
+        base.expect(!base || !family_.has(Trait::layer_bases_only_switch) ||
+                        own_base == rule.unscaled.options.base,
+                    "0 or the same as rope_theta");
         if (base) rule.unscaled.options.base = own_base;
         known = std::make_shared<const RopeRule>(std::move(rule));
       }
@@ -123,8 +126,19 @@ class RopeReader {
                 "has a block for each layer type, which ", family_.name, " does not read there");
   }
 
+  /// transformers prefers a family's usual blocks to what the file says at the top level.
+  void require_defaults_are_meant() const {
+    for (const Key key : {key::rope_theta, key::partial_rotary_factor}) {
+      const Value stated = settings_[key];
+      const Value usual = block_of(/*slides=*/false)[name_of(key)];
+      if (!stated || stated.is_default() || !usual || !stated.json().is_number()) continue;
+      stated.expect(stated.json() == usual.json(), usual.shown(), " for ", family_.name,
+                    ", or stand in rope_parameters");
+    }
+  }
+
   RopeRule read_rule(bool slides, Index head_dim) const {
-    if (family_.rope_blocks == RopeBlocks::shared) return read_shared_rule(head_dim);
+    if (is_flat_) return read_shared_rule(head_dim);
     const Value own = block_of(slides);
     const Value local_base = settings_.own(key::rope_local_base_freq);
     local_base.expect(!slides || !local_base.is_null() || own["rope_theta"],
@@ -165,6 +179,8 @@ class RopeReader {
   const Family& family_;
   Value scaling_;
   Value parameters_;
+  /// Whether one block serves all the layers that rotate.
+  bool is_flat_ = false;
   /// By whether the layers slide, their head width, and any base of their own.
   std::map<std::tuple<bool, Index, double>, std::shared_ptr<const RopeRule>> rules_;
 };

@@ -1,6 +1,7 @@
 // From a RoPE block to a scaling. Values are checked here, where their keys can be named.
 #pragma once
 
+#include <cmath>
 #include <string>
 
 #include "posenc/encodings/scalings.hpp"
@@ -78,8 +79,37 @@ inline void use_stated_amplitudes(const RopeBlock& block, RopeRule& rule) {
   rule.notes += words(", amplitude ", within, " and then ", beyond);
 }
 
+/// The "ntk" of gte's own code, which is not scaling::Ntk. It multiplies the base by the factor,
+/// and then divides every frequency by factor^(2 / rotary_dim).
+struct FixedNtk {
+  double factor;
+
+  Frequencies operator()(Index rotary_dim, double base) const {
+    return posenc::detail::adjusted_frequencies(
+        "ntk", rotary_dim, base, [&](Index pair, long double plain) {
+          return plain *
+                 std::pow(static_cast<long double>(factor), -2.0L * (pair + 1) / rotary_dim);
+        });
+  }
+};
+
+/// nomic's own code turns dynamic NTK on by one factor, which 0 switches off.
+inline void read_lone_factor(const Settings& settings, RopeRule& rule) {
+  const Value factor = settings.own(key::rotary_scaling_factor);
+  if (!factor || factor.json() == 0) return;
+  factor.check(rule.unscaled.rotary_dim > 2, "needs a rotary width above 2");
+  RopeRule dynamic{.unscaled = rule.unscaled, .type = "dynamic"};
+  use_scaling(dynamic, "dynamic NTK",
+              scaling::DynamicNtk{
+                  .factor = factor.number(min_factor, max_factor),
+                  .trained_length = settings[key::max_trained_positions].integer(1, max_position)});
+  factor.check(!rule.scaling || rule.scales_like(dynamic),
+               "and the RoPE block disagree on the scaling; keep one of them");
+  rule = dynamic;
+}
+
 inline void read_scaling(const Settings& settings, const RopeBlock& block, RopeRule& rule) {
-  const std::string type = block.type_name();
+  const std::string type = rule.type = block.type_name();
   const Index pairs = rule.unscaled.rotary_dim / 2;
   if (type == "linear") {
     use_scaling(rule, "linear", scaling::Linear{.factor = block.factor()});
@@ -88,6 +118,8 @@ inline void read_scaling(const Settings& settings, const RopeBlock& block, RopeR
     use_scaling(
         rule, "dynamic NTK",
         scaling::DynamicNtk{.factor = block.factor(), .trained_length = block.max_length()});
+  } else if (type == "ntk" && settings.has(Trait::has_fixed_ntk)) {
+    use_scaling(rule, "fixed NTK", FixedNtk{block["factor"].number(1, max_factor)});
   } else if (type == "yarn") {
     use_scaling(rule, "YaRN", read_yarn(block));
   } else if (type == "llama3") {
@@ -107,6 +139,7 @@ inline void read_scaling(const Settings& settings, const RopeBlock& block, RopeR
     block.type().expect(type == "longrope", "longrope for ", settings.family().name);
     use_stated_amplitudes(block, rule);
   }
+  read_lone_factor(settings, rule);
 }
 
 }  // namespace posenc::hf::detail

@@ -51,6 +51,11 @@ class SizeReader {
     info.value_dim = value_dim                      ? value_dim.integer(1, max_head_dim)
                      : settings_.has(Trait::latent) ? share_of_hidden_size(heads)
                                                     : info.head_dim;
+    if (!slides) return;
+    settings_.require_agrees(key::swa_num_attention_heads, info.heads);
+    settings_.require_agrees(key::swa_num_key_value_heads, info.kv_heads);
+    settings_.require_agrees(key::swa_head_dim, info.head_dim);
+    settings_.require_agrees(key::swa_v_head_dim, info.value_dim);
   }
 
  private:

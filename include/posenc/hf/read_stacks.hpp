@@ -50,8 +50,9 @@ inline std::vector<LayerRule> read_layers(const Settings& settings, const Side& 
   const SizeReader sizes(settings, side.heads, count);
 
   std::vector<LayerRule> layers;
-  for (Index index = 0; index < count; ++index) {
-    LayerRule layer{.type = read_type(settings, index, count, window.has_value())};
+  for (const LayerType type : read_types(settings, count, window.has_value())) {
+    const Index index = std::ssize(layers);
+    LayerRule layer{.type = type};
     LayerInfo& info = layer.info;
     const bool slides = layer.type == LayerType::sliding;
     sizes.read(index, layer.type, info);
@@ -67,7 +68,8 @@ inline std::vector<LayerRule> read_layers(const Settings& settings, const Side& 
     layer.scale = read_scale(settings, index, info.head_dim);
 
     const bool is_spared = !slides && settings.has(Trait::only_sliding_layers_rotate) &&
-                           (window || !settings.has(Trait::full_layers_rotate_without_a_window));
+                           (window || !settings.has(Trait::full_layers_rotate_without_a_window)) &&
+                           !is_dense_and_rotates(settings, index, count);
     const bool rotates = is_rotating(settings, index, count) && !is_spared;
     if (rotates && layer.type != LayerType::linear) layer.scheme = scheme;
     if (!rotates && settings.own(key::attn_temperature_tuning).flag()) {
@@ -104,7 +106,8 @@ inline Stack read_stack(const Settings& settings, const Side& side) {
 inline std::vector<Stack> read_stacks(const Settings& settings) {
   const Architecture architecture = settings.family().architecture;
   Side side{settings[key::num_hidden_layers], settings[key::num_attention_heads],
-            settings[key::max_position_embeddings], architecture == Architecture::decoder};
+            settings[key::max_position_embeddings].or_else(settings.own(key::n_positions)),
+            architecture == Architecture::decoder};
   if (architecture != Architecture::encoder_decoder) {
     side.decodes = side.decodes || settings.own(key::is_decoder).flag();
     return {read_stack(settings, side)};

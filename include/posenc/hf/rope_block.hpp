@@ -50,18 +50,25 @@ class RopeBlock {
 
   double base() const {
     const Value base = (*this)["rope_theta"].or_else(settings_[base_key_]);
-    return base ? read_base(base) : 1e4;
+    const Value makers = settings_.own(key::rotary_emb_base);
+    if (!makers) return base ? read_base(base) : 1e4;
+    makers.expect(!base || base.is_default() || base.json() == makers.json(), "the same as ",
+                  base.key());
+    return read_base(makers);
   }
 
   Position max_length() const {
-    return settings_[key::max_position_embeddings].integer(1, max_position);
+    return settings_[key::max_position_embeddings]
+        .or_else(settings_.own(key::max_trained_positions))
+        .integer(1, max_position);
   }
 
   /// The length before extension. Where layers share one block, the top level has the last word.
   Position trained_length() const {
     const Key key = key::original_max_position_embeddings;
     const Value own = (*this)[name_of(key)];
-    const bool shared = settings_.family().rope_blocks == RopeBlocks::shared;
+    const bool shared = settings_.family().rope_blocks == RopeBlocks::shared ||
+                        (settings_.has(Trait::flat_block_is_for_sliding_layers) && !under_);
     const Value length = shared ? settings_[key].or_else(own) : own;
     return length.or_else(settings_[key::max_position_embeddings]).integer(2, max_position);
   }
@@ -97,6 +104,7 @@ class RopeBlock {
 
  private:
   std::string renamed(const std::string& type) const {
+    if (type == "deepseek_yarn" && settings_.has(Trait::yarn_corrects_scale)) return "yarn";
     const bool is_old = type == "su" || (type == "yarn" && settings_.has(Trait::yarn_is_longrope));
     return is_old ? "longrope" : type;
   }

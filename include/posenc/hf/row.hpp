@@ -48,14 +48,15 @@ enum class Layers {
   alike,               ///< All slide if there is a window.
   period_ends_full,    ///< By sliding_window_pattern. The others slide.
   period_starts_full,  ///< Likewise.
+  period_ends_last,    ///< Likewise, counted back from the last. Full layers do not rotate.
   last_ones_slide,     ///< From max_window_layers on.
   even_ones_slide,     ///< Below max_window_layers.
   unrotated_slide,
   rotated_are_chunked,
   period_ends_attending,  ///< By full_attention_interval. The others have no softmax.
   one_attends_in_period,  ///< By attn_layer_period and attn_layer_offset.
-  some_attend,            ///< Those of attn_layer_indices.
   spelt_out,              ///< By hybrid_override_pattern.
+  in_cycle,               ///< See `cycle`.
 };
 
 /// Whether each type of layer has its own RoPE block, and which of them `rope_scaling` reaches.
@@ -81,10 +82,15 @@ enum class Trait {
   sliding_layers_have_sinks,
   sliding_layers_double_kv_heads,
   last_layer_is_full,
+  some_layer_attends,  ///< The last, if there are fewer layers than a period.
   only_sliding_layers_rotate,
   full_layers_rotate_without_a_window,  ///< An exception to the trait above.
   window_reaches_one_further,           ///< Where it is halved for two sides.
   layer_bases_only_switch,              ///< Each is 0 or the common base.
+  flat_block_is_for_sliding_layers,     ///< The others then do not rotate.
+  null_base_is_no_rope,
+  keeps_idle_rope_keys,  ///< Its files have a base, though no layer rotates.
+  has_fixed_ntk,         ///< The scaling type "ntk".
   window_in_pixels,
   scale_is_one_over_width,
   alibi_is_scaled,      ///< Along with the scores.
@@ -123,11 +129,13 @@ struct Entry {
     optional,
     required,
     fixed,
+    exactly,
     one_of,
     ignored,
     spelt,
     renamed,
     within,
+    cycle,
     like,
     trait,
     architecture,
@@ -165,16 +173,21 @@ constexpr Entry like(const Entries& base) { return {Entry::Kind::like, 0, {}, &b
 constexpr Entry required(Key key) { return {Entry::Kind::required, key}; }
 /// A setting that is built into the family. A file that says otherwise is refused.
 constexpr Entry fixed(Key key, Literal value = {}) { return {Entry::Kind::fixed, key, value}; }
+/// The same, where the file must say it.
+constexpr Entry exactly(Key key, Literal value) { return {Entry::Kind::exactly, key, value}; }
 /// The words that a key may be. The first is its default.
 constexpr Entry one_of(Key key, const char* words) { return {Entry::Kind::one_of, key, words}; }
 /// Takes back a key that came by `like`.
 constexpr Entry ignored(Key key) { return {Entry::Kind::ignored, key}; }
-/// The family's own name for a key. The common name counts too.
+/// The family's own names for a key, with spaces between. The common name counts too.
 constexpr Entry spelt(Key key, const char* name) { return {Entry::Kind::spelt, key, name}; }
 /// The same, where the common name means something else.
 constexpr Entry renamed(Key key, const char* name) { return {Entry::Kind::renamed, key, name}; }
 /// An object in which keys may stand too.
 constexpr Entry within(const char* name) { return {Entry::Kind::within, 0, name}; }
+/// The types of the layers in a file that lists none, as "first|repeated|last". Each letter is a
+/// layer: F is full, S slides and L has no softmax.
+constexpr Entry cycle(const char* letters) { return {Entry::Kind::cycle, 0, letters}; }
 
 struct Row {
   std::string_view names;  ///< Model types, with spaces between.

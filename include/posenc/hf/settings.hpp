@@ -24,9 +24,13 @@ inline constexpr double max_base = 1e18;
 
 class Settings {
  public:
-  /// `wrappers` are the objects around a language model's section.
-  Settings(Family family, Value section, std::vector<Value> wrappers)
-      : family_(std::move(family)), section_(section), wrappers_(std::move(wrappers)) {
+  /// `wrappers` are the objects around a language model's section. The keys of `changes` win over
+  /// those of the section.
+  Settings(Family family, Value section, Value changes, std::vector<Value> wrappers)
+      : family_(std::move(family)),
+        section_(section),
+        changes_(family_.inner_object ? section[family_.inner_object] : changes),
+        wrappers_(std::move(wrappers)) {
     for (std::size_t id = 0; id < key_names().size(); ++id) require_allowed(static_cast<Key>(id));
     const Value overrides = (*this)[key::per_layer_config];
     overrides.check(!overrides || overrides.json().empty() || reads(key::per_layer_config),
@@ -58,7 +62,13 @@ class Settings {
   /// A key that counts only where the family's row lists it.
   Value own(Key key) const { return reads(key) ? (*this)[key] : section_[name_of(key)].ignored(); }
 
-  /// The same, for a key that null switches off.
+  /// Refuses a key that the family does without, unless it agrees with what the layers do.
+  void require_agrees(Key key, Index used) const {
+    const Value value = (*this)[key];
+    value.expect(reads(key) || !value || value.json() == used, used, " for ", family_.name);
+  }
+
+  /// The same as own(), for a key that null switches off.
   Value unless_null(Key key) const {
     const Value value = own(key);
     return value.is_null() ? value.ignored() : value;
@@ -68,17 +78,20 @@ class Settings {
   Value stated(Key key) const {
     const KeyRule& rule = family_.rule(key);
     if (!rule.own_name) return take(name_of(key));
-    const Value spelt = take(rule.own_name);
-    if (!rule.has_common_name) return spelt;
-    const Value common = take(name_of(key));
-    if (common && spelt) spelt.expect(spelt.json() == common.json(), "the same as ", common.key());
-    return spelt.or_else(common);
+    std::vector<std::string> names = split(rule.own_name);
+    if (rule.has_common_name) names.push_back(name_of(key));
+    Value value = take(names.front());
+    for (const std::string& name : names) {
+      const Value other = take(name);
+      if (value && other) value.expect(value.json() == other.json(), "the same as ", other.key());
+      value = value.or_else(other);
+    }
+    return value;
   }
 
   Value take(const std::string& name) const {
     if (!knows(name)) asked_.push_back(name);
-    if (!family_.inner_object) return section_[name];
-    return section_[family_.inner_object][name].or_else(section_[name]);
+    return changes_ && changes_[name] ? changes_[name] : section_[name];
   }
 
   void require_allowed(Key key) const {
@@ -94,6 +107,7 @@ class Settings {
 
   Family family_;
   Value section_;
+  Value changes_;
   std::vector<Value> wrappers_;
   mutable std::vector<std::string> asked_;
 };

@@ -22,6 +22,8 @@ std::string words(Parts... parts) {
 
 struct RopeRule {
   RopeSettings unscaled;
+  /// That of the scaling, as in a config.
+  std::string type = "default";
   /// From the tokens in use.
   std::function<Scaling(Position)> scaling = {};
   bool depends_on_length = false;

@@ -99,6 +99,9 @@ class Value {
   /// Whether the file says null, which switches some settings off.
   bool is_null() const { return null_; }
 
+  /// Whether the value is the family's, since the file has none.
+  bool is_default() const { return defaulted_; }
+
   const std::string& key() const { return *key_; }
 
   const Json& json() const {
@@ -175,6 +178,12 @@ class Value {
     std::vector<Value> items;
     for (Index index = 0; index < count; ++index) items.push_back(item(index, count, one_for_each));
     return items;
+  }
+
+  /// A list of any length up to `most`.
+  std::vector<Value> items(Index most) const {
+    expect(json().is_array() && std::ssize(*json_) <= most, "a list of at most ", most);
+    return list(std::ssize(*json_), "entry");
   }
 
   /// Throws "<file>: <key> <parts>".

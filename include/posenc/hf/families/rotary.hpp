@@ -29,7 +29,7 @@ inline constexpr Entries glm_vl = {like(llama), Axes::sectioned, {mrope_section,
     {partial_rotary_factor, 1}};
 inline constexpr Entries patterned = {like(llama), Layers::period_ends_full, {layer_types},
     {sliding_window, 4096}};
-inline constexpr Entries by_type = {like(llama), RopeBlocks::only_by_type, required(layer_types)};
+inline constexpr Entries by_type = {like(llama), RopeBlocks::only_by_type, {layer_types}};
 inline constexpr Entries gemma2 = {like(patterned), {num_key_value_heads, 4}, {head_dim, 256},
     {query_pre_attn_scalar, 256}, {attn_logit_softcapping, 50}, fixed(sliding_window_pattern, 2),
     fixed(use_bidirectional_attention, false)};
@@ -47,9 +47,9 @@ inline constexpr Entries cohere2 = {like(patterned), like(adjacent), {sliding_wi
     Trait::only_sliding_layers_rotate};
 inline constexpr Entries local_rope = {Trait::only_sliding_layers_rotate,
     Trait::full_layers_rotate_without_a_window};
-inline constexpr Entries muse = {like(llama), required(layer_types), {sliding_window, 2048},
-    Trait::layer_bases_only_switch, required(layer_rope_theta),
-    renamed(key_multiplier, "qk_scale_factor")};
+inline constexpr Entries muse = {like(llama), Layers::period_ends_last, {layer_types},
+    fixed(sliding_window_pattern, 4), {sliding_window, 2048}, Trait::layer_bases_only_switch,
+    {layer_rope_theta}, renamed(key_multiplier, "qk_scale_factor")};
 inline constexpr Entries granite = {like(llama), {attention_multiplier, 1}};
 inline constexpr Entries granite_swa = {like(granite), Layers::period_starts_full, Trait::sinks,
     {layer_types}, {sliding_window, 128}, fixed(sliding_window_pattern, 4), {layer_rope_theta}};
@@ -71,6 +71,13 @@ inline constexpr Entries modernbert = {Layers::period_starts_full, RopeBlocks::a
     spelt(rope_local_base_freq, "local_rope_theta")};
 inline constexpr Entries lfm2 = {like(llama), Trait::hybrid, {layer_types}, {num_key_value_heads, 8},
     {rope_theta, 1e6}};
+inline constexpr Entries gte = {Architecture::encoder, Trait::has_fixed_ntk, {rope_theta, 160000},
+    fixed(position_embedding_type, "rope")};
+inline constexpr Entries nomic_bert = {Architecture::encoder, {head_dim}, {rope_theta, 1000},
+    spelt(hidden_size, "n_embd"), spelt(num_attention_heads, "n_head"),
+    spelt(num_hidden_layers, "n_layer"), {n_positions}, {rotary_emb_base}, {rotary_scaling_factor},
+    {max_trained_positions, 2048}, fixed(scale_attn_by_inverse_layer_idx, false),
+    fixed(num_key_value_heads), renamed(num_key_value_heads, "num_heads_kv")};
 
 inline constexpr Row rotary_families[] = {
     // Llama and its plain relatives
@@ -82,7 +89,8 @@ inline constexpr Row rotary_families[] = {
     {"bitnet", {like(llama), {num_key_value_heads, 5}, {rope_theta, 5e5}}},
     {"chameleon", {like(llama), {num_key_value_heads, 32}}},
     {"emu3_text_model", {like(llama), {num_key_value_heads, 8}, {rope_theta, 1e6}}},
-    {"exaone", {like(llama), {num_key_value_heads, 8}, {rope_theta, 5e5}}},
+    {"exaone", {like(llama), {num_key_value_heads, 8}, {rope_theta, 5e5},
+        spelt(num_hidden_layers, "num_layers")}},
     {"gemma", {{num_key_value_heads, 16}, {head_dim, 256}}},
     {"hy_v3", {{num_key_value_heads, 8}, {head_dim, 128}, {rope_theta, 11158840}}},
     {"internlm3", {like(llama), {num_key_value_heads, 2}}},
@@ -134,7 +142,9 @@ inline constexpr Row rotary_families[] = {
     {"mistral ministral", {like(mistral), {layer_types}}},
     {"voxtral_realtime_text", {like(mistral)}},
     {"voxtral_realtime_encoder", {{head_dim, 64}, {sliding_window, 750},
-        fixed(num_key_value_heads)}},
+        fixed(num_key_value_heads), spelt(hidden_size, "d_model"),
+        spelt(num_attention_heads, "encoder_attention_heads"),
+        spelt(num_hidden_layers, "encoder_layers")}},
     {"ministral3", {like(mistral), Trait::needs_rope_block, Trait::scales_queries, {head_dim, 128},
         {sliding_window}}},
     {"mixtral", {like(mistral), {sliding_window}, {rope_theta, 1e6}}},
@@ -163,7 +173,8 @@ inline constexpr Row rotary_families[] = {
         R"({"sliding_attention": {"rope_theta": 1e4}, "full_attention": {"rope_theta": 1e6}})"}}},
     {"gemma4_unified_text", {like(gemma4), {sliding_window, 1024}}},
     {"cohere2", {like(cohere2)}},
-    {"cohere2_moe", {like(cohere2), {head_dim, 128}, fixed(first_k_dense_replace, 0)}},
+    {"cohere2_moe", {like(cohere2), {head_dim, 128}, {first_k_dense_replace, 0},
+        {prefix_dense_sliding_window_pattern, 1}}},
     {"afmoe", {like(patterned), Trait::only_sliding_layers_rotate, {head_dim, 128},
         {sliding_window, 1024}, {sliding_window_pattern, 4},
         renamed(sliding_window_pattern, "global_attn_every_n_layers")}},
@@ -175,7 +186,7 @@ inline constexpr Row rotary_families[] = {
     {"kolibri1", {like(patterned), like(local_rope), {num_key_value_heads, 4}, {head_dim, 128}, {sliding_window, 513},
         fixed(sliding_window_pattern, 5)}},
     {"flint", {Trait::sinks, Trait::only_sliding_layers_rotate,
-        required(layer_types), {num_key_value_heads, 4}, {head_dim, 128},
+        {layer_types}, cycle("FF|SSSF|F"), {num_key_value_heads, 4}, {head_dim, 128},
         {sliding_window, 513}}},
     {"gpt_oss", {like(gpt_oss), Layers::period_ends_full, {layer_types}, {num_key_value_heads, 8},
         fixed(sliding_window_pattern, 2)}},
@@ -195,14 +206,24 @@ inline constexpr Row rotary_families[] = {
         Trait::needs_rope_block, {key_multiplier, 5.4730064863875}}},
     {"ergo", {like(by_type), like(adjacent), fixed(attention_multiplier),
         renamed(attention_multiplier, "global_attention_scale"), {num_key_value_heads, 8}, {sliding_window, 512},
-        spelt(sliding_window, "local_attention_window")}},
-    {"mellum", {like(by_type), {num_key_value_heads, 4}, {head_dim, 128}, {sliding_window, 1024}}},
+        spelt(sliding_window, "local_attention_window"), Layers::period_ends_full,
+        {sliding_window_pattern, 4}, renamed(sliding_window_pattern, "global_attention_every_n_layers"),
+        Trait::flat_block_is_for_sliding_layers, {rope_theta, 1e6}}},
+    {"mellum", {like(by_type), {num_key_value_heads, 4}, {head_dim, 128}, {sliding_window, 1024},
+        cycle("|F|"), {rope_parameters,
+        R"({"sliding_attention": {"rope_theta": 1e4}, "full_attention": {"rope_theta": 5e5}})"}}},
     {"laguna", {like(by_type), {num_key_value_heads, 8}, {head_dim, 128}, {sliding_window, 512},
-        {partial_rotary_factor, 1}, {num_attention_heads_per_layer}}},
+        {partial_rotary_factor, 1}, {num_attention_heads_per_layer}, cycle("|F|"),
+        {rope_parameters, R"({"sliding_attention": {"rope_theta": 1e4, "partial_rotary_factor": 1},
+            "full_attention": {"rope_theta": 5e5, "partial_rotary_factor": 0.5}})"}}},
     {"mimo_v2_flash", {like(by_type), Trait::sliding_layers_have_sinks,
         Trait::sliding_layers_double_kv_heads, {num_key_value_heads, 4}, {head_dim, 192},
         {v_head_dim, 128}, {sliding_window, 129}, {partial_rotary_factor, 0.334},
-        fixed(sliding_window_size)}},
+        {earlier_keys}, renamed(earlier_keys, "sliding_window_size"), cycle("F|SSSSFS|"),
+        {hybrid_layer_pattern}, fixed(add_swa_attention_sink_bias, true),
+        fixed(add_full_attention_sink_bias, false), {rope_parameters,
+        R"({"sliding_attention": {"rope_theta": 1e4, "partial_rotary_factor": 0.334},
+            "full_attention": {"rope_theta": 5e6, "partial_rotary_factor": 0.334}})"}}},
 
     // Latent attention
     {"deepseek_v2", {like(deepseek_v3), like(adjacent)}},
@@ -220,25 +241,31 @@ inline constexpr Row rotary_families[] = {
         {layer_types}, {full_attention_interval, 6}, {rope_theta, 6e6},
         renamed(full_attention_interval, "layer_group_size"),
         spelt(max_position_embeddings, "model_max_length")}},
-    {"kimi_linear", {like(latent), Scheme::none, Trait::hybrid, required(layer_types),
-        spelt(max_position_embeddings, "model_max_length")}},
-    {"olmo_hybrid", {like(llama), Trait::hybrid, required(layer_types)}},
-    {"minimax", {like(llama), Trait::hybrid, required(layer_types), {num_key_value_heads, 8},
+    {"kimi_linear", {like(latent), Scheme::none, Trait::hybrid, Trait::keeps_idle_rope_keys,
+        {layer_types}, cycle("L|LLLF|"), within("linear_attn_config"), {full_attn_layers},
+        {kda_layers}, spelt(max_position_embeddings, "model_max_length")}},
+    {"olmo_hybrid", {like(llama), Trait::hybrid, Layers::period_ends_attending, {layer_types},
+        fixed(full_attention_interval, 4), Trait::some_layer_attends, Trait::null_base_is_no_rope}},
+    {"minimax", {like(llama), Trait::hybrid, {layer_types}, cycle("|FL|"), {num_key_value_heads, 8},
         {rope_theta, 1e6}, fixed(sliding_window)}},
-    {"lfm2", {like(lfm2), Layers::some_attend, renamed(attn_layer_indices, "full_attn_idxs")}},
+    {"lfm2", {like(lfm2), {attn_layer_indices}, renamed(attn_layer_indices, "full_attn_idxs")}},
     {"lfm2_moe", {like(lfm2), required(layer_types)}},
     {"lfm3", {like(by_type), Trait::hybrid, {num_key_value_heads, 4}, {head_dim, 128},
-        {sliding_window, 256}}},
+        {sliding_window, 256}, cycle("L|LFLS|"), {rope_parameters,
+        R"({"sliding_attention": {"rope_theta": 1e4}, "full_attention":
+            {"rope_type": "proportional", "partial_rotary_factor": 0.5, "rope_theta": 1e6}})"}}},
     {"lara_mini", {Trait::only_sliding_layers_rotate,
-        Trait::hybrid, required(layer_types), {num_key_value_heads, 4},
+        Trait::hybrid, {layer_types}, cycle("|LSLFS|"), {num_key_value_heads, 4},
         {head_dim, 128}, {sliding_window, 512}}},
-    {"bamba", {like(llama), Trait::hybrid, Layers::some_attend, {num_key_value_heads, 8},
+    {"bamba", {like(llama), Trait::hybrid, required(attn_layer_indices), {num_key_value_heads, 8},
         {partial_rotary_factor, 0.5}}},
     {"granitemoehybrid", {like(granite), Trait::hybrid, Trait::names_its_scheme, required(layer_types), spelt(layer_types, "layers_block_type"),
         one_of(position_embedding_type, "nope rope")}},
     {"jamba", {like(llama), Scheme::none, Trait::hybrid, Layers::one_attends_in_period,
+        Trait::keeps_idle_rope_keys,
         {num_key_value_heads, 8}, {attn_layer_period, 8}, {attn_layer_offset, 4}}},
     {"nemotron_h", {Scheme::none, Trait::hybrid, Layers::spelt_out, {layer_types},
+        Trait::keeps_idle_rope_keys,
         spelt(layer_types, "layers_block_type"), {num_key_value_heads, 8}, {head_dim, 128}}},
 
     // M-RoPE
@@ -267,16 +294,18 @@ inline constexpr Row rotary_families[] = {
     {"eurobert esmc", {like(llama), Architecture::encoder}},
     {"dia_encoder", {Architecture::encoder, {num_key_value_heads, 16}, {head_dim, 128},
         fixed(scale_attn_weights, false)}},
-    {"gte", {Architecture::encoder, {rope_theta, 160000}}},
+    {"gte", {like(gte)}},
     {"jina_embeddings_v3", {Architecture::encoder, {rope_theta, 2e4}}},
-    {"nomic_bert", {Architecture::encoder, {head_dim}, {rope_theta, 1000}}},
+    {"nomic_bert", {like(nomic_bert)}},
     {"roformer", {like(adjacent), Architecture::encoder, {is_decoder, false}, fixed(rope_theta, 1e4),
         fixed(rope_scaling), fixed(rope_parameters), fixed(rotary_value, false)}},
     {"esm", {Architecture::encoder, Embedding::learned, Trait::counts_from_padding,
         Trait::names_its_scheme, one_of(position_embedding_type, "absolute rotary"),
         {is_decoder, false}, fixed(rope_scaling), fixed(rope_parameters)}},
     {"ultrabert", {like(by_type), Architecture::encoder, {sliding_window, 128},
-        fixed(attention_windows)}},
+        Layers::period_ends_full, fixed(sliding_window_pattern, 3), {attention_windows},
+        {layer_rope_theta}, renamed(layer_rope_theta, "rope_theta"), {rope_parameters,
+        R"({"sliding_attention": {"rope_theta": 1e4}, "full_attention": {"rope_theta": 256e4}})"}}},
     {"openai_privacy_filter", {like(gpt_oss), like(adjacent), Architecture::encoder,
         {num_key_value_heads, 2}}},
 };
