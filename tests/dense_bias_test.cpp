@@ -1,5 +1,6 @@
 // AttentionOptions::bias.
 #include "support/catalogue.hpp"
+#include "support/means.hpp"
 #include "support/refusals.hpp"
 #include "support/routes.hpp"
 #include "support/threads.hpp"
@@ -83,16 +84,41 @@ TEST(DenseBias, MinusInfinityHidesJunkAndWholeRows) {
   }
 }
 
-TEST(DenseBias, ARowThatIsAllHugeWeighsItsKeysEvenlyInBothPasses) {
-  for (const double huge : {-1e9, -1e30, double{std::numeric_limits<float>::lowest()}}) {
-    Call call{.heads = 1, .key_heads = 1, .queries = 70, .keys = 200};
-    call.bias = Tensor<double>({1, 1, 70, 200});
-    call.bias->set(0, 0, 66, {huge});
-    const Problem<float> problem(call);
-    Tensor<float> d_out(call.out_shape());
-    d_out.set(0, 0, 66, {1});
-    const std::vector<float> d_v = backward(problem, pe::NoEncoding{}, d_out).v.data;
-    EXPECT_TRUE(close(Vector(d_v.begin(), d_v.end()), Vector(d_v.size(), 1.0 / 200), 1e-7)) << huge;
+TEST(DenseBias, MinusInfinityHidesATokenThatOverflowedACache) {
+  for (const Index queries : {1, 20}) {
+    for (const bool in_key : {true, false}) {
+      pe::KvCache<Eigen::half> cache({.tokens = 3, .dim = 1});
+      cache.append(column({0, in_key ? 1e5 : 0, 0}).view(), column({1, in_key ? 9 : 1e5, 2}).view(),
+                   pe::NoEncoding{});
+      Tensor<float> bias({1, 1, queries, 3}, {0, -infinity, 0}), out = column(Vector(queries));
+      const auto attend = [&] {
+        pe::attention(column(Vector(queries)).view(), cache, out.view(), pe::NoEncoding{},
+                      {.bias = bias.view()});
+      };
+      attend();
+      EXPECT_TRUE(close(out, Vector(queries, 1.5)));
+      bias.row(0, 0, queries - 1)[1] = -1e9;
+      EXPECT_REFUSED("overflowed as it was stored", attend());
+    }
+  }
+}
+
+TEST(DenseBias, AnEncodingsMinusInfinityHidesJunkToo) {
+  const auto window = pe::relative_bias(
+      [](Index /*head*/, Position distance) { return distance < -100 ? -infinity : 0.0; });
+  for (const Index queries : {2, 70}) {
+    for (const Position step : {1, 2, 1000}) {
+      Call call{.queries = queries, .keys = 200, .query_start = 130 * step};
+      for (Index key = 0; key < 200; ++key) call.key_ids.push_back(key * step);
+      Problem<float> clean(call), dirty(call);
+      for (auto* x : {&dirty.k, &dirty.v}) x->set(0, 1, 20, {not_a_number});
+      const auto expected =
+          clean.expected([](Meeting& m) { m.bias = m.distance() < -100 ? -infinity : 0; });
+      EXPECT_TRUE(close(dirty.fused(window), expected));
+      EXPECT_TRUE(close(dirty.reference(window), expected));
+      EXPECT_TRUE(close(backward(dirty, window, clean.q).all(),
+                        backward(clean, window, clean.q).all(), tolerance<float>));
+    }
   }
 }
 

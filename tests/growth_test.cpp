@@ -143,6 +143,33 @@ TEST(Growth, InAPackedBackwardPassAShortSequenceHasShortSums) {
   EXPECT_EQ(values_for_each(10240), beside_1024);
 }
 
+// A row of NaN that is multiplied, if only by weights of zero, shows in the result. So this shows
+// that the work on a table does not grow with the gap between the first keys and the window.
+TEST(Growth, NoTableRowBetweenTheFirstKeysAndAWindowIsMultiplied) {
+  constexpr Index keys = 4000;
+  for (const Index queries : {1, 70}) {
+    const Problem<float> problem(
+        {.heads = 1, .key_heads = 1, .queries = queries, .keys = keys, .sliding = 64, .first = 4});
+    Random random(1);
+    const Eigen::MatrixXd table = random_matrix(keys, 16, random), u = random_matrix(1, 16, random);
+    Eigen::MatrixXd poisoned = table;
+    poisoned.middleRows(200, keys - 400).setConstant(not_a_number);
+    const auto expect_same = [&](const auto& make) {
+      const pe::AnyEncoding<float> clean = make(table);
+      pe::AnyEncoding<float> dirty = clean;
+      for (pe::Table<float>* own : pe::tables(dirty)) {
+        if (own->rows() == keys) own->values() = poisoned.cast<float>();
+      }
+      EXPECT_TRUE(close(problem.fused(dirty), problem.reference(clean)));
+      EXPECT_EQ(backward(problem, dirty, problem.q).all(),
+                backward(problem, clean, problem.q).all());
+    };
+    expect_same(
+        [&](const auto& rows) { return pe::TransformerXl<float>(rows, u, u, {.left = keys - 1}); });
+    expect_same([&](const auto& rows) { return pe::Shaw<float>(keys - 1, 0, rows, rows); });
+  }
+}
+
 TEST(Growth, ARollingCacheMovesEachIdAboutOnce) {
   constexpr Index capacity = 1000, steps = 10 * capacity;
   pe::detail::CachePositions positions(1, capacity, 4);

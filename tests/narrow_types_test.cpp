@@ -1,6 +1,6 @@
 // Attention with every tensor in half or bfloat16. Some processors multiply bfloat16 directly.
 #include "support/catalogue.hpp"
-#include "support/problem.hpp"
+#include "support/probes.hpp"
 
 namespace test::narrow_types_test {
 
@@ -56,6 +56,32 @@ TEST(NarrowTypes, AFloatOutputGetsFloatAccuracy) {
   Tensor<float> out(problem.call.out_shape());
   pe::attention(problem.q.view(), problem.k.view(), problem.v.view(), out.view(), rope);
   EXPECT_TRUE(close(out, problem.expected(formula::rope({formula::frequencies(16)})).out));
+}
+
+TEST(NarrowTypes, EncodingThatOverflowsIsRefusedWithNothingWritten) {
+  const pe::Rope<float> rope(16, pe::Pairing::halves);
+  for (const Index tokens : {2, 200}) {
+    Tensor<Eigen::half> x({1, 2, tokens, 16}, 1);
+    x.set(0, 1, tokens - 1, {6e4});
+    const Tensor<Eigen::half> before = x;
+    EXPECT_REFUSED("in head 1", pe::encode_keys(x.view(), rope));
+    EXPECT_REFUSED("overflow half", pe::encode_queries(x.view(), rope));
+    EXPECT_REFUSED("overflow half", pe::shift_keys(x.view(), rope, 1));
+    EXPECT_TRUE(same_bits(x, before));
+  }
+  const pe::Absolute<float> table(Eigen::MatrixXf::Constant(1, 2, 7e4));
+  EXPECT_REFUSED("overflow half", embedding<Eigen::half>(table, 2, 0));
+}
+
+TEST(NarrowTypes, TinyValuesJunkAndTheLargestHalfAreEncoded) {
+  const pe::Rope<float> rope(2, pe::Pairing::halves);
+  const auto encoded = [&](const Vector& raw, Position at) {
+    return encoded_key<Eigen::half>(rope, raw, at).values();
+  };
+  EXPECT_EQ(encoded({65504, 0}, 0), (Vector{65504, 0}));
+  EXPECT_TRUE(close(encoded({1e-6, 0}, 1), {1e-6 * std::cos(1), 1e-6 * std::sin(1)}, 6e-8));
+  EXPECT_TRUE(close(encoded({1, 0}, 355), {-1, std::sin(355)}, 6e-8));  // The sine is -3e-5.
+  EXPECT_EQ(encoded({infinity, 1}, 1), (Vector{infinity, infinity}));
 }
 
 }  // namespace test::narrow_types_test

@@ -197,6 +197,13 @@ TEST_P(FarKey, WinsByTheTransformOfItsRegion) {
   });
 }
 
+TEST_P(FarKey, ShowsItsNaNUnderSoftcapToo) {
+  problem.call.softcap = 5;
+  problem.k.set(0, 0, 5, {not_a_number});
+  EXPECT_TRUE(std::isnan(problem.fused(alibi).out.data[0]));
+  EXPECT_TRUE(std::isnan(decoded(problem, alibi, problem.call.options()).data[0]));
+}
+
 // Each far key weighs under 2^-25 of the sum, but not all of them together.
 TEST_P(FarKey, CountsAsOneOfMany) {
   const auto plateau = [](Index /*head*/, Position distance) { return distance == 0 ? 0 : -18; };

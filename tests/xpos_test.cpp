@@ -50,6 +50,23 @@ TEST(XPos, AHiddenKeysFactorMayOverflow) {
   EXPECT_TRUE(close(problem.fused(XPos(16)), problem.expected(formula::xpos(16, 512))));
 }
 
+TEST(XPos, EncodingAHalfTensorIsRightOrRefused) {
+  const Vector q{1, 2, 3, 4}, k{0.5, -1, 0.25, 1};
+  const XPos encoding(4);
+  for (const Position at : {-3000, 1, 3000}) {
+    EXPECT_NEAR(dot(encoded_query<Eigen::half>(encoding, q, at).values(),
+                    encoded_key<Eigen::half>(encoding, k, at - 1).values()),
+                2.27835, 4 * tolerance<Eigen::half>);
+  }
+  EXPECT_REFUSED("overflow half", encoded_key<Eigen::half>(encoding, k, 5000));
+  EXPECT_REFUSED("underflow half", encoded_query<Eigen::half>(encoding, q, 5000));
+  EXPECT_REFUSED("underflow half", encoded_key<Eigen::half>(encoding, k, -20'000));
+  EXPECT_REFUSED("overflow half", encoded_query<Eigen::half>(encoding, q, -5000));
+  EXPECT_REFUSED("overflow float", encoded_key<float>(pe::XPos<double>(4), k, 50'000));
+  EXPECT_REFUSED("underflow bfloat16",
+                 encoded_query<Eigen::bfloat16>(pe::XPos<double>(4), q, 50'000));
+}
+
 TEST(XPos, RefusesBadParameters) {
   EXPECT_REFUSED("rotary width is 5", XPos(5));
   EXPECT_REFUSED("scale", XPos(4, {.scale_base = 0}));

@@ -4,8 +4,13 @@
 //
 // Where sequences, heads or queries share a dense bias, so would their tasks. Its gradient then has
 // a pass of its own, in which each task owns a part of it.
+//
+// Only the pass itself can tell that the log-sum-exp does not fit the call, so it may fail midway.
+// The gradients that are added to therefore wait for the end, and the others are filled with NaN if
+// any has been written by then.
 #pragma once
 
+#include <atomic>
 #include <utility>
 #include <vector>
 
@@ -14,6 +19,40 @@
 #include "posenc/detail/call/passes.hpp"
 
 namespace posenc::detail {
+
+/// Leaves no plausible gradients behind a pass that fails after it has begun to write them.
+template <class S>
+class UnfinishedGradients {
+ public:
+  explicit UnfinishedGradients(const Gradients<S>& gradients) : gradients_(gradients) {}
+  UnfinishedGradients(const UnfinishedGradients&) = delete;
+
+  ~UnfinishedGradients() {
+    if (!is_unfinished_) return;
+    for (const View<S>* gradient : {&gradients_.q, &gradients_.k, &gradients_.v, &gradients_.bias,
+                                    &gradients_.query_data, &gradients_.key_data})
+      fill_with_nan(*gradient);
+  }
+
+  /// Any thread may call this. Reading first keeps them from contending for the flag.
+  void begin() {
+    if (!is_unfinished_) is_unfinished_ = true;
+  }
+  void finish() { is_unfinished_ = false; }
+
+ private:
+  static void fill_with_nan(const View<S>& view) {
+    const Shape& shape = view.shape();
+    for (Index line = 0; !shape.empty() && line < shape.batch * shape.heads; ++line) {
+      for (Index token = 0; token < shape.tokens; ++token)
+        std::fill_n(view.row(line / shape.heads, line % shape.heads, token), shape.dim,
+                    std::numeric_limits<S>::quiet_NaN());
+    }
+  }
+
+  const Gradients<S>& gradients_;
+  std::atomic<bool> is_unfinished_ = false;
+};
 
 template <class S>
 class Backward {
@@ -38,8 +77,12 @@ class Backward {
   const DataGradients& data_gradients() const { return d_data_; }
 
   /// `d_tables` is empty where the tables are frozen.
-  void run(const TableList<S>& tables, const TableSums& d_tables) {
+  void run(const TableList<S>& tables, const TableSums& d_tables,
+           UnfinishedGradients<S>& unfinished) {
     d_data_.clear();
+    TableSums all_tables;
+    all_tables.reserve(d_tables.size() * static_cast<std::size_t>(call_.heads));
+    std::vector<double> all_sinks(static_cast<std::size_t>(tensors_.d_sinks.size()));
     std::vector<TableSums> own_tables(
         static_cast<std::size_t>(rounds_.most_units() * most_splits_));
     const auto own = [&](const Unit& unit, Index split) -> TableSums& {
@@ -51,20 +94,26 @@ class Backward {
       rounds_.run([&](const Unit& unit) { return splits_of(unit.sequence); },
                   [&](const Unit& unit, Index split, Index worker) {
                     const GradientFinder<S> finder(tables, own(unit, split));
-                    run_task(unit, split, worker, finder, !d_tables.empty());
+                    run_task(unit, split, worker, finder, !d_tables.empty(), unfinished);
                   });
+      unfinished.begin();
       if (shares_bias()) add_to_shared_bias();
       rounds_.run(
           [](const Unit& unit) { return ceil_div(unit.sequence.keys.count, keys_per_task); },
           [&](const Unit& unit, Index block, Index) { finish_keys(unit, block); });
       for (const Unit& unit : rounds_.units()) {
         for (Index split = 0; split < splits_of(unit.sequence); ++split) {
-          const TableSums sums = std::exchange(own(unit, split), {});
-          if (!d_tables.empty()) add_tables(sums, d_tables);
-          if (tensors_.d_sinks) add_sinks(unit, split, tensors_.d_sinks);
+          for (const GradientSum<S>& sum : std::exchange(own(unit, split), {}))
+            add_table(sum, GradientFinder<S>(tables, all_tables)(*tables[sum.table], sum.block));
+          if (tensors_.d_sinks) add_sinks(unit, split, all_sinks.data());
         }
       }
     }
+    for (Index head = 0; head < std::ssize(all_sinks); ++head)
+      tensors_.d_sinks.set(head, tensors_.d_sinks[head] + all_sinks.data()[head]);
+    if (d_tables.empty()) return;
+    for (const GradientSum<S>& sum : all_tables)
+      add_table(sum, d_tables[sum.table].from(sum.block));
   }
 
  private:
@@ -119,7 +168,7 @@ class Backward {
   }
 
   void run_task(const Unit& unit, Index split, Index worker, const GradientFinder<S>& finder,
-                bool learns_tables) const {
+                bool learns_tables, UnfinishedGradients<S>& unfinished) const {
     TaskSums<S> sums = sums_of(unit, split);
     sums.tables = &finder;
     sums.learns_tables = learns_tables;
@@ -133,8 +182,10 @@ class Backward {
     for (Index tile = tiles_for(count) - 1 - split; tile >= 0; tile -= splits) {
       const Index begin = tile / call_.group * tile_queries;
       const Index head = unit.kv_head * call_.group + tile % call_.group;
-      tasks_.make(worker, call_, tensors_)
-          .run(panels_.filled(unit), tile_from(unit, head, begin), sums);
+      const QueryTile job = tile_from(unit, head, begin);
+      const Rows<S> d_q = tasks_.make(worker, call_, tensors_).run(panels_.filled(unit), job, sums);
+      unfinished.begin();
+      tensors_.d_q.write(job.place(), job.queries.size(), d_q);
     }
   }
 
@@ -209,18 +260,12 @@ class Backward {
     tensors_.d_v.write(place, keys.size(), d_values(0));
   }
 
-  static void add_tables(const TableSums& task, const TableSums& totals) {
-    for (const GradientSum<S>& sum : task) {
-      simd::add_rows<S>(totals[sum.table].from(sum.block), sum.rows, sum.block.rows.size(),
-                        sum.block.columns.size());
-    }
+  static void add_table(const GradientSum<S>& sum, Rows<S> total) {
+    simd::add_rows<S>(total, sum.rows, sum.block.rows.size(), sum.block.columns.size());
   }
 
-  void add_sinks(const Unit& unit, Index split, Reals totals) const {
-    for (Index member = 0; member < call_.group; ++member) {
-      const Index head = unit.kv_head * call_.group + member;
-      totals.set(head, totals[head] + sums_of(unit, split).sinks[member]);
-    }
+  void add_sinks(const Unit& unit, Index split, double* totals) const {
+    simd::add_row(totals + unit.kv_head * call_.group, sums_of(unit, split).sinks, call_.group);
   }
 
   const EncodedCall<S>& call_;
@@ -252,15 +297,18 @@ EIGEN_DONT_INLINE void backward_pass(const CallTensors& inputs, const Hooks<S>& 
   Backward<S>(measure, call, load, tensors);
   Scratch scratch(options.workspace);
   Arena arena = call.data.prepare(scratch, measure.used());
+  UnfinishedGradients<S> unfinished(gradients);
   const Shape& biases = gradients.bias.shape();
+  if (!biases.empty()) unfinished.begin();
   for (Index line = 0; !biases.empty() && line < biases.batch * biases.heads; ++line)
     view_of(tensors.d_bias).set_zero({line / biases.heads, line % biases.heads, 0}, biases.tokens);
+  Backward<S> backward(arena, call, load, tensors);
+  backward.run(tables, d_tables, unfinished);
   clear_padding(tensors.d_q, options.query_sequences);
   clear_padding(tensors.d_k, options.key_sequences);
   clear_padding(tensors.d_v, options.key_sequences);
-  Backward<S> backward(arena, call, load, tensors);
-  backward.run(tables, d_tables);
   backward.data_gradients().write(gradients.query_data, gradients.key_data);
+  unfinished.finish();
 }
 
 }  // namespace posenc::detail

@@ -1,6 +1,6 @@
 // The backward pass through the distance tables, for one tile of queries. The gradients with
-// respect to the scores are gathered by slot over all the keys, and then go through each product
-// once.
+// respect to the scores are gathered by slot over a stretch of keys, and then go through each
+// product once.
 #pragma once
 
 #include "posenc/detail/prefill/query_lanes.hpp"
@@ -55,7 +55,7 @@ class LaneTableGradients {
 
   /// Adds to the gradients with respect to the queries, their data and the tables. A query whose
   /// log-sum-exp is given as infinite saw nothing.
-  void finish(const QueryTile& job, const double* log_sums, Rows<S> g_rows, Rows<S> d_queries,
+  void finish(const QueryTile& job, const S* log_sums, Rows<S> g_rows, Rows<S> d_queries,
               Rows<double> d_data) const {
     const Sequence& sequence = job.unit->sequence;
     const Index count = job.queries.size();
@@ -78,7 +78,7 @@ class LaneTableGradients {
       if (!learns(*term.table)) return;
       call_.read_content(term, sequence, job.head, job.queries, rows_);
       for (Index i = 0; i < count; ++i) {
-        if (log_sums[i] == infinity<double>) set_zero(rows_.from(i), 1);
+        if (log_sums[i] == infinity<S>) set_zero(rows_.from(i), 1);
       }
       add_to_table(term, term.map, by_slot, rows_, count);
     });

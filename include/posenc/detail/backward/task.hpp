@@ -13,6 +13,7 @@
 #pragma once
 
 #include "posenc/detail/backward/data_gradients.hpp"
+#include "posenc/detail/backward/log_sums.hpp"
 #include "posenc/detail/backward/table_gradients.hpp"
 #include "posenc/detail/backward/validation.hpp"
 
@@ -49,29 +50,38 @@ class BackwardTask {
         d_rows_(take_rows<S>(arena, call.dim)),
         scratch_rows_(take_rows<S>(arena, std::max(call.dim, call.value_dim))),
         d_bias_rows_(take_rows<S>(arena, tensors.d_bias ? tile_keys : 0)),
-        log_sums_(arena.take<double>({tile_queries})),
+        log_sums_(arena, call),
         deltas_(arena.take<S>({tile_queries})),
         bias_sums_(arena.take<S>({most_differences(tile_queries * tile_keys)})),
         places_(arena.take<Position>({tile_queries + tile_keys})) {}
 
-  void run(const KeyPanel<S>& panel, const QueryTile& job, const TaskSums<S>& sums) {
-    start(panel, job, sums.learns_tables ? sums.tables : nullptr,
-          sums.sinks[job.head % call_.group]);
+  /// Returns the gradients with respect to the queries, with one row for each.
+  Rows<S> run(const KeyPanel<S>& panel, const QueryTile& job, const TaskSums<S>& sums) {
+    start(panel, job, sums.sinks[job.head % call_.group]);
     const Range regions = queries_.regions();
     set_zero(d_lanes(regions.begin), regions.size() * padded<S>(call_.dim));
-    for_each_tile(panel, [&](const LaneTile& tile) { pass_on(tile, panel, sums); });
+    set_zero(d_rows_, job.queries.size());
+    const Rows<double> d_data = sums.data->of_tile(sequence(), {job.head, job.queries, {}},
+                                                   sums.split)[DataKind::query_data];
+    queries_.for_each_stretch([&](const SeenKeys& keys) {
+      tables_.start(queries_.tables(), sums.learns_tables ? sums.tables : nullptr, g_lanes_,
+                    job.queries.size());
+      for_each_tile(keys, panel, [&](const LaneTile& tile) { pass_on(tile, panel, sums); });
+      tables_.finish(job, log_sums_.of_lanes(), g_rows_, d_rows_, d_data);
+    });
+    log_sums_.require_sound_weights(queries_, panel, job);
     finish_queries(job);
-    tables_.finish(job, log_sums_, g_rows_, d_rows_,
-                   sums.data->of_tile(sequence(), {job.head, job.queries, {}},
-                                      sums.split)[DataKind::query_data]);
-    tensors_.d_q.write(job.place(), job.queries.size(), d_rows_);
+    return d_rows_;
   }
 
   /// Only adds to the dense bias's gradient.
   void run_for_bias(const KeyPanel<S>& panel, const QueryTile& job) {
     double d_sink = 0;
-    start(panel, job, nullptr, d_sink);
-    for_each_tile(panel, [&](const LaneTile& tile) { add_to_bias(tile); });
+    start(panel, job, d_sink);
+    queries_.for_each_stretch([&](const SeenKeys& keys) {
+      tables_.start(queries_.tables(), nullptr, g_lanes_, job.queries.size());
+      for_each_tile(keys, panel, [&](const LaneTile& tile) { add_to_bias(tile); });
+    });
   }
 
  private:
@@ -79,18 +89,17 @@ class BackwardTask {
   Rows<S> d_lanes(Index region) const { return d_lanes_.from(region * padded<S>(call_.dim)); }
   Rows<S> d_scores(const LaneTile& tile) const { return d_scores_.from(0, tile.lane); }
 
-  void start(const KeyPanel<S>& panel, const QueryTile& job, const GradientFinder<S>* finder,
-             double& d_sink) {
+  void start(const KeyPanel<S>& panel, const QueryTile& job, double& d_sink) {
     const AttentionOptions& options = call_.options;
     const Place first = job.place();
     const Index count = job.queries.size(), width = call_.value_dim;
+    const double sink = options.sinks ? options.sinks[first.head] : -infinity<double>;
     queries_.load(job, true);
     queries_.scale_rows();
     tensors_.d_out.read(first, count, g_rows_);
     tensors_.out.read(first, count, scratch_rows_);
-    std::fill_n(log_sums_, tile_queries, infinity<double>);
+    log_sums_.clear(sink);
     std::fill_n(deltas_, tile_queries, S{0});
-    const double sink = options.sinks ? options.sinks[first.head] : -infinity<double>;
     for (Index i = 0, row = call_.row_of(first); i < count; ++i, ++row) {
       const double log_sum = options.log_sum_exp[row];
       const double d_log_sum = tensors_.d_log_sum_exp ? tensors_.d_log_sum_exp[row] : 0;
@@ -103,42 +112,24 @@ class BackwardTask {
         if (sink > -infinity<double>) d_sink += d_log_sum;
         continue;
       }
-      log_sums_[i] = log_sum;
+      log_sums_.set(i, log_sum);
       deltas_[i] = static_cast<S>(simd::dot<S>(g_rows_[i], scratch_rows_[i], width) - d_log_sum);
-      if (options.sinks) d_sink -= std::exp(sink - log_sum) * deltas_[i];
     }
-    to_lanes<S>(g_rows_, count, width, 1, g_lanes_);
-    tables_.start(queries_.tables(), finder, g_lanes_, count);
-    if (!call_.has_bias || !renormalize(panel, count, sink)) return;
-    to_lanes<S>(g_rows_, count, width, 1, g_lanes_);
-    tables_.start(queries_.tables(), finder, g_lanes_, count);
-  }
-
-  /// A row of bias that is all huge, as masks often make for padding, rounds the log-sum-exp so
-  /// much that P no longer sums to one. Dividing g and h by that sum has the same effect as
-  /// dividing P. Returns whether there was such a row.
-  EIGEN_DONT_INLINE bool renormalize(const KeyPanel<S>& panel, Index count, double sink) {
-    const auto is_coarse = [](double sum) { return std::abs(sum) > 1024 && !std::isinf(sum); };
-    if (std::none_of(log_sums_, log_sums_ + count, is_coarse)) return false;
-    double sums[tile_queries] = {};
-    for_each_tile(panel, [&](const LaneTile& tile) {
-      const Rows<S> weights = queries_.scores(tile);
-      for (Index key = 0; key < tile.keys.size(); ++key) {
-        for (Index i = 0; i < tile.queries.size(); ++i) sums[tile.lane + i] += weights[key][i];
-      }
-    });
+    log_sums_.refine(queries_, panel, job);
     for (Index i = 0; i < count; ++i) {
-      if (!is_coarse(log_sums_[i])) continue;
-      const double sum = sums[i] + std::exp(sink - log_sums_[i]);
-      const auto factor = static_cast<S>(sum > 0 ? 1 / sum : 0);
-      simd::scale_rows(g_rows_.from(i), 1, call_.value_dim, factor);
-      deltas_[i] *= factor;
+      if (options.sinks) d_sink -= log_sums_.sink_weight(i) * deltas_[i];
+      // Multiplying g and h has the same effect as multiplying P.
+      if (const S factor = log_sums_.factor(i); factor != 1) {
+        simd::scale_row(g_rows_[i], width, factor);
+        deltas_[i] *= factor;
+      }
     }
-    return true;
+    to_lanes<S>(g_rows_, count, width, 1, g_lanes_);
   }
 
   /// Calls visit(tile) once the tile's scores have become P, and d_scores(tile) dS.
-  void for_each_tile(const KeyPanel<S>& panel, FunctionRef<void(const LaneTile&)> visit) {
+  void for_each_tile(const SeenKeys& stretch, const KeyPanel<S>& panel,
+                     FunctionRef<void(const LaneTile&)> visit) {
     const auto differentiate = [&](const LaneTile& tile) {
       const Rows<S> weights = queries_.scores(tile);
       const Index keys = tile.keys.size();
@@ -151,20 +142,13 @@ class BackwardTask {
       queries_.project(tile, {0, keys}, panel.values(), call_.value_dim, g_lanes_, d_scores(tile));
       tables_.add_value_products(tile, queries_.pairs(tile), d_scores(tile));
       queries_.drop(tile, d_scores(tile));
-      differentiate_softmax(tile, weights);
+      simd::differentiate_softmax(weights, d_scores(tile), keys, tile.queries.size(),
+                                  log_sums_.of_lanes() + tile.lane, deltas_ + tile.lane,
+                                  log_sums_.weight_sums() + tile.lane);
       visit(tile);
     };
-    queries_.walk([](Range) { return false; }, differentiate);
-  }
-
-  /// Turns scores into P, and dP into dS. A hidden pair gets zeros even if its dP is NaN.
-  void differentiate_softmax(const LaneTile& tile, Rows<S> scores) const {
-    S log_sums[tile_queries];
-    for (Index i = 0; i < padded<S>(tile.queries.size()); ++i) {
-      log_sums[i] = static_cast<S>(log_sums_[tile.lane + i] - queries_.origin());
-    }
-    simd::differentiate_softmax(scores, d_scores(tile), tile.keys.size(), tile.queries.size(),
-                                log_sums, deltas_ + tile.lane);
+    queries_.walk(
+        stretch, [](Range) { return false; }, differentiate);
   }
 
   /// Takes a tile's P and dS to all that they depend on.
@@ -219,11 +203,10 @@ class BackwardTask {
     }
   }
 
-  /// Takes each region's gradient back through its own transform, and adds them up in d_rows_.
+  /// Takes each region's gradient back through its own transform, and adds them to d_rows_.
   void finish_queries(const QueryTile& job) const {
     const Index count = job.queries.size();
     const auto scale = static_cast<S>(call_.scale);
-    set_zero(d_rows_, count);
     for (Index region = queries_.regions().begin; region < queries_.regions().end; ++region) {
       simd::transpose<S>(d_lanes(region), scratch_rows_, call_.dim, count, {&scale, 0});
       TokenTile<S> tile =
@@ -245,7 +228,7 @@ class BackwardTask {
   Rows<S> d_rows_;
   Rows<S> scratch_rows_;
   Rows<S> d_bias_rows_;
-  double* log_sums_;
+  LogSums<S> log_sums_;
   S* deltas_;  // <g, o> - h
   S* bias_sums_;
   Position* places_;

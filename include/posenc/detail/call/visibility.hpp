@@ -19,11 +19,11 @@ class Visibility : public Reach {
         queries_(sequence.queries),
         first_key_(sequence.keys.first),
         padding_(call.padding_of(sequence.keys)),
-        has_bias_(call.has_bias) {}
+        bias_(call.has_bias ? &view_of(call.options.bias) : nullptr) {}
 
   bool sees(Index head, Index query, Index key) const {
     return reaches(query, key) && (!padding_ || padding_[key]) &&
-           (!boolean_ || flags(head, query)[key]);
+           (!boolean_ || flags(head, query)[key]) && !(bias_ && bias_hides(head, query, key));
   }
 
   /// Whether any query of these heads sees the key.
@@ -48,7 +48,7 @@ class Visibility : public Reach {
 
   /// It says `none` only where flags hide the whole tile.
   EIGEN_DONT_INLINE Coverage coverage(const Tile& tile) const {
-    bool all = covers(tile) && !has_bias_;
+    bool all = covers(tile) && !bias_;
     if (padding_) {
       const Index visible = count(padding_, tile.keys);
       if (visible == 0) return Coverage::none;
@@ -99,6 +99,11 @@ class Visibility : public Reach {
     return boolean_->row(queries_.batch, head, queries_.first + query) + first_key_;
   }
 
+  EIGEN_DONT_INLINE bool bias_hides(Index head, Index query, Index key) const {
+    return bias_->broadcast().value({queries_.batch, head, queries_.first + query},
+                                    first_key_ + key) == -infinity<double>;
+  }
+
   static Index count(const Flag* flags, Range keys) {
     return std::count_if(flags + keys.begin, flags + keys.end, [](Flag flag) { return flag != 0; });
   }
@@ -107,7 +112,7 @@ class Visibility : public Reach {
   const Extent& queries_;
   Index first_key_;
   const Flag* padding_;
-  bool has_bias_;  // A dense bias may hide any pair.
+  const AnyView* bias_;  // A dense bias may hide any pair.
 };
 
 }  // namespace posenc::detail

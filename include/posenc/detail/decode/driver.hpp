@@ -2,6 +2,8 @@
 // can share a long cache. The chunks' results are then merged by their softmax sums.
 #pragma once
 
+#include <bitset>
+
 #include "posenc/detail/decode/task.hpp"
 
 namespace posenc::detail {
@@ -23,22 +25,11 @@ class Decode {
     const auto attend = [&](const Unit& unit, Index task, Index worker) {
       const Split split = split_of(unit);
       const Index chunk = split.slices == 1 ? task : task / split.slices;
-      const Index slice = task - chunk * split.slices;
-      const Range members = split.slices == 1 ? Range{0, call_.group}
-                                              : Range{slice * call_.group / split.slices,
-                                                      (slice + 1) * call_.group / split.slices};
-      const Index row = members.begin * unit.sequence.queries.count;
-      const Index end = unit.seen.end - chunk * split.chunk_size;  // Chunk 0 holds the last keys.
-      const SeenKeys keys{{std::max(unit.seen.begin, end - split.chunk_size), end},
-                          chunk + 1 == split.chunks ? unit.seen.front : Range{}};
-      const SoftmaxSum* nearest = skips && chunk > 0 ? partial(unit, 0).sums + row : nullptr;
-      const Index head = unit.kv_head * call_.group;
-      if (!keys.empty()) {
-        tasks_.make(worker, call_, most_queries_)
-            .run(products, unit, {head + members.begin, head + members.end}, keys, nearest,
-                 partial(unit, chunk).from(row));
-      }
-      if (split.chunks == 1) merge(unit, members, out);
+      const Range members = members_of(split, task - chunk * split.slices);
+      run_task(products, unit, split, chunk, members, worker, false);
+      if (split.chunks > 1) return;
+      if (adds_bias(call_)) refine(products, unit, split, members, worker);
+      merge(unit, members, out);
     };
     // The nearest chunk's sums are what prove the others negligible, so it goes first.
     const auto early = [&](const Unit& unit) -> Index {
@@ -50,7 +41,10 @@ class Decode {
           [&](const Unit& unit) { return split_of(unit).tasks() - early(unit); },
           [&](const Unit& unit, Index i, Index worker) { attend(unit, early(unit) + i, worker); });
       rounds_.run([&](const Unit& unit) -> Index { return split_of(unit).chunks > 1; },
-                  [&](const Unit& unit, Index, Index) {
+                  [&](const Unit& unit, Index, Index worker) {
+                    const Split split = split_of(unit);
+                    for (Index slice = 0; adds_bias(call_) && slice < split.slices; ++slice)
+                      refine(products, unit, split, members_of(split, slice), worker);
                     merge(unit, {0, call_.group}, out);
                   });
     }
@@ -99,6 +93,61 @@ class Decode {
     return Partial<S>{sums_, {outputs_, stride_}}.from(unit.place + chunk * rows_of(unit));
   }
 
+  /// The query heads of a slice, counted within their group.
+  Range members_of(const Split& split, Index slice) const {
+    if (split.slices == 1) return {0, call_.group};
+    return {slice * call_.group / split.slices, (slice + 1) * call_.group / split.slices};
+  }
+
+  void run_task(const DecodeProducts<S>& products, const Unit& unit, const Split& split,
+                Index chunk, Range members, Index worker, bool refines) const {
+    const Index row = members.begin * unit.sequence.queries.count;
+    const Index end = unit.seen.end - chunk * split.chunk_size;  // Chunk 0 holds the last keys.
+    const SeenKeys keys{{std::max(unit.seen.begin, end - split.chunk_size), end},
+                        chunk + 1 == split.chunks ? unit.seen.front : Range{}};
+    if (keys.empty()) return;
+    const SoftmaxSum* nearest =
+        chunk > 0 && DecodeTask<S>::skips(call_) ? partial(unit, 0).sums + row : nullptr;
+    const Index head = unit.kv_head * call_.group;
+    tasks_.make(worker, call_, most_queries_)
+        .run(products, unit, {head + members.begin, head + members.end}, keys, nearest,
+             partial(unit, chunk).from(row), refines);
+  }
+
+  /// Runs those chunks again that may need origins and weigh enough to matter. This waits for all
+  /// the chunks, since a far one is seldom worth it beside a near one.
+  void refine(const DecodeProducts<S>& products, const Unit& unit, const Split& split,
+              Range members, Index worker) const {
+    if (unit.seen.empty()) return;
+    const Index count = unit.sequence.queries.count;
+    std::bitset<most_chunks> is_coarse;
+    for (Index row = members.begin * count; row < members.end * count; ++row) {
+      const SoftmaxSum top = top_of(unit, split.chunks, row);
+      if (top.origin == 0 && !may_need_origin(top.shift, top.sum)) continue;
+      for (Index chunk = 0; chunk < split.chunks; ++chunk) {
+        const SoftmaxSum& part = partial(unit, chunk).sums[row];
+        const double rounding = 8 * std::numeric_limits<S>::epsilon() * std::abs(part.shift);
+        if (part.origin == 0 && may_need_origin(part.shift, part.sum) &&
+            top.above(part) < harmless_score + rounding)
+          is_coarse.set(static_cast<std::size_t>(chunk));
+      }
+    }
+    for (Index chunk = 0; is_coarse.any() && chunk < split.chunks; ++chunk) {
+      if (is_coarse[static_cast<std::size_t>(chunk)])
+        run_task(products, unit, split, chunk, members, worker, true);
+    }
+  }
+
+  /// The sum of the chunk that holds a row's largest score.
+  SoftmaxSum top_of(const Unit& unit, Index chunks, Index row) const {
+    SoftmaxSum top = partial(unit, 0).sums[row];
+    for (Index chunk = 1; chunk < chunks; ++chunk) {
+      const SoftmaxSum& part = partial(unit, chunk).sums[row];
+      if (part.sum != 0 && (top.sum == 0 || part.above(top) > 0)) top = part;
+    }
+    return top;
+  }
+
   /// Writes the outputs of some of a unit's query heads.
   EIGEN_DONT_INLINE void merge(const Unit& unit, Range members, const AnyView& out) const {
     const Index chunks = split_of(unit).chunks;
@@ -122,12 +171,11 @@ class Decode {
 
   /// Adds up a row's outputs in those of chunk 0.
   SoftmaxSum merge_row(const Unit& unit, Index chunks, Index row) const {
-    SoftmaxSum all{.shift = std::numeric_limits<double>::lowest()};
-    for (Index chunk = 0; chunk < chunks; ++chunk)
-      all.shift = std::max(all.shift, partial(unit, chunk).sums[row].shift);
+    SoftmaxSum all = top_of(unit, chunks, row);
+    all.sum = 0;
     for (Index chunk = 0; chunk < chunks; ++chunk) {
       const Partial<S> part = partial(unit, chunk);
-      const double keep = std::exp(part.sums[row].shift - all.shift);
+      const double keep = part.sums[row].sum == 0 ? 0 : std::exp(part.sums[row].above(all));
       all.sum += keep * part.sums[row].sum;
       simd::scale_row(part.outputs[row], call_.value_dim, static_cast<S>(keep));
       if (chunk > 0)

@@ -61,22 +61,29 @@ class DecodeTask {
     return call.has_bound() && call.options.skip_negligible && call.cached && !call.encodes_keys;
   }
 
-  /// `nearest` holds the sums of a chunk that is done already, if any.
+  /// `nearest` holds the sums of a chunk that is done already, if any. With `refines`, this chunk
+  /// is done too, and is run again only if its queries turn out to need origins.
   EIGEN_DONT_INLINE void run(const DecodeProducts<S>& products, const Unit& unit, Range heads,
-                             const SeenKeys& chunk, const SoftmaxSum* nearest, Partial<S> result) {
+                             const SeenKeys& chunk, const SoftmaxSum* nearest, Partial<S> result,
+                             bool refines) {
     products_ = products;
     unit_ = &unit;
     heads_ = heads;
     count_ = unit.sequence.queries.count;
     outputs_ = result.outputs;
-    start(chunk.hull());
+    if (refines && !find_origins(chunk)) return;
+    start(chunk);
     const bool skipping = skips(call_);
     const bool skips_all = skipping && nearest && can_skip(chunk, nearest);
     SeenKeys rest{skips_all ? Range{} : chunk.run(), chunk.front};
+    if (!refines && surely_needs_origins(call_, unit.sequence, tile_of(0, unit.seen.hull())))
+      find_origins(rest);
     const Index size = tile_size();
     scores_.stride = spare_.stride = size + skew;
+    bool in_front = false;
     for (Range keys = take_tile(rest, size); !keys.empty(); keys = next_) {
       next_ = take_tile(rest, size);
+      if (keys.begin < chunk.begin && !std::exchange(in_front, true)) move_tables_to(chunk.front);
       if (!skipping || !can_skip(keys, nearest)) attend(keys);
     }
     finish(result.sums);
@@ -122,12 +129,12 @@ class DecodeTask {
   Grid<S> grid(Rows<S> rows, Index member) const { return {rows[member * count_], rows.stride, 1}; }
 
   SoftmaxSum sum_of(Index row) const {
-    return {origins_[row / count_] + rows_[row].maximum, rows_[row].sum};
+    return {rows_[row].maximum, rows_[row].sum, has_origins_ ? origins_[row] : 0};
   }
 
-  void start(Range chunk) {
+  void start(const SeenKeys& chunk) {
     const Index rows = row_count();
-    const Range regions = call_.regions_of(unit_->sequence, tile_of(0, chunk));
+    const Range regions = call_.regions_of(unit_->sequence, tile_of(0, chunk.hull()));
     for (Index region = regions.begin; region < regions.end; ++region) {
       call_.read_queries(unit_->sequence, heads_, {0, count_}, region, queries(region));
       simd::scale_rows(queries(region), rows, call_.dim, static_cast<S>(call_.scale));
@@ -137,10 +144,30 @@ class DecodeTask {
       for (Index region = regions.begin; region < regions.end; ++region)
         products_.change_basis(queries(region), rows, call_.dim);
     }
-    std::fill_n(origins_, heads_.size(), BiasAdder<S>::no_origin);
     std::fill_n(rows_, rows, Row{no_maximum<S>, 0});
     std::fill_n(outputs_.data, rows * outputs_.stride, S{0});
-    if (call_.uses(distance_table_stages)) tables_.start(unit_->sequence, heads_, chunk);
+    if (call_.uses(distance_table_stages)) tables_.start(unit_->sequence, heads_, chunk.run());
+  }
+
+  /// The first keys get tables of their own, which spares all the rows between them and a window.
+  void move_tables_to(Range front) {
+    if (!call_.uses(distance_table_stages)) return;
+    finish_outputs();
+    if (products_.change_basis) products_.change_basis(outputs_, row_count(), call_.value_dim);
+    tables_.start(unit_->sequence, heads_, front);
+  }
+
+  /// Gives an origin to each row that needs one, and returns whether any does.
+  EIGEN_DONT_INLINE bool find_origins(SeenKeys rest) {
+    std::fill_n(origins_, row_count(), -infinity<double>);
+    for (Range keys; !(keys = take_tile(rest, tile_size())).empty();) {
+      for (Index member = 0; member < heads_.size(); ++member) {
+        double* largest = origins_ + member * count_;
+        if (!cannot_raise(call_, unit_->sequence, tile_of(member, keys), largest))
+          steps_.find_largest_biases(unit_->sequence, tile_of(member, keys), largest);
+      }
+    }
+    return has_origins_ = settle_origins<S>(origins_, row_count());
   }
 
   bool can_skip(Range keys, const SoftmaxSum* nearest) const {
@@ -202,12 +229,13 @@ class DecodeTask {
   void attend(Range keys) {
     const Coverage seen = coverage(keys);
     if (seen == Coverage::none) return;
-    const bool all = seen == Coverage::all;
+    bool all = seen == Coverage::all;
     order_ =
         all && !call_.encodes_keys && !has_pair_terms() ? ScoreOrder::as_read : ScoreOrder::as_keys;
     lists_.move_to(*unit_, keys, next_);
     multiply_keys(keys);
-    for (Index member = 0; member < heads_.size(); ++member) add_terms(member, keys, seen);
+    for (Index member = 0; member < heads_.size(); ++member)
+      all &= add_terms(member, keys, seen) == Coverage::all;
     for (Index row = 0; row < row_count(); ++row) exponentiate(row, keys.size());
     for (Index member = 0; call_.drops && member < heads_.size(); ++member)
       apply_dropout(call_, unit_->sequence, tile_of(member, keys), grid(scores_, member));
@@ -237,15 +265,10 @@ class DecodeTask {
                     grid(spare_, 0), product);
   }
 
-  void add_terms(Index member, Range keys, Coverage seen) {
-    double& origin = origins_[member];
-    const double old_origin = origin;
-    steps_.add_terms(unit_->sequence, tile_of(member, keys), seen, tables_.key_tables(member),
-                     grid(scores_, member), origin);
-    if (origin == old_origin) return;
-    for (Row& row : std::span(rows_ + member * count_, static_cast<std::size_t>(count_))) {
-      row.maximum = rebased(row.maximum, old_origin, origin);
-    }
+  Coverage add_terms(Index member, Range keys, Coverage seen) {
+    return steps_.add_terms(unit_->sequence, tile_of(member, keys), seen,
+                            tables_.key_tables(member), grid(scores_, member),
+                            has_origins_ ? origins_ + member * count_ : nullptr);
   }
 
   /// Turns a row from scores into weights. A new maximum shrinks all that came before.
@@ -267,10 +290,11 @@ class DecodeTask {
   }
 
   void finish(SoftmaxSum* sums) {
-    for (Index member = 0, row = 0; member < heads_.size(); ++member) {
-      for (Index i = 0; i < count_; ++i, ++row)
-        sums[row] = {origins_[member] + rows_[row].maximum, rows_[row].sum};
-    }
+    for (Index row = 0; row < row_count(); ++row) sums[row] = sum_of(row);
+    finish_outputs();
+  }
+
+  void finish_outputs() {
     if (products_.change_basis) products_.change_basis(outputs_, row_count(), call_.value_dim);
     if (call_.tables.value_slots > 0) tables_.finish(outputs_);
   }
@@ -289,7 +313,7 @@ class DecodeTask {
   const std::byte** own_list_;
   Row* rows_;
   S* norms_;
-  double* origins_;  // One for each head.
+  double* origins_;  // One for each row; see scores/origins.hpp.
 
   DecodeProducts<S> products_;
   const Unit* unit_ = nullptr;
@@ -298,6 +322,7 @@ class DecodeTask {
   Range next_;                              // The tile to prefetch.
   ScoreOrder order_ = ScoreOrder::as_keys;  // How the current tile's scores are ordered.
   Rows<S> outputs_;
+  bool has_origins_ = false;
 };
 
 }  // namespace posenc::detail

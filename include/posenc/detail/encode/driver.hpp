@@ -1,5 +1,8 @@
 // Runs one stage of an encoding over a whole tensor. A task takes a block of tokens in all heads,
 // so that the heads share what depends on position, and each value is read and written once.
+//
+// A tensor with less range than the compute type, such as half, is first encoded without being
+// written. So a result that does not fit is refused while the tensor is still whole.
 #pragma once
 
 #include <vector>
@@ -7,6 +10,7 @@
 #include "posenc/detail/base/parallel_for.hpp"
 #include "posenc/detail/call/overlap.hpp"
 #include "posenc/detail/call/token_validation.hpp"
+#include "posenc/detail/encode/storage_range.hpp"
 
 namespace posenc::detail {
 
@@ -53,12 +57,12 @@ class TokenBlocks {
       call_.x.write(place_of(task, head), block.tokens, block.rows(head));
   }
 
- private:
-  static constexpr Index tokens_per_task = 64;
-
   Place place_of(Index task, Index head) const {
     return {task / per_sequence_, head, task % per_sequence_ * tokens_per_task};
   }
+
+ private:
+  static constexpr Index tokens_per_task = 64;
 
   const TokenCall& call_;
   bool shows_indices_;
@@ -84,16 +88,26 @@ void encode_pass(const TokenCall& call, const Hooks<S>& hooks, const Executor& e
   const Index elements = shape.batch * shape.heads * shape.tokens * shape.dim;
   const Index workers = std::min(executor.threads(), elements / elements_per_worker);
   const TokenBlocks<S> blocks(call, hooks);
-  parallel_for(executor, workers, blocks.count(), [&](Index task, Index) {
-    std::vector<S> copy;
-    const TokenBlock<S> block = blocks.read(task, copy);
+  const auto encode = [&](const TokenBlock<S>& block) {
     TokenTile<S> tile(block);
     if (stage == Stage::embedding) hooks.embed(tile);
     if (stage == Stage::queries) hooks.encode_queries(tile);
     if (stage == Stage::keys) hooks.encode_keys(tile);
     if (stage == Stage::key_shift) hooks.shift_keys(tile);
-    blocks.write(task, block);
-  });
+  };
+  const auto run = [&](bool checks, bool writes) {
+    parallel_for(executor, workers, blocks.count(), [&](Index task, Index) {
+      std::vector<S> copy;
+      const TokenBlock<S> block = blocks.read(task, copy);
+      encode(block);
+      if (checks) require_storable<S>(call, block, blocks.place_of(task, 0), encode);
+      if (writes) blocks.write(task, block);
+    });
+  };
+  const bool is_narrow = narrower_range<S>(call.x).has_value();
+  const bool rehearses = is_narrow && blocks.count() > 1;
+  if (rehearses) run(true, false);
+  run(is_narrow && !rehearses, true);
 }
 
 /// On one thread, since tokens may share a row of a table.

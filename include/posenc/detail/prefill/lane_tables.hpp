@@ -17,9 +17,7 @@ class LaneTables {
         by_key_slot_(take_lanes<S>(arena, call.tables.key_slots)),
         key_content_(KeyContentScratch<S>::take(arena, call.dim, call.tables.key_content_slots)) {}
 
-  void clear() { keys_.count = values_.count = 0; }
-
-  /// The tile has all the keys that its queries see.
+  /// For the tiles that lie within this one.
   EIGEN_DONT_INLINE void load(const Sequence& sequence, const Tile& all) {
     call_.find_vectors(sequence, all, Vectors::of_keys, keys_);
     call_.find_vectors(sequence, all, Vectors::of_values, values_);

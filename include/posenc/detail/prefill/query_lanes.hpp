@@ -29,6 +29,7 @@ class QueryLanes {
         scores_(take_lanes<S>(arena, tile_keys)),
         spare_(take_lanes<S>(arena, call.regions > 1 ? tile_keys : 0)),
         tables_(arena, call),
+        origins_(arena.take<double>({tile_queries})),
         cleaned_(arena.take<S>({tile_keys, widest(call)})),
         bfloat16_scratch_(
             arena.take<S>({call.q.template holds<Eigen::bfloat16>()
@@ -60,16 +61,17 @@ class QueryLanes {
     unit_ = unit;
     head_ = head;
     queries_ = queries;
-    origin_ = BiasAdder<S>::no_origin;
+    has_origins_ = false;
     const Visibility mask = visibility();
     seen_ = mask.keys_for_any(queries);
     inside_ = mask.keys_for_all(queries);
     regions_ = {};
-    tables_.clear();
     if (seen_.empty()) return;
-    const Tile all{head, queries, seen_.hull()};
-    regions_ = call_.regions_of(unit->sequence, all);
-    if (call_.uses(distance_table_stages)) tables_.load(unit->sequence, all);
+    regions_ = call_.regions_of(unit->sequence, {head, queries, seen_.run()});
+    if (!seen_.front.empty()) {
+      const Range more = call_.regions_of(unit->sequence, {head, queries, seen_.front});
+      regions_ = {std::min(regions_.begin, more.begin), std::max(regions_.end, more.end)};
+    }
     for (Index region = regions_.begin; region < regions_.end; ++region) read(region);
   }
 
@@ -93,23 +95,67 @@ class QueryLanes {
   const TileData<const double>& tile_data() const { return steps_.bias().tile_data(); }
   PairBlock pairs(const Tile& tile) const { return call_.pairs(unit_->sequence, tile); }
 
-  /// What has been taken out of the scores. It may change with each tile.
-  double origin() const { return origin_; }
+  /// What is subtracted from a query's scores; see scores/origins.hpp.
+  double origin(Index lane) const { return has_origins_ ? origins_[lane] : 0; }
+  bool has_origins() const { return has_origins_; }
 
-  /// Calls visit(tile) for tiles that cover the visible keys, but for those that skip(keys) gives
-  /// up.
-  template <class Skip, class Visit>
-  void walk(const Skip& skip, const Visit& visit) const {
+  /// Gives an origin to each query that needs one, and returns whether any does.
+  EIGEN_DONT_INLINE bool find_origins() {
+    if (!adds_bias(call_)) return false;
+    std::fill_n(origins_, queries_.size(), -infinity<double>);
+    walk(
+        seen_,
+        [&](Range keys) {
+          return cannot_raise(call_, sequence(), {head_, queries_, keys}, origins_);
+        },
+        [&](const LaneTile& tile) {
+          steps_.find_largest_biases(sequence(), tile, origins_ + tile.lane);
+        });
+    return has_origins_ = settle_origins<S>(origins_, queries_.size());
+  }
+
+  /// Calls visit(keys) for stretches that make up the keys seen, with tables() loaded for each. The
+  /// first keys are a stretch of their own, or a table would be multiplied by all the rows between
+  /// them and a window, which takes quadratic time.
+  template <class Visit>
+  void for_each_stretch(const Visit& visit) {
     if (seen_.empty()) return;
-    const Index start =
-        std::clamp(unit_->sequence.diagonal + queries_.begin, seen_.begin, seen_.end);
-    const KeySide future{start, true, seen_.end - start, inside_.end - start};
-    const KeySide past{start, false, start - seen_.begin, start - inside_.begin};
-    const KeySide front{seen_.front.end, false, seen_.front.size(), seen_.front.size()};
+    for (const SeenKeys& keys : {SeenKeys{seen_.run()}, SeenKeys{{}, seen_.front}}) {
+      if (keys.count() == 0) continue;
+      if (call_.uses(distance_table_stages))
+        tables_.load(sequence(), {head_, queries_, keys.empty() ? keys.front : keys.run()});
+      visit(keys);
+    }
+  }
+
+  /// Calls visit(tile) for tiles that cover what is visible of these keys, but for those that
+  /// skip(keys) gives up.
+  template <class Skip, class Visit>
+  void walk(const SeenKeys& some, const Skip& skip, const Visit& visit) const {
+    if (seen_.empty()) return;
+    const Index start = std::clamp(unit_->sequence.diagonal + queries_.begin, some.begin, some.end);
+    const KeySide future{start, true, some.end - start, inside_.end - start};
+    const KeySide past{start, false, start - some.begin, start - inside_.begin};
+    const KeySide front{some.front.end, false, some.front.size(), some.front.size()};
     walk_keys(future, past, front, skip, [&](Range keys, Range next) {
       LaneTile tile = tile_for(keys);
       tile.next_keys = next;
       if (tile.coverage != Coverage::none) visit(tile);
+    });
+  }
+
+  /// Calls visit(tile) for tiles that cover all the visible keys, once scores(tile) is complete.
+  void for_each_scored(const KeyPanel<S>& panel, FunctionRef<void(const LaneTile&)> visit) {
+    const auto score = [&](const LaneTile& tile) {
+      ahead_.clear();
+      look_past(tile, panel);
+      multiply_keys(tile, panel);
+      add_terms(tile, panel);
+      visit(tile);
+    };
+    for_each_stretch([&](const SeenKeys& keys) {
+      walk(
+          keys, [](Range) { return false; }, score);
     });
   }
 
@@ -136,8 +182,9 @@ class QueryLanes {
 
   /// Completes scores(tile) with the encoding's terms and the mask.
   void add_terms(const LaneTile& tile, const KeyPanel<S>& panel) {
-    steps_.add_terms(unit_->sequence, tile, tile.coverage, key_tables(tile, panel),
-                     grid_of(scores(tile)), origin_);
+    coverage_ =
+        steps_.add_terms(unit_->sequence, tile, tile.coverage, key_tables(tile, panel),
+                         grid_of(scores(tile)), has_origins_ ? origins_ + tile.lane : nullptr);
   }
 
   KeyTables<S> key_tables(const LaneTile& tile, const KeyPanel<S>& panel) const {
@@ -163,7 +210,7 @@ class QueryLanes {
       product.ahead = &ahead_;
       run(product, width, tile.queries.size(), 1);
     };
-    if (tile.coverage == Coverage::all) return multiply(rows);
+    if (coverage_ == Coverage::all) return multiply(rows);
     multiply_visible(rows, tile.keys.size(), width, grid_of(weights), tile.queries.size(),
                      grid_of(sums), cleaned_, multiply);
   }
@@ -220,6 +267,7 @@ class QueryLanes {
   Rows<S> scores_;
   Rows<S> spare_;
   LaneTables<S> tables_;
+  double* origins_;
   S* cleaned_;
   S* bfloat16_scratch_;
   Bfloat16Product<S> bfloat16_product_ = nullptr;
@@ -231,7 +279,8 @@ class QueryLanes {
   SeenKeys seen_;
   Range inside_;
   Range regions_;
-  double origin_ = 0;
+  bool has_origins_ = false;
+  Coverage coverage_ = Coverage::all;  // Of the latest tile, once its terms have been added.
   Lookahead ahead_;
 };
 

@@ -45,34 +45,56 @@ class PrefillTask {
   void run(const QueryTile& job, KeyPanel<S>& panel, const AnyView& out, const QueryTile& next,
            const KeyPanel<S>& next_panel) {
     queries_.load(job, skips(call_));
-    start(job.queries);
-    panel.fill_to(std::min(queries_.seen().end, job.unit->sequence.diagonal + job.queries.end));
-    queries_.ahead().clear();
-    // Asked for any sooner, the next task's memory would be evicted again before it is used.
-    Index keys_until_handover = std::max<Index>(queries_.seen().size() - 3 * tile_keys / 2, 0);
-    const bool skipping = skips(call_);
-    queries_.walk(
-        [&](Range keys) {
-          if (!skipping) return false;
-          panel.fill_to(keys.end);
-          return can_skip({job.head, job.queries, keys}, panel.norm_bound(keys));
-        },
-        [&](const LaneTile& tile) {
-          panel.fill_to(tile.keys.end);
-          if (keys_until_handover >= 0 && (keys_until_handover -= tile.keys.size()) < 0)
-            look_ahead(job, out, next, next_panel);
-          queries_.look_past(tile, panel);
-          attend(tile, panel, job.queries.size());
-        });
+    if (!queries_.seen().empty() &&
+        surely_needs_origins(call_, job.unit->sequence,
+                             {job.head, job.queries, queries_.seen().hull()}))
+      queries_.find_origins();
+    do {
+      attend_to_all(job, panel, out, next, next_panel);
+    } while (lacks_origins(job.queries.size()) && queries_.find_origins());
     finish(job.place(), job.queries.size(), out);
   }
 
  private:
   const DistanceTerms<S>& value_terms() const { return queries_.tables().values(); }
 
+  void attend_to_all(const QueryTile& job, KeyPanel<S>& panel, const AnyView& out,
+                     const QueryTile& next, const KeyPanel<S>& next_panel) {
+    start(job.queries);
+    panel.fill_to(std::min(queries_.seen().end, job.unit->sequence.diagonal + job.queries.end));
+    queries_.ahead().clear();
+    // Asked for any sooner, the next task's memory would be evicted again before it is used.
+    Index keys_until_handover = std::max<Index>(queries_.seen().size() - 3 * tile_keys / 2, 0);
+    const bool skipping = skips(call_);
+    const auto skip = [&](Range keys) {
+      if (!skipping) return false;
+      panel.fill_to(keys.end);
+      return can_skip({job.head, job.queries, keys}, panel.norm_bound(keys));
+    };
+    const auto visit = [&](const LaneTile& tile) {
+      panel.fill_to(tile.keys.end);
+      if (keys_until_handover >= 0 && (keys_until_handover -= tile.keys.size()) < 0)
+        look_ahead(job, out, next, next_panel);
+      queries_.look_past(tile, panel);
+      attend(tile, panel, job.queries.size());
+    };
+    queries_.for_each_stretch([&](const SeenKeys& keys) {
+      set_zero(by_value_slot_, value_terms().slot_count());
+      queries_.walk(keys, skip, visit);
+      add_value_vectors(job.queries.size());
+    });
+  }
+
+  bool lacks_origins(Index queries) const {
+    if (!adds_bias(call_) || queries_.has_origins()) return false;
+    for (Index i = 0; i < queries; ++i) {
+      if (may_need_origin(softmax_.maxima[i], softmax_.sums[i])) return true;
+    }
+    return false;
+  }
+
   void start(Range queries) {
     has_outputs_ = false;
-    set_zero(by_value_slot_, value_terms().slot_count());
     std::fill_n(softmax_.maxima, tile_queries, no_maximum<S>);
     std::fill_n(softmax_.sums, tile_queries, S{0});
     if (!skips(call_) || queries_.seen().empty()) return;
@@ -100,7 +122,7 @@ class PrefillTask {
   }
 
   SoftmaxSum sum_of(Index lane) const {
-    return {queries_.origin() + softmax_.maxima[lane], softmax_.sums[lane]};
+    return {softmax_.maxima[lane], softmax_.sums[lane], queries_.origin(lane)};
   }
 
   bool can_skip(const Tile& tile, double key_norm) const {
@@ -114,14 +136,8 @@ class PrefillTask {
   }
 
   void attend(const LaneTile& tile, const KeyPanel<S>& panel, Index queries) {
-    const double old_origin = queries_.origin();
     queries_.multiply_keys(tile, panel);
     queries_.add_terms(tile, panel);
-    if (has_outputs_ && queries_.origin() != old_origin) {
-      for (Index i = 0; i < tile_queries; ++i) {
-        softmax_.maxima[i] = rebased(softmax_.maxima[i], old_origin, queries_.origin());
-      }
-    }
     const Rows<S> weights = queries_.scores(tile);
     const SoftmaxLanes<S> softmax = softmax_.from(tile.lane);
     simd::exponentiate_lanes(weights, tile.keys.size(), tile.queries.size(), softmax);
@@ -136,13 +152,17 @@ class PrefillTask {
                           grid_of(by_value_slot_).from(tile.lane));
   }
 
+  void add_value_vectors(Index queries) {
+    value_terms().for_each_slotted([&](const DistanceTerm<S>& term, Index slot) {
+      if (!has_outputs_) clear_outputs();
+      LaneTables<S>::weigh(term, by_value_slot_.from(slot), queries, outputs_);
+    });
+  }
+
   void finish(Place first, Index count, const AnyView& out) {
     if (!has_outputs_) clear_outputs();
     const Index width = call_.value_dim;
     set_zero(outputs_.from(width), padded<S>(width) - width);
-    value_terms().for_each_slotted([&](const DistanceTerm<S>& term, Index slot) {
-      LaneTables<S>::weigh(term, by_value_slot_.from(slot), count, outputs_);
-    });
     S* factors = softmax_.keep;
     if (call_.options.log_sum_exp || call_.options.sinks) {
       for (Index i = 0; i < count; ++i)

@@ -70,9 +70,9 @@ class ReferenceHead {
   Values<double> weights(Index query) const {
     const Visibility mask(call_, sequence_);
     Values<double> row(sequence_.keys.count);
-    SoftmaxSum total{.shift = std::numeric_limits<double>::lowest()};
+    SoftmaxSum total{.shift = std::numeric_limits<double>::lowest(), .origin = origin_of(query)};
     for (Index key = 0; key < row.size(); ++key) {
-      row[key] = mask.sees(head_, query, key) ? score(query, key) : -infinity<double>;
+      row[key] = mask.sees(head_, query, key) ? score(query, key, total.origin) : -infinity<double>;
       total.shift = std::max(total.shift, row[key]);
     }
     for (Index key = 0; key < row.size(); ++key) {
@@ -98,15 +98,26 @@ class ReferenceHead {
   }
 
  private:
-  /// The queries and the contents carry their scales already.
-  double score(Index query, Index key) const {
-    const Tile tile = tile_of(query, key);
-    double dense = 0;
-    if (call_.has_bias) {
-      dense = under_tile(view_of(call_.options.bias), sequence_, tile.keys)
-                  .value(sequence_.query_place(head_, query), 0);
-      if (dense == -infinity<double>) return dense;
+  double dense_bias(Index query, Index key) const {
+    if (!call_.has_bias) return 0;
+    return under_tile(view_of(call_.options.bias), sequence_, {key, key + 1})
+        .value(sequence_.query_place(head_, query), 0);
+  }
+
+  /// The largest dense bias that a query sees. Left in, one of -1e30 would swamp even a double.
+  double origin_of(Index query) const {
+    const Visibility mask(call_, sequence_);
+    double largest = -infinity<double>;
+    for (Index key = 0; call_.has_bias && key < sequence_.keys.count; ++key) {
+      if (mask.sees(head_, query, key)) largest = std::max(largest, dense_bias(query, key));
     }
+    return std::isfinite(largest) ? largest : 0;
+  }
+
+  /// The queries and the contents carry their scales already.
+  double score(Index query, Index key, double origin) const {
+    const double bias = bias_of(call_, sequence_, tile_of(query, key));
+    if (bias == -infinity<double>) return bias;
     const auto region = static_cast<std::size_t>(
         call_.region_of(call_.chunk_of(sequence_.key_positions.at(key)) -
                         call_.chunk_of(sequence_.query_positions.at(query))));
@@ -121,7 +132,7 @@ class ReferenceHead {
                    ? term.factor_at(0, call_.scale) * product(k, vector, term.width)
                    : product(own, vector, term.width);
     }
-    return score + bias_of(call_, sequence_, tile) + dense;
+    return score + bias + (dense_bias(query, key) - origin);
   }
 
   double dropout_factor(Index query, Index key) const {

@@ -16,20 +16,27 @@ inline AnyView under_tile(const AnyView& pairs, const Sequence& sequence, Range 
 template <class S>
 class DenseBias {
  public:
-  DenseBias(Arena& arena, const CallLayout& call, Index most_keys)
+  /// `is_needed` says that the call has a bias of any kind.
+  DenseBias(Arena& arena, const CallLayout& call, Index most_keys, bool is_needed)
       : bias_(view_of(call.options.bias)) {
-    if (!call.has_bias) return;
+    if (!is_needed) return;
     rows_ = {arena.take<S>({std::max(block * tile_keys, most_keys)}), tile_keys};
     lanes_ = {arena.take<S>({tile_keys, block}), block};
   }
 
-  EIGEN_DONT_INLINE void add(const Sequence& sequence, const Tile& tile, Grid<S> scores) const {
-    const AnyView bias = under_tile(bias_, sequence, tile.keys);
-    const Index keys = tile.keys.size();
+  void add(const Sequence& sequence, const Tile& tile, Grid<S> scores) const {
+    add(under_tile(bias_, sequence, tile.keys), sequence.query_place(tile.head, tile.queries.begin),
+        tile.queries.size(), scores);
+  }
+
+  /// Adds the rows of any tensor from `start` on, one to each query.
+  EIGEN_DONT_INLINE void add(const AnyView& bias, Place start, Index queries,
+                             Grid<S> scores) const {
+    const Index keys = bias.shape().dim;
     const Index step = scores.key_stride == 1 ? 1 : block;
-    for (Index done = 0; done < tile.queries.size(); done += step) {
-      const Index count = std::min(step, tile.queries.size() - done);
-      const Place first = sequence.query_place(tile.head, tile.queries.begin + done);
+    for (Index done = 0; done < queries; done += step) {
+      const Index count = std::min(step, queries - done);
+      const Place first{start.batch, start.head, start.token + done};
       const bool in_place = bias.in_whole_squares<S>(count) == count;
       if (!in_place) bias.read(first, count, rows_);
       if (scores.key_stride == 1) {

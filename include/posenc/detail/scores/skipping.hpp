@@ -17,9 +17,12 @@ class NegligibleKeys {
       : log_share_(std::log(std::numeric_limits<S>::epsilon() / 4.0 / static_cast<double>(keys))),
         softcap_(call.softcap.value_or(infinity<double>)) {}
 
-  /// `norms` is a scaled query's norm times the largest key's. Any NaN makes this false.
+  /// `norms` is a scaled query's norm times the largest key's. A key that is not finite is never
+  /// skipped, even under softcap, since its score may be NaN.
   bool operator()(double norms, double bias_bound, double log_sum) const {
-    return std::min(norms, softcap_) + bias_bound < log_sum + log_share_;
+    const double rounding = 2 * std::numeric_limits<S>::epsilon() * std::abs(log_sum);
+    return norms < infinity<double> &&
+           std::min(norms, softcap_) + bias_bound < log_sum - rounding + log_share_;
   }
 
  private:

@@ -12,12 +12,6 @@ namespace posenc::detail {
 template <class S>
 inline constexpr S no_maximum = std::numeric_limits<S>::lowest();
 
-/// A running maximum, measured from a new origin.
-template <class S>
-S rebased(S maximum, double old_origin, double new_origin) {
-  return static_cast<S>(std::max<double>(maximum + (old_origin - new_origin), no_maximum<S>));
-}
-
 /// Writes a query's log-sum-exp, and returns the factor that turns its weighted sum into its
 /// output.
 inline double finish_row(const CallLayout& call, const Place& query, SoftmaxSum keys) {
@@ -27,7 +21,7 @@ inline double finish_row(const CallLayout& call, const Place& query, SoftmaxSum 
     options.log_sum_exp.set(call.row_of(query), log_add_exp(keys.log(), sink));
   }
   if (keys.sum == 0) return 0;
-  return 1 / (keys.sum + (options.sinks ? std::exp(options.sinks[query.head] - keys.shift) : 0));
+  return 1 / (keys.sum + (options.sinks ? keys.weight_of(options.sinks[query.head]) : 0));
 }
 
 }  // namespace posenc::detail

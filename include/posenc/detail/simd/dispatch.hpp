@@ -41,6 +41,11 @@ bool all_finite(Rows<const S> rows, Index count, Index width) {
 }
 
 template <class S>
+Index first_outside(const S* values, Index count, S least, S limit) {
+  POSENC_ON_ACTIVE_TIER(first_outside(values, count, least, limit));
+}
+
+template <class S>
 void bound_norms(Rows<const S> rows, Index count, Index width, S* norms) {
   POSENC_ON_ACTIVE_TIER(bound_norms(rows, count, width, norms));
 }
@@ -120,8 +125,9 @@ void scale_columns(Rows<S> rows, Index count, Index width, const S* factors) {
 
 template <class S>
 void differentiate_softmax(Rows<S> scores, Rows<S> d_scores, Index keys, Index lanes,
-                           const S* log_sums, const S* deltas) {
-  POSENC_ON_ACTIVE_TIER(differentiate_softmax(scores, d_scores, keys, lanes, log_sums, deltas));
+                           const S* log_sums, const S* deltas, S* sums) {
+  POSENC_ON_ACTIVE_TIER(
+      differentiate_softmax(scores, d_scores, keys, lanes, log_sums, deltas, sums));
 }
 
 template <class S>

@@ -41,6 +41,11 @@ S largest_of(const S* values, Index count, S least);
 template <class S>
 bool all_finite(Rows<const S> rows, Index count, Index width);
 
+/// The index of the first value that is neither zero nor of a size from `least` to below `limit`,
+/// or else the count. NaN is passed over.
+template <class S>
+Index first_outside(const S* values, Index count, S least, S limit);
+
 /// Each row's Euclidean length, or a little more where squares underflow. NaN gives infinity, so
 /// that it can be compared.
 template <class S>
@@ -104,10 +109,10 @@ template <class S>
 S exponentiate_row(S* scores, Index keys, S maximum);
 
 /// Turns scores into weights P, and dP into P (dP - delta). A hidden pair gets zeros even if its dP
-/// is NaN.
+/// is NaN. Adds each lane's P to its sum. No weight exceeds e^(1/16), whatever its log-sum-exp.
 template <class S>
 void differentiate_softmax(Rows<S> scores, Rows<S> d_scores, Index keys, Index lanes,
-                           const S* log_sums, const S* deltas);
+                           const S* log_sums, const S* deltas, S* sums);
 
 /// score = softcap * tanh(score / softcap)
 template <class S>

@@ -8,17 +8,13 @@
 
 namespace posenc::detail {
 
-/// A bias smaller than this leaves a float enough bits for the products.
-inline constexpr double harmless_bias = 32;
-
 inline constexpr Index difference_limit = 3072;
 
 /// A bias by difference is evaluated once for each difference, if it has at most this many.
 constexpr Index most_differences(Index pairs) { return std::min(pairs / 2, difference_limit); }
 
-/// Biases by diagonal and by pair stay in double until the kernel has taken out what is common to
-/// the tile, so that a large bias does not swamp the products. The other forms go straight to the
-/// scores, and leave what is common to them with the diagonals.
+/// Biases by diagonal and by pair are summed here in double, for the kernel to add to the scores.
+/// The other forms go straight to the scores.
 struct Bias {
   double* by_diagonal = nullptr;
   double* by_pair = nullptr;   // [key][query]
@@ -29,10 +25,10 @@ struct Bias {
   void* rounded = nullptr;   // Room for `rounded_size` values of the scores' type.
   Grid<float> float_scores = {};
   Grid<double> double_scores = {};
-  bool has_zero_origin = false;  // If so, nothing is gained by taking anything out.
 
   bool uses_diagonals = false;
   bool uses_pairs = false;
+  bool is_finite = true;  // Of all that has gone to the scores.
 
   static constexpr Index rounded_size(Index queries, Index keys, Index pairs) {
     return std::max(most_differences(pairs), 2 * (queries + keys)) + 4 * line_values<float>;
@@ -121,49 +117,32 @@ void add_by_token(Bias& bias, const PairBlock& block, Grid<S> scores);
 
 #ifndef POSENC_COMPILED
 
-/// Moves the number of these that is closest to zero to the diagonals if it is large. Returns what
-/// it has moved.
-inline double take_out_least(Bias& bias, const PairBlock& block, const double* numbers,
-                             Index count) {
-  double least = infinity<double>;
-  for (Index i = 0; !bias.has_zero_origin && std::abs(least) >= harmless_bias && i < count; ++i)
-    least = std::abs(numbers[i]) < std::abs(least) ? numbers[i] : least;
-  if (std::abs(least) < harmless_bias || std::isinf(least)) return 0;
-  bias.add_constant(block, least);
-  return least;
-}
-
 template <class S>
 void add_by_difference(Bias& bias, const PairBlock& block, Interval differences, Grid<S> scores) {
   const Index count = differences.max - differences.min + 1;
-  const double base = take_out_least(bias, block, bias.values, count);
   S* rounded = static_cast<S*>(bias.rounded) + line_values<S>;
   const Position *queries = bias.places, *keys = queries + block.queries;
   if (scores.key_stride == 1) {
-    for (Index i = 0; i < count; ++i) rounded[i] = static_cast<S>(bias.values[i] - base);
+    for (Index i = 0; i < count; ++i) rounded[i] = static_cast<S>(bias.values[i]);
     simd::add_by_difference<S>(scores.by_query(), {block.queries, block.keys, queries, keys},
                                rounded, differences.min);
   } else {
-    for (Index i = 0; i < count; ++i)
-      rounded[count - 1 - i] = static_cast<S>(bias.values[i] - base);
+    for (Index i = 0; i < count; ++i) rounded[count - 1 - i] = static_cast<S>(bias.values[i]);
     simd::add_by_difference<S>(scores.by_key(), {block.keys, block.queries, keys, queries}, rounded,
                                -differences.max);
   }
+  bias.is_finite &= simd::all_finite<S>({rounded}, 1, count);
 }
 
 template <class S>
 void add_by_token(Bias& bias, const PairBlock& block, Grid<S> scores) {
   const double *queries = bias.values, *keys = queries + block.queries;
-  double base = 0;
-  if (!bias.has_zero_origin) {
-    const auto [least_query, most_query] = std::minmax_element(queries, keys);
-    const auto [least_key, most_key] = std::minmax_element(keys, keys + block.keys);
-    const double nearest =
-        std::min(std::max(0.0, *least_query + *least_key), *most_query + *most_key);
-    base = take_out_least(bias, block, &nearest, 1);
-  }
+  // Running sums may outgrow even two floats, so what the queries' have in common is cancelled
+  // first.
+  const auto [least, most] = std::minmax(queries[0], queries[block.queries - 1]);
+  const double common = std::isfinite(least + most) ? std::clamp(0.0, least, most) : 0;
   S* room = static_cast<S*>(bias.rounded);
-  const auto split = [&room](const double* terms, Index count, double less) {
+  const auto split = [&](const double* terms, Index count, double less) {
     S *high = room, *low = high + padded<S>(count);
     room = low + padded<S>(count);
     for (Index i = 0; i < count; ++i) {
@@ -171,10 +150,11 @@ void add_by_token(Bias& bias, const PairBlock& block, Grid<S> scores) {
       high[i] = static_cast<S>(term);
       low[i] = std::abs(high[i]) < infinity<S> ? static_cast<S>(term - high[i]) : 0;
     }
+    bias.is_finite &= simd::all_finite<S>({high}, 1, count);
     return SplitNumbers<S>{high, low};
   };
-  const SplitNumbers<S> of_query = split(queries, block.queries, base);
-  const SplitNumbers<S> of_key = split(keys, block.keys, 0);
+  const SplitNumbers<S> of_query = split(queries, block.queries, common);
+  const SplitNumbers<S> of_key = split(keys, block.keys, -common);
   if (scores.key_stride == 1) {
     simd::add_by_line(scores.by_query(), block.queries, block.keys, of_query, of_key);
   } else {

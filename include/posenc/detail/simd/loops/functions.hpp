@@ -44,8 +44,8 @@ constexpr std::array<S, terms> exp2_series(int first, long double factor) {
   return series;
 }
 
-/// e^x for x <= 0. Results below about 2^-100 (2^-865 in double) are exactly zero, so that minus
-/// infinity weighs nothing and no slow denormal reaches a product.
+/// e^x for x <= 0, or a little above. Results below about 2^-100 (2^-865 in double) are exactly
+/// zero, so that minus infinity weighs nothing and no slow denormal reaches a product.
 template <class S>
 POSENC_INLINE Vec<S> exp_nonpositive(Vec<S> x) {
   // With this bias the exponent field is zero at the floor, which makes the number zero. The

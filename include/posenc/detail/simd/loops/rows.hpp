@@ -108,6 +108,28 @@ bool all_finite(Rows<const S> rows, Index count, Index width) {
 }
 
 template <class S>
+Index first_outside(const S* values, Index count, S least, S limit) {
+  using V = Vec<S>;
+  constexpr Index block = 8 * V::size;
+  const V zero = V::all(0), low = V::all(least), high = V::all(std::nextafter(limit, S{0}));
+  Index i = 0;
+  for (; i + block <= count; i += block) {
+    V outside = zero;  // The sum of their sizes.
+    POSENC_UNROLL
+    for (Index c = 0; c < block; c += V::size) {
+      const V size = abs(V::load(values + i + c));
+      outside = outside + if_less(size, low, size, if_less(high, size, size, zero));
+    }
+    if (sum(outside) > 0) break;
+  }
+  for (; i < count; ++i) {
+    const S size = std::abs(values[i]);
+    if (size >= limit || (size > 0 && size < least)) break;
+  }
+  return i;
+}
+
+template <class S>
 void bound_norms(Rows<const S> rows, Index count, Index width, S* norms) {
   using V = Vec<S>;
   const S lost = static_cast<S>(width) * std::numeric_limits<S>::min();

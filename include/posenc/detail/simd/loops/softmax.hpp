@@ -45,19 +45,23 @@ S exponentiate_row(S* scores, Index keys, S maximum) {
 
 template <class S>
 void differentiate_softmax(Rows<S> scores, Rows<S> d_scores, Index keys, Index lanes,
-                           const S* log_sums, const S* deltas) {
+                           const S* log_sums, const S* deltas, S* sums) {
   using V = Vec<S>;
   const V zero = V::all(0);
+  const V ceiling = V::all(S{1} / 16);  // Above zero, so that even one weight can sum to too much.
   const V tiny = V::all(std::numeric_limits<S>::min());
   for (Index lane = 0; lane < lanes; lane += V::size) {
     const V log_sum = V::load(log_sums + lane);
     const V delta = V::load(deltas + lane);
+    V total = zero;
     for (Index key = 0; key < keys; ++key) {
-      const V weight = exp_nonpositive(min(V::load(scores[key] + lane) - log_sum, zero));
+      const V weight = exp_nonpositive(min(V::load(scores[key] + lane) - log_sum, ceiling));
       weight.store(scores[key] + lane);
+      total = total + weight;
       if_less(weight, tiny, zero, weight * (V::load(d_scores[key] + lane) - delta))
           .store(d_scores[key] + lane);
     }
+    (V::load(sums + lane) + total).store(sums + lane);
   }
 }
 
