@@ -5,6 +5,8 @@
 Names are those of the C++ library. Bad input raises ValueError.
 """
 
+import os
+
 import posenc._core as _core
 from posenc import scaling
 from posenc._attention import attention, attention_weights
@@ -24,7 +26,6 @@ from posenc._core import (
     T5Direction,
     TableInfo,
     active_instruction_set,
-    alibi_slopes,
 )
 from posenc._encoding import Compose, Encoding, NoEncoding
 from posenc._encodings.additive import (
@@ -37,6 +38,7 @@ from posenc._encodings.additive import (
     Kerple,
     Sinusoidal,
     T5Bias,
+    alibi_slopes,
 )
 from posenc._encodings.grids import GridBias, GridRope, GridSinusoidal, GridVectors, grid_ids
 from posenc._encodings.rotary import (
@@ -55,6 +57,9 @@ from posenc._mask import Mask
 from posenc._stages import embed, encode_keys, encode_queries
 
 __version__ = ".".join(map(str, _core.version))
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_core.release_threads)
 
 # fmt: off
 __all__ = [

@@ -5,6 +5,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from posenc._tracing import require_plain
+
 Array: TypeAlias = Any
 """A NumPy array, or a torch tensor on the CPU."""
 
@@ -31,12 +33,42 @@ def wants_gradient(*arrays: Array) -> bool:
     return any(getattr(x, "requires_grad", False) for x in arrays)
 
 
+def without_gradient(result: Array, message: str, *inputs: Any) -> Array:
+    """The result, whose backward pass raises if it needs the gradient of one of these inputs."""
+    if not (is_tensor(result) and wants_gradient(*inputs)):
+        return result
+    from posenc._autograd import Refusal
+
+    return result + Refusal.apply(message, *inputs)
+
+
+def number(x: Any, name: str) -> Any:
+    """Takes the number out of an array or a tensor, which could otherwise change later."""
+    if type(x) in (float, int, bool):
+        return x
+    if is_tensor(x):
+        return checked(x, name).item()
+    return x.item() if isinstance(x, np.ndarray) else x
+
+
+def constant(x: Any, name: str) -> Any:
+    """A number among an encoding's settings, which has no gradient."""
+    if wants_gradient(x):
+        raise ValueError(f"{name} needs a gradient, but posenc cannot learn it; detach it")
+    if is_tensor(x):
+        return checked(x, name).tolist()
+    return [constant(each, name) for each in x] if isinstance(x, list | tuple) else x
+
+
 def checked(x: Array, name: str) -> Array:
     """The array, or a copy of it if its last axis is not contiguous."""
-    if is_tensor(x):
-        if not x.is_cpu or x.layout is not sys.modules["torch"].strided or x.is_nested:
+    torch = sys.modules.get("torch")
+    if torch is not None and isinstance(x, torch.Tensor):
+        require_plain(torch, x, name)
+        if not x.is_cpu or x.layout is not torch.strided or x.is_nested:
             raise ValueError(f"{name} must be a dense tensor on the CPU, but is on {x.device}")
-        return x.resolve_neg() if x.ndim and x.stride(-1) == 1 else x.resolve_neg().contiguous()
+        x = x.resolve_neg()
+        return x if x.stride()[-1:] == (1,) else x.contiguous()
     if not isinstance(x, np.ndarray):
         raise TypeError(f"{name} must be a NumPy array or a torch tensor, not {type(x).__name__}")
     if x.dtype.kind not in "fb" or x.itemsize > 8:
@@ -71,12 +103,21 @@ def as_numpy(x: Array, dtype: type, name: str) -> Any:
     return np.require(values, dtype, "CA")
 
 
+def snapshot(x: Any) -> Any:
+    """A copy of a NumPy array, whose broadcast axes take no memory. Anything else is returned."""
+    if not isinstance(x, np.ndarray):
+        return x
+    distinct = x[tuple(slice(1 if stride == 0 else None) for stride in x.strides[:-1])].copy()
+    return distinct if distinct.shape == x.shape else np.broadcast_to(distinct, x.shape)
+
+
 def empty_output(q: Array, dim: int) -> Array:
     """Laid out as q is, so that joining a model's heads needs no copy."""
     batch, heads, tokens, _ = q.shape
     if isinstance(q, np.ndarray):
         return np.empty((batch, heads, tokens, dim), q.dtype)
-    if q.stride(1) < q.stride(2):
+    _, head_stride, token_stride, _ = q.stride()
+    if head_stride < token_stride:
         strides = (tokens * heads * dim, dim, heads * dim, 1)
         return q.new_empty_strided((batch, heads, tokens, dim), strides)
     return q.new_empty((batch, heads, tokens, dim))

@@ -8,13 +8,13 @@ from posenc._arrays import (
     checked_tokens,
     empty_output,
     is_double,
-    is_tensor,
     lend,
     threads,
     wants_gradient,
+    without_gradient,
 )
 from posenc._encoding import Encoding, checked_encoding
-from posenc._options import LEARNED, checked_options, lent
+from posenc._options import LEARNED, NUMBERS, checked_options, lent
 
 
 def attention(
@@ -43,27 +43,30 @@ def attention(
     """
     q, k, v = checked_tokens(q, "q"), checked_tokens(k, "k"), checked_tokens(v, "v")
     encoding = checked_encoding(encoding)
-    options = checked_options(options, len(k))
-    learned = [options.get(name) for name in LEARNED]
-    if wants_gradient(q, k, v, *learned, *encoding.tables):
-        if not (is_tensor(q) and is_tensor(k) and is_tensor(v)):
-            raise ValueError("a tensor needs a gradient, so q, k and v must all be torch tensors")
-        from posenc._autograd import Attention
-
-        return Attention.apply(encoding, options, q, k, v, *learned, *encoding.tables)
-    out = empty_output(q, v.shape[3])
+    given = checked_options(options, len(k))
     native = encoding._native(is_double(q))
-    _core.attention(native, lend(q), lend(k), lend(v), lend(out), lent(options), threads())
+    learned = [*map(given.get, LEARNED), *encoding.tables]
+    if wants_gradient(q, k, v, *learned, *options.values()):
+        from posenc._autograd import attend
+
+        numbers = {name: x for name, x in options.items() if name in NUMBERS}
+        return attend(encoding, native, given, numbers, q, k, v, *learned)
+    out = empty_output(q, v.shape[3])
+    _core.attention(native, lend(q), lend(k), lend(v), lend(out), lent(given), threads())
     return out
 
 
 def attention_weights(
     q: Array, k: Array, encoding: Encoding | None = None, **options: Any
 ) -> Array:
-    """The weights that `attention` uses, as [batch, heads, queries, keys], with no gradient."""
-    q, k = checked_tokens(q, "q"), checked_tokens(k, "k")
+    """The weights that `attention` uses, as [batch, heads, queries, keys].
+
+    They have no gradient: a backward pass through them raises.
+    """
+    q, k, encoding = checked_tokens(q, "q"), checked_tokens(k, "k"), checked_encoding(encoding)
     weights = empty_output(q, k.shape[2])
-    native = checked_encoding(encoding)._native(is_double(q))
+    native = encoding._native(is_double(q))
     given = lent(checked_options(options, len(k)))
     _core.attention_weights(native, lend(q), lend(k), lend(weights), given, threads())
-    return weights
+    message = "attention_weights has no gradient; detach its result"
+    return without_gradient(weights, message, q, k, *encoding.tables, *options.values())

@@ -1,6 +1,6 @@
 """Keys and values kept between decoding steps. docs/caches.md describes both caches."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import posenc._core as _core
@@ -13,8 +13,8 @@ from posenc._arrays import (
     threads,
     wants_gradient,
 )
-from posenc._encoding import Encoding, checked_encoding
-from posenc._options import LEARNED, Options, checked_options, lent
+from posenc._encoding import NO_ENCODING, Encoding, NoEncoding, checked_encoding
+from posenc._options import Options, checked_options, lent
 
 Step = Sequence[tuple[int, int]]
 """(sequence, tokens) for each chunk. Their tokens lie end to end, in a batch of 1."""
@@ -24,10 +24,50 @@ def arguments(encoding: Encoding | None, given: Options, **tensors: Array) -> tu
     """The C++ encoding, the tensors, and the options."""
     encoding = checked_encoding(encoding)
     arrays = [checked_tokens(x, name) for name, x in tensors.items()]
-    if wants_gradient(*arrays, *encoding.tables, *(given.get(name) for name in LEARNED)):
+    if wants_gradient(*arrays, *encoding.tables, *given.values()):
         raise ValueError("a cache has no gradients; use it under torch.no_grad()")
     options = lent(checked_options(given, len(arrays[0])))
     return encoding._native(is_double(arrays[0])), *arrays, options
+
+
+class Encodings:
+    """The encoding that each sequence was last appended with, for the calls that name none.
+
+    The keys cannot tell: a bias leaves no trace in them, and raw keys suit any encoding.
+    """
+
+    def __init__(self) -> None:
+        # None stands for a loaded sequence, whose encoding is not known.
+        self._known: dict[int, Encoding | None] = {}
+        self._has_seen_any = False
+
+    def note(self, sequences: Iterable[int], encoding: Encoding | None) -> None:
+        if encoding is not None:
+            self._known.update(dict.fromkeys(sequences, encoding))
+            self._has_seen_any |= not isinstance(encoding, NoEncoding)
+
+    def note_loaded(self, sequence: int) -> None:
+        self._known[sequence] = None
+
+    def fork(self, source: int, target: int) -> None:
+        self._known[target] = self._known.get(source, NO_ENCODING)
+
+    def forget(self, sequence: int) -> None:
+        self._known.pop(sequence, None)
+
+    def choose(self, sequences: Iterable[int], given: Encoding | None) -> Encoding | None:
+        if given is not None or not self._has_seen_any:
+            return given
+        found = {self._known.get(sequence, NO_ENCODING) for sequence in sequences}
+        if None in found:
+            raise ValueError("pass the encoding, or NoEncoding(): saved keys do not record theirs")
+        if len(found) > 1:
+            raise ValueError("pass the encoding: the sequences were appended with different ones")
+        return next(iter(found), None)
+
+
+def sequences_of(step: Step) -> Iterable[int]:
+    return (int(sequence) for sequence, tokens in step if tokens)
 
 
 def name_of(dtype: Any) -> str:
@@ -58,6 +98,7 @@ class KvCache:
         self._value_dim = dim if value_dim is None else value_dim
         sizes = (batch, heads, tokens, dim, self._value_dim)
         self._cache = _core.KvCache(name_of(dtype), *sizes, raw_keys, keep_first)
+        self._encodings = Encodings()
 
     def append(
         self,
@@ -72,10 +113,14 @@ class KvCache:
         given = {"key_positions": positions, "key_data": key_data}
         native, k, v, options = arguments(encoding, given, k=k, v=v)
         self._cache.append(native, lend(k), lend(v), options, threads())
+        self._encodings.note([0], encoding)
 
     def attention(self, q: Array, encoding: Encoding | None = None, **options: Any) -> Array:
-        """`posenc.attention` over all that it holds. The queries are those of its last tokens."""
-        native, q, options = arguments(encoding, options, q=q)
+        """`posenc.attention` over all that it holds. The queries are those of its last tokens.
+
+        By default the encoding is the one last given to `append`.
+        """
+        native, q, options = arguments(self._encodings.choose([0], encoding), options, q=q)
         out = empty_output(q, self._value_dim)
         self._cache.attention(native, lend(q), lend(out), options, threads())
         return out
@@ -91,6 +136,8 @@ class KvCache:
     def truncate(self, tokens: int) -> None:
         """Keeps the first `tokens`."""
         self._cache.truncate(tokens)
+        if tokens == 0:
+            self._encodings.forget(0)
 
     def save(self) -> bytes:
         """What it holds, in the format that C++ reads too."""
@@ -99,6 +146,7 @@ class KvCache:
     def load(self, saved: bytes) -> None:
         """Replaces what it holds."""
         self._cache.load(saved)
+        self._encodings.note_loaded(0)
 
 
 class PagedKvCache:
@@ -127,6 +175,7 @@ class PagedKvCache:
         self._cache = _core.PagedKvCache(
             name_of(dtype), *sizes, raw_keys, page_size, window, keep_first
         )
+        self._encodings = Encodings()
 
     def append(
         self,
@@ -143,11 +192,16 @@ class PagedKvCache:
         given = {"key_positions": positions, "key_data": key_data}
         native, k, v, options = arguments(encoding, given, k=k, v=v)
         self._cache.append(native, step, lend(k), lend(v), parents, options, threads())
+        self._encodings.note(sequences_of(step), encoding)
 
     def attention(
         self, q: Array, step: Step, encoding: Encoding | None = None, **options: Any
     ) -> Array:
-        """`posenc.attention`, where each chunk's queries are its sequence's last tokens."""
+        """`posenc.attention`, where each chunk's queries are its sequence's last tokens.
+
+        By default the encoding is the one last given to `append` for these sequences.
+        """
+        encoding = self._encodings.choose(sequences_of(step), encoding)
         native, q, options = arguments(encoding, options, q=q)
         out = empty_output(q, self._value_dim)
         self._cache.attention(native, step, lend(q), lend(out), options, threads())
@@ -171,10 +225,13 @@ class PagedKvCache:
     def fork(self, source: int, target: int) -> None:
         """Makes `target` share the pages of `source`, in place of what it held."""
         self._cache.fork(source, target)
+        self._encodings.fork(int(source), int(target))
 
     def truncate(self, sequence: int, tokens: int) -> None:
         """Keeps the sequence's first `tokens`."""
         self._cache.truncate(sequence, tokens)
+        if tokens == 0:
+            self._encodings.forget(int(sequence))
 
     def accept(self, sequence: int, last_draft: int) -> None:
         """Of a tree of drafts, keeps the path to this one."""
@@ -184,12 +241,14 @@ class PagedKvCache:
         self, sequence: int, first: int, count: int, encoding: Encoding | None = None
     ) -> None:
         """Removes `count` tokens from index `first`, and moves the later ones down."""
+        encoding = self._encodings.choose([int(sequence)], encoding)
         self._cache.erase(
             checked_encoding(encoding)._native(self._is_double), sequence, first, count
         )
 
     def remove(self, sequence: int) -> None:
         self._cache.remove(sequence)
+        self._encodings.forget(int(sequence))
 
     def save(self, sequence: int) -> bytes:
         """The sequence, in the format that C++ reads too."""
@@ -198,3 +257,4 @@ class PagedKvCache:
     def load(self, sequence: int, saved: bytes) -> None:
         """Replaces what the sequence held."""
         self._cache.load(sequence, saved)
+        self._encodings.note_loaded(int(sequence))

@@ -5,14 +5,15 @@ import numpy as np
 import posenc._core as _core
 from posenc._arrays import (
     Array,
-    as_numpy,
     checked,
     is_double,
     is_tensor,
     lend,
     threads,
     wants_gradient,
+    without_gradient,
 )
+from posenc._held import Copies
 from posenc._options import checked_options
 
 
@@ -20,7 +21,11 @@ class PositionalConvolution:
     """Copies the checkpoint's tensors: [width, width / groups, taps], [taps] and [width]."""
 
     def __init__(self, weight_v: Array, weight_g: Array, bias: Array) -> None:
-        v, g, b = (as_numpy(x, np.float64, "a weight") for x in (weight_v, weight_g, bias))
+        self._weights = Copies("a weight", weight_v, weight_g, bias)
+        self._build()
+
+    def _build(self) -> None:
+        v, g, b = self._weights.values
         tables = v.reshape(len(v), -1), g.reshape(1, -1), b.reshape(1, -1)
         self._double = _core.DoubleConvolution(*tables)
         self._float = _core.FloatConvolution(*(table.astype(np.float32) for table in tables))
@@ -33,6 +38,9 @@ class PositionalConvolution:
             raise ValueError(f"x has {x.ndim} axes, but must be [batch, frames, width]")
         result = x.clone() if is_tensor(x) else x.copy()
         options = checked_options({"key_lengths": lengths}, len(x))
+        if self._weights.refresh():
+            self._build()
         native = self._double if is_double(x) else self._float
         native.add_to(lend(result[:, None]), options, threads())
-        return result
+        message = "PositionalConvolution has no gradient for its weights; detach them"
+        return without_gradient(result, message, *self._weights.tensors())

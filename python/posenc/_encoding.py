@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 import posenc._core as _core
-from posenc._arrays import Array, as_numpy
+from posenc._arrays import Array, as_numpy, wants_gradient
+from posenc._held import Copies, Held
 
 # From _core.Float or _core.Double, and the tables in that type.
 Builder = Callable[..., Any]
@@ -16,12 +17,13 @@ Builder = Callable[..., Any]
 class Encoding:
     """The base of the encodings.
 
-    An encoding keeps your tables and not copies, so each call sees an optimiser's last step.
+    An encoding keeps your tables and not copies, so each call sees an optimiser's last step. If
+    a table is a module's parameter or buffer, it uses whatever the module has in that place.
     """
 
     def __init__(self, build: Builder, *tables: Array) -> None:
         self._build = build
-        self._tables = tables
+        self._tables = [Held(table) for table in tables]
         self._built: dict[bool, Any] = {}
         self._is_fixed = not tables
         self._native(False)  # Refuses bad arguments now.
@@ -29,24 +31,41 @@ class Encoding:
     @property
     def tables(self) -> tuple[Array, ...]:
         """The learned tables, in the order of the constructor."""
-        return self._tables
+        return tuple(map(Held.current, self._tables))
 
     def _native(self, double: bool) -> Any:
         if self._is_fixed and double in self._built:
             return self._built[double]
         dtype = np.float64 if double else np.float32
-        tables = [as_numpy(table, dtype, "a table") for table in self._tables]
-        native = self._built[double] = self._build(_core.Double if double else _core.Float, *tables)
+        tables = [as_numpy(table, dtype, "a table") for table in self.tables]
+        native = self._built[double] = self._build(core_of(double), *tables)
         return native
-
-    def _gradients(self, double: bool) -> Sequence[Any]:
-        """Room for the tables' gradients, in the layout in which C++ holds them."""
-        return [
-            np.zeros(np.shape(table), float if double else np.float32) for table in self._tables
-        ]
 
     def _oriented(self, gradients: Sequence[Any]) -> Sequence[Any]:
         return gradients
+
+
+class CopyingEncoding(Encoding):
+    """An encoding that is built from copies of arrays, which it cannot learn."""
+
+    def __init__(self, build: Builder, name: str, *arrays: Array) -> None:
+        self._name = name
+        self._copies = Copies(name, *arrays)
+        super().__init__(build)
+
+    def _native(self, double: bool) -> Any:
+        if tensors := self._copies.tensors():
+            if wants_gradient(*tensors):
+                raise ValueError(f"{self._name} are not learned, and get no gradient; detach them")
+            if self._copies.refresh():
+                self._built.clear()
+        if double not in self._built:
+            self._built[double] = self._build(core_of(double), *self._copies.values)
+        return self._built[double]
+
+
+def core_of(double: bool) -> Any:
+    return _core.Double if double else _core.Float
 
 
 def for_one_pass(encoding: Encoding) -> Encoding:
@@ -66,13 +85,24 @@ class Compose(Encoding):
     """Applies each part in turn: `Compose(rope, LogNQueryScale(2048))`."""
 
     def __init__(self, *parts: Encoding) -> None:
-        def build(core: Any, *tables: Any) -> Any:
-            rest = iter(tables)
-            built = [part._build(core, *(next(rest) for _ in part.tables)) for part in parts]
-            return functools.reduce(core.Compose, built) if built else core.NoEncoding()
+        def build(core: Any, *natives: Any) -> Any:
+            return functools.reduce(core.Compose, natives) if natives else core.NoEncoding()
 
-        parts = self._parts = tuple(checked_encoding(part) for part in parts)
-        super().__init__(build, *(table for part in parts for table in part.tables))
+        self._parts = tuple(checked_encoding(part) for part in parts)
+        self._built_from: dict[bool, list[Any]] = {}
+        super().__init__(build)
+
+    @property
+    def tables(self) -> tuple[Array, ...]:
+        """The tables of all the parts, in their order."""
+        return tuple(table for part in self._parts for table in part.tables)
+
+    def _native(self, double: bool) -> Any:
+        natives = [part._native(double) for part in self._parts]
+        if natives != self._built_from.get(double):
+            self._built[double] = self._build(core_of(double), *natives)
+            self._built_from[double] = natives
+        return self._built[double]
 
     def _oriented(self, gradients: Sequence[Any]) -> Sequence[Any]:
         rest = iter(gradients)

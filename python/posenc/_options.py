@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 import posenc._core as _core
-from posenc._arrays import Array, as_numpy, checked, lend
+from posenc._arrays import Array, as_numpy, checked, is_tensor, lend, number
 from posenc._mask import Mask
 
 Options = dict[str, Any]
@@ -35,7 +35,7 @@ def checked_options(given: Options, batch: int) -> Options:
         if value is None or name == "causal":
             continue
         if name in NUMBERS:
-            options[name] = value
+            options[name] = number(value, name)
         elif name == "mask":
             mask = value if isinstance(value, Mask) else Mask.boolean(value)
             options |= {"mask": mask._shape, **mask._arrays}
@@ -47,7 +47,7 @@ def checked_options(given: Options, batch: int) -> Options:
             tensor = checked(value, name)
             options[name] = tensor[(None,) * (4 - tensor.ndim)]
         elif name == "sinks":
-            options[name] = value
+            options[name] = value if is_tensor(value) else as_numpy(value, np.float64, name)
         else:
             raise TypeError(f"there is no option {name!r}")
     if "padding" in options and options["padding"].shape[:-1] not in ((batch,), ()):

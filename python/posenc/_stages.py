@@ -18,15 +18,16 @@ def transformed(stage: str, x: Array, native: Any, positions: Any) -> Array:
 def run(stage: str, x: Array, encoding: Encoding, positions: int | Array | None) -> Array:
     x, encoding, ids = checked(x, "x"), checked_encoding(encoding), checked_positions(positions)
     tables = encoding.tables if stage == "embed" else ()
+    native = encoding._native(is_double(x))
     if not wants_gradient(x, *tables):
-        return transformed(stage, x, encoding._native(is_double(x)), ids)
+        return transformed(stage, x, native, ids)
     if not is_tensor(x) or (stage != "embed" and not isinstance(encoding, Rope)):
         raise ValueError(f"{stage} has a gradient only for tensors, and of the rotations for Rope")
     from posenc._autograd import Embedding, Rotation
 
     if stage == "embed":
-        return Embedding.apply(encoding, ids, x, *tables)
-    return Rotation.apply(encoding, ids, x)
+        return Embedding.apply(encoding, native, ids, x, *tables)
+    return Rotation.apply(native, ids, x)
 
 
 def embed(x: Array, encoding: Encoding, positions: int | Array | None = None) -> Array:

@@ -1,15 +1,33 @@
 // Both caches, in each storage type.
+#include <atomic>
 #include <mutex>
 #include <sstream>
+#include <thread>
 #include <variant>
 
 #include "options.hpp"
+
+#ifndef _WIN32
+#include <pthread.h>
+#endif
 
 namespace binding {
 namespace {
 
 using Step = std::vector<std::pair<std::int64_t, Index>>;
 using OptionalIndex = std::optional<Index>;
+
+/// The threads that are using a cache, which a forked child would find locked for ever. A thread
+/// joins them while it has the GIL, so none joins while Python waits to fork.
+std::atomic<int> cache_users = 0;
+
+struct LeavesCacheUsers {
+  ~LeavesCacheUsers() { --cache_users; }
+};
+
+[[maybe_unused]] void wait_for_cache_users() {
+  while (cache_users > 0) std::this_thread::yield();
+}
 
 /// Calls run without the GIL, so a lock keeps two threads from changing one cache.
 template <template <class> class Kind>
@@ -21,7 +39,9 @@ class AnyCache {
 
   template <class Use>
   auto use(const Use& use_cache, int threads = 0) {
+    ++cache_users;
     const Running running(threads);
+    const LeavesCacheUsers leaves;
     const std::lock_guard lock(mutex_);
     return std::visit(use_cache, cache_);
   }
@@ -152,6 +172,9 @@ auto method(Call call) {
 
 void bind_caches(nb::module_& module) {
   using Id = std::int64_t;
+#ifndef _WIN32
+  pthread_atfork(&wait_for_cache_users, nullptr, nullptr);
+#endif
   nb::class_<Ring> ring(module, "KvCache");
   ring.def(
           "__init__",

@@ -104,6 +104,30 @@ def test_both_caches_decode_and_survive_saving(dtype, error):
         paged.append([(9, 90)], K[1:], V[1:], rope)
 
 
+def test_a_cache_attends_with_the_encoding_that_it_was_given():
+    sizes = {"heads": 2, "tokens": 512, "dim": 8, "dtype": "float64"}
+    expected = plain(bias=-SLOPES[:, None, None] * abs(DISTANCES))
+    cache = posenc.KvCache(batch=2, **sizes)
+    cache.append(K, V, posenc.Alibi(4))
+    np.testing.assert_allclose(cache.attention(Q), expected, atol=1e-12)
+    np.testing.assert_allclose(cache.attention(Q, posenc.NoEncoding()), plain(), atol=1e-12)
+    cache.truncate(0)
+    cache.append(K, V)
+    np.testing.assert_allclose(cache.attention(Q), plain(), atol=1e-12)
+
+    paged = posenc.PagedKvCache(raw_keys=True, **sizes)
+    paged.append([(0, 90)], K[:1], V[:1], posenc.Rope(8, Pairing.halves))
+    paged.append([(1, 90)], K[:1], V[:1])
+    paged.fork(0, 2)
+    for sequence, right in ((2, plain(rotated(Q, 20), rotated(K, 0))), (1, plain())):
+        np.testing.assert_allclose(paged.attention(Q[:1], [(sequence, 70)]), right[:1], atol=1e-12)
+    with pytest.raises(ValueError, match="appended with different ones"):
+        paged.attention(Q[:1], [(0, 35), (1, 35)])
+    paged.load(3, paged.save(0))
+    with pytest.raises(ValueError, match="saved keys do not record theirs"):
+        paged.attention(Q[:1], [(3, 70)])
+
+
 def test_erasing_a_span_closes_the_gap():
     rope = posenc.Rope(8, Pairing.halves)
     cache = posenc.PagedKvCache(heads=2, tokens=256, dim=8, dtype="float64")

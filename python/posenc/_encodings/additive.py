@@ -2,13 +2,13 @@
 
 import operator
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
-from posenc._arrays import Array, as_numpy
-from posenc._core import KerpleForm, SinusoidalLayout, T5Direction, alibi_slopes
-from posenc._encoding import Encoding
+import posenc._core as _core
+from posenc._arrays import Array, constant
+from posenc._core import KerpleForm, SinusoidalLayout, T5Direction
+from posenc._encoding import CopyingEncoding, Encoding
 
 
 class Absolute(Encoding):
@@ -29,18 +29,21 @@ class Sinusoidal(Encoding):
         base: float = 1e4,
         offset: int = 0,
     ) -> None:
+        base = constant(base, "base")
         super().__init__(lambda core: core.Sinusoidal(dim, layout, base, offset))
 
 
-class Alibi(Encoding):
+def alibi_slopes(heads: int, max_bias: float = 8) -> list[float]:
+    """ALiBi's slope for each head."""
+    return _core.alibi_slopes(heads, constant(max_bias, "max_bias"))
+
+
+class Alibi(CopyingEncoding):
     """score -= slope[head] * |distance|. Takes the number of heads, or a slope for each."""
 
     def __init__(self, heads: int | Sequence[float] | Array, *, max_bias: float = 8) -> None:
-        if getattr(heads, "requires_grad", False):
-            raise ValueError("Alibi's slopes are not learned; use Kerple or DistanceBias")
         slopes = alibi_slopes(operator.index(heads), max_bias) if np.ndim(heads) == 0 else heads  # type: ignore[arg-type]
-        values = as_numpy(slopes, np.float64, "the slopes").tolist()
-        super().__init__(lambda core: core.Alibi(values))
+        super().__init__(lambda core, values: core.Alibi(values.tolist()), "Alibi's slopes", slopes)
 
 
 class DistanceBias(Encoding):
@@ -80,10 +83,8 @@ class Inkling(Encoding):
     def __init__(
         self, table: Array, *, log_scaling_floor: int | None = None, log_scaling_alpha: float = 0.1
     ) -> None:
-        def build(core: Any, rows: Any) -> Any:
-            return core.Inkling(rows, log_scaling_floor, log_scaling_alpha)
-
-        super().__init__(build, table)
+        alpha = constant(log_scaling_alpha, "log_scaling_alpha")
+        super().__init__(lambda core, rows: core.Inkling(rows, log_scaling_floor, alpha), table)
 
 
 class Kerple(Encoding):

@@ -3,7 +3,7 @@
 import numpy as np
 
 import posenc._core as _core
-from posenc._arrays import Array
+from posenc._arrays import Array, constant
 from posenc._core import GridLayout, Pairing, PatchGrid
 from posenc._encoding import Encoding
 
@@ -39,6 +39,7 @@ class GridRope(Encoding):
         base: float = 100,
         pairing: Pairing = Pairing.halves,
     ) -> None:
+        base = constant(base, "base")
         super().__init__(lambda core: core.GridRope(rotary_dim, grid, base, pairing))
 
 
@@ -46,4 +47,5 @@ class GridSinusoidal(Encoding):
     """Sinusoids of the row and the column, for `embed`."""
 
     def __init__(self, dim: int, grid: PatchGrid, layout: GridLayout, *, base: float = 1e4) -> None:
+        base = constant(base, "base")
         super().__init__(lambda core: core.GridSinusoidal(dim, grid, layout, base))

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from posenc._arrays import Array, as_numpy, wants_gradient
+from posenc._arrays import Array, constant
 from posenc._core import Double, Pairing, RopeAxes, RopePlacement, RopeSettings, Scaling
-from posenc._encoding import Encoding
+from posenc._encoding import CopyingEncoding, Encoding
 
 
 class Rope(Encoding):
@@ -23,7 +23,7 @@ class Rope(Encoding):
         placement: RopePlacement = RopePlacement.start,
         axes: RopeAxes | None = None,
     ) -> None:
-        settings = RopeSettings(rotary_dim, pairing, base, placement, axes)
+        settings = RopeSettings(rotary_dim, pairing, constant(base, "base"), placement, axes)
         self._use(settings if scaling is None else settings.with_scaling(scaling))
 
     def _use(self, settings: RopeSettings) -> "Rope":
@@ -53,10 +53,11 @@ def settings_of(rope: Rope) -> RopeSettings:
 
 def axial_rope(rotary_dim: int, pairing: Pairing, *, base: float = 1e4) -> Encoding:
     """RoPE on a patch's row and column, each with half of the pairs."""
+    base = constant(base, "base")
     return Encoding(lambda core: core.axial_rope(rotary_dim, pairing, base))
 
 
-class TableRope(Encoding):
+class TableRope(CopyingEncoding):
     """RoPE from your own cosines and sines, with a row for each position. They are copied."""
 
     def __init__(
@@ -68,15 +69,11 @@ class TableRope(Encoding):
         *,
         placement: RopePlacement = RopePlacement.start,
     ) -> None:
-        if wants_gradient(cosines, sines):
-            raise ValueError("TableRope's tables are not learned; detach them")
-        waves = [as_numpy(table, np.float64, "a table").copy() for table in (cosines, sines)]
-
-        def build(core: Any) -> Any:
+        def build(core: Any, *waves: Any) -> Any:
             tables = [table.astype(float if core is Double else np.float32) for table in waves]
             return core.TableRope(*tables, rotary_dim, pairing, placement)
 
-        super().__init__(build)
+        super().__init__(build, "TableRope's tables", cosines, sines)
 
 
 class ReRope(Encoding):
@@ -85,6 +82,7 @@ class ReRope(Encoding):
     def __init__(
         self, rope: Rope, window: int, *, leak: float = math.inf, log_n_length: int | None = None
     ) -> None:
+        leak = constant(leak, "leak")
         super().__init__(lambda core: core.ReRope(settings_of(rope), window, leak, log_n_length))
 
 
@@ -108,6 +106,7 @@ class XPos(Encoding):
     def __init__(
         self, dim: int, *, centre: int = 0, base: float = 1e4, scale_base: float = 512
     ) -> None:
+        base, scale_base = constant(base, "base"), constant(scale_base, "scale_base")
         super().__init__(lambda core: core.XPos(dim, centre, base, scale_base))
 
 
@@ -122,4 +121,5 @@ class SteppedQueryScale(Encoding):
     """q *= 1 + beta ln(1 + floor((position + offset) / trained_length))"""
 
     def __init__(self, trained_length: int, beta: float, *, offset: int = 0) -> None:
+        beta = constant(beta, "beta")
         super().__init__(lambda core: core.SteppedQueryScale(trained_length, beta, offset))
