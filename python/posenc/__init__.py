@@ -27,7 +27,7 @@ from posenc._core import (
     TableInfo,
     active_instruction_set,
 )
-from posenc._encoding import Compose, Encoding, NoEncoding
+from posenc._encoding import Compose, Encoding, Needs, NoEncoding
 from posenc._encodings.additive import (
     Absolute,
     Alibi,
@@ -71,6 +71,6 @@ __all__ = [
     "SinusoidalLayout", "SteppedQueryScale", "T5Bias", "T5Direction", "TableInfo", "TableRope",
     "TransformerXl", "XPos", "active_instruction_set", "alibi_slopes", "attention",
     "attention_weights", "axial_rope", "embed", "encode_keys", "encode_queries", "grid_ids",
-    "parse_config", "read_config", "scaling", "PositionalConvolution",
+    "parse_config", "read_config", "scaling", "Needs", "PositionalConvolution",
 ]
 # fmt: on

@@ -111,6 +111,14 @@ def snapshot(x: Any) -> Any:
     return distinct if distinct.shape == x.shape else np.broadcast_to(distinct, x.shape)
 
 
+def repeated(x: Array, batch: int) -> Array:
+    """A batch of 1 as a larger one, with no copy. Autograd adds up the rows' gradients."""
+    if x.shape[:1] != (1,):
+        return x
+    shape = (batch, *x.shape[1:])
+    return x.expand(shape) if is_tensor(x) else np.broadcast_to(x, shape)
+
+
 def empty_output(q: Array, dim: int) -> Array:
     """Laid out as q is, so that joining a model's heads needs no copy."""
     batch, heads, tokens, _ = q.shape

@@ -14,20 +14,19 @@ from posenc._arrays import (
     wants_gradient,
 )
 from posenc._encoding import NO_ENCODING, Encoding, NoEncoding, checked_encoding
-from posenc._options import Options, checked_options, lent
+from posenc._options import Options, checked_options, lent, require_one_direction
 
 Step = Sequence[tuple[int, int]]
 """(sequence, tokens) for each chunk. Their tokens lie end to end, in a batch of 1."""
 
 
 def arguments(encoding: Encoding | None, given: Options, **tensors: Array) -> tuple[Any, ...]:
-    """The C++ encoding, the tensors, and the options."""
+    """The C++ encoding, and the tensors."""
     encoding = checked_encoding(encoding)
     arrays = [checked_tokens(x, name) for name, x in tensors.items()]
     if wants_gradient(*arrays, *encoding.tables, *given.values()):
         raise ValueError("a cache has no gradients; use it under torch.no_grad()")
-    options = lent(checked_options(given, len(arrays[0])))
-    return encoding._native(is_double(arrays[0])), *arrays, options
+    return encoding._native(is_double(arrays[0])), *arrays
 
 
 class Encodings:
@@ -96,6 +95,7 @@ class KvCache:
         keep_first: int | None = None,
     ) -> None:
         self._value_dim = dim if value_dim is None else value_dim
+        self._batch = batch
         sizes = (batch, heads, tokens, dim, self._value_dim)
         self._cache = _core.KvCache(name_of(dtype), *sizes, raw_keys, keep_first)
         self._encodings = Encodings()
@@ -111,7 +111,8 @@ class KvCache:
     ) -> None:
         """Takes raw keys. By default the positions count on from the last."""
         given = {"key_positions": positions, "key_data": key_data}
-        native, k, v, options = arguments(encoding, given, k=k, v=v)
+        native, k, v = arguments(encoding, given, k=k, v=v)
+        options = lent(checked_options(given))
         self._cache.append(native, lend(k), lend(v), options, threads())
         self._encodings.note([0], encoding)
 
@@ -120,9 +121,11 @@ class KvCache:
 
         By default the encoding is the one last given to `append`.
         """
-        native, q, options = arguments(self._encodings.choose([0], encoding), options, q=q)
+        native, q = arguments(self._encodings.choose([0], encoding), options, q=q)
+        given = checked_options(options, self._batch)
+        require_one_direction(options, given, native, q.shape[2])
         out = empty_output(q, self._value_dim)
-        self._cache.attention(native, lend(q), lend(out), options, threads())
+        self._cache.attention(native, lend(q), lend(out), lent(given), threads())
         return out
 
     def size(self) -> int:
@@ -190,7 +193,8 @@ class PagedKvCache:
     ) -> None:
         """Takes raw keys, and creates any new sequence. `parents` makes a tree of drafts."""
         given = {"key_positions": positions, "key_data": key_data}
-        native, k, v, options = arguments(encoding, given, k=k, v=v)
+        native, k, v = arguments(encoding, given, k=k, v=v)
+        options = lent(checked_options(given))
         self._cache.append(native, step, lend(k), lend(v), parents, options, threads())
         self._encodings.note(sequences_of(step), encoding)
 
@@ -202,9 +206,11 @@ class PagedKvCache:
         By default the encoding is the one last given to `append` for these sequences.
         """
         encoding = self._encodings.choose(sequences_of(step), encoding)
-        native, q, options = arguments(encoding, options, q=q)
+        native, q = arguments(encoding, options, q=q)
+        given = checked_options(options, 1)
+        require_one_direction(options, given, native, max((n for _, n in step), default=0))
         out = empty_output(q, self._value_dim)
-        self._cache.attention(native, step, lend(q), lend(out), options, threads())
+        self._cache.attention(native, step, lend(q), lend(out), lent(given), threads())
         return out
 
     def free_tokens(self) -> int:

@@ -15,7 +15,10 @@ from posenc._mask import Mask
 
 
 class Layer(NamedTuple):
-    """For `attention(q, k, v, layer.encoding, **layer.options)`."""
+    """For `attention(q, k, v, layer.encoding)`. The encoding has the mask, scale and softcap.
+
+    `options` has the same as keywords, for an encoding that takes its place.
+    """
 
     encoding: Encoding
     options: dict[str, Any]

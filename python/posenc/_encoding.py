@@ -1,14 +1,14 @@
 """What every encoding is: its tables, and a way to build the C++ object from them."""
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 import posenc._core as _core
-from posenc._arrays import Array, as_numpy, wants_gradient
+from posenc._arrays import Array, as_numpy, constant, wants_gradient
 from posenc._held import Copies, Held
+from posenc._mask import Mask
 
 # From _core.Float or _core.Double, and the tables in that type.
 Builder = Callable[..., Any]
@@ -41,6 +41,10 @@ class Encoding:
         native = self._built[double] = self._build(core_of(double), *tables)
         return native
 
+    def _owning(self) -> "Encoding":
+        """The same, but its C++ object borrows nothing that could change before a backward pass."""
+        return self
+
     def _oriented(self, gradients: Sequence[Any]) -> Sequence[Any]:
         return gradients
 
@@ -55,13 +59,17 @@ class CopyingEncoding(Encoding):
 
     def _native(self, double: bool) -> Any:
         if tensors := self._copies.tensors():
-            if wants_gradient(*tensors):
-                raise ValueError(f"{self._name} are not learned, and get no gradient; detach them")
+            require_frozen(self._name, *tensors)
             if self._copies.refresh():
                 self._built.clear()
         if double not in self._built:
             self._built[double] = self._build(core_of(double), *self._copies.values)
         return self._built[double]
+
+
+def require_frozen(name: str, *arrays: Array) -> None:
+    if wants_gradient(*arrays):
+        raise ValueError(f"{name} are not learned, and get no gradient; detach them")
 
 
 def core_of(double: bool) -> Any:
@@ -81,16 +89,35 @@ class NoEncoding(Encoding):
         super().__init__(lambda core: core.NoEncoding())
 
 
+class Needs(Encoding):
+    """What an encoding needs of attention. A call takes from here whatever it leaves out.
+
+    `Compose(T5Bias(table, direction), Needs(scale=1))` is T5's. With `sinks`, a call that has none
+    is refused.
+    """
+
+    def __init__(
+        self,
+        *,
+        mask: Mask | None = None,
+        scale: float | None = None,
+        softcap: float | None = None,
+        sinks: bool = False,
+    ) -> None:
+        mask = Mask() if mask is None else mask
+        if not isinstance(mask, Mask) or mask._arrays:
+            raise ValueError("Needs takes a Mask with no flags, since those belong to a call")
+        settings = mask._shape, constant(scale, "scale"), constant(softcap, "softcap"), sinks
+        super().__init__(lambda core: core.Needs(*settings))
+
+
 class Compose(Encoding):
-    """Applies each part in turn: `Compose(rope, LogNQueryScale(2048))`."""
+    """Applies each part in turn, and has all their needs: `Compose(rope, LogNQueryScale(2048))`."""
 
     def __init__(self, *parts: Encoding) -> None:
-        def build(core: Any, *natives: Any) -> Any:
-            return functools.reduce(core.Compose, natives) if natives else core.NoEncoding()
-
         self._parts = tuple(checked_encoding(part) for part in parts)
         self._built_from: dict[bool, list[Any]] = {}
-        super().__init__(build)
+        super().__init__(lambda core, *natives: core.Compose(natives))
 
     @property
     def tables(self) -> tuple[Array, ...]:
@@ -103,6 +130,10 @@ class Compose(Encoding):
             self._built[double] = self._build(core_of(double), *natives)
             self._built_from[double] = natives
         return self._built[double]
+
+    def _owning(self) -> Encoding:
+        parts = tuple(part._owning() for part in self._parts)
+        return self if parts == self._parts else Compose(*parts)
 
     def _oriented(self, gradients: Sequence[Any]) -> Sequence[Any]:
         rest = iter(gradients)

@@ -12,10 +12,18 @@ from posenc._arrays import Array, as_numpy, checked
 
 @dataclass(frozen=True, eq=False)
 class Mask:
-    """Masks go by index, and the last query meets the last key. Combine them with `&`."""
+    """Masks go by index, and the last query meets the last key. Combine them with `&`.
+
+    Where a mask does not say how far ahead or how far back a query sees, the encoding's does.
+    """
 
     _shape: Any = field(default_factory=_core.Mask)
     _arrays: dict[str, Array] = field(default_factory=dict)
+
+    @staticmethod
+    def none() -> "Mask":
+        """Hides nothing, whatever the encoding needs: `Mask.none() & mask` is that mask alone."""
+        return Mask(_core.Mask.none())
 
     @staticmethod
     def causal() -> "Mask":
@@ -44,7 +52,11 @@ class Mask:
 
     @staticmethod
     def boolean(visible: Array) -> "Mask":
-        """Bools of [batch or 1, heads or 1, queries, keys], or the last axes of that."""
+        """Bools, or 0 and 1, of [batch or 1, heads or 1, queries or 1, keys], or its last axes."""
+        if "int" in str(getattr(visible, "dtype", "")):
+            if (as_numpy(visible, np.int64, "the mask") >> 1).any():
+                raise ValueError("a mask of integers holds only 0 and 1; pass numbers as bias=")
+            visible = visible != 0
         flags = checked(visible, "the mask")
         if "bool" not in str(flags.dtype):
             raise ValueError(f"a mask is of bool, not {flags.dtype}; pass numbers as bias=")

@@ -11,12 +11,12 @@ from posenc._mask import Mask
 
 Options = dict[str, Any]
 
-CAUSAL = _core.Mask.causal()
+CAUSAL, UNSET = _core.Mask.causal(), _core.Mask()
 TENSORS = ("bias", "query_data", "key_data")
 LEARNED = (*TENSORS, "sinks")
 INTEGERS = ("query_lengths", "key_lengths", "query_offsets", "key_offsets")
 NUMBERS = {"scale", "softcap", "diagonal", "first_head", "keys_encoded", "dropout", "seed"}
-NUMBERS |= {"skip_negligible"}
+NUMBERS |= {"keys_encoded_at", "skip_negligible"}
 
 
 def checked_positions(given: int | Array | None) -> Any:
@@ -29,7 +29,16 @@ def checked_positions(given: int | Array | None) -> Any:
     return ids.reshape(len(ids) if ids.ndim == 2 else 1, 1, ids.shape[-1]) if ids.ndim < 3 else ids
 
 
-def checked_options(given: Options, batch: int) -> Options:
+def checked_mask(given: Mask | Array) -> Mask:
+    if isinstance(given, Mask):
+        return given
+    if "int" in str(getattr(given, "dtype", "")) and given.ndim != 4:
+        raise ValueError("a mask of integers may be meant for Mask.padding or Mask.boolean; say so")
+    return Mask.boolean(given)
+
+
+def checked_options(given: Options, *batches: int) -> Options:
+    """`batches` are the numbers of rows that a padding mask may have."""
     options: Options = {}
     for name, value in given.items():
         if value is None or name == "causal":
@@ -37,7 +46,7 @@ def checked_options(given: Options, batch: int) -> Options:
         if name in NUMBERS:
             options[name] = number(value, name)
         elif name == "mask":
-            mask = value if isinstance(value, Mask) else Mask.boolean(value)
+            mask = checked_mask(value)
             options |= {"mask": mask._shape, **mask._arrays}
         elif name in ("query_positions", "key_positions"):
             options[name] = checked_positions(value)
@@ -50,13 +59,25 @@ def checked_options(given: Options, batch: int) -> Options:
             options[name] = value if is_tensor(value) else as_numpy(value, np.float64, name)
         else:
             raise TypeError(f"there is no option {name!r}")
-    if "padding" in options and options["padding"].shape[:-1] not in ((batch,), ()):
-        raise ValueError(f"the padding mask is {options['padding'].shape}, for a batch of {batch}")
+    if "padding" in options:
+        shape = options["padding"].shape
+        if shape[:-1] not in ((), *((batch,) for batch in batches)):
+            raise ValueError(f"the padding mask is {shape}, for a batch of {batches[-1]}")
     if given.get("causal"):
         options["mask"] = options["mask"] & CAUSAL if "mask" in options else CAUSAL
     if options.get("dropout") and "seed" not in options:
         raise ValueError("dropout needs a seed, and another one for each step")
     return options
+
+
+def require_one_direction(given: Options, options: Options, native: Any, queries: int) -> None:
+    """`causal=False` may only repeat the default, or ask a causal encoding to show the future."""
+    if given.get("causal") is None or given["causal"] or queries <= 1 or not native.is_causal:
+        return
+    if not ("boolean" in options or "bias" in options or options.get("mask", UNSET).sets_ahead):
+        raise ValueError(
+            "causal is False, but the encoding is causal; leave it out, or pass mask=Mask.none()"
+        )
 
 
 def lent(options: Options) -> Options:

@@ -69,11 +69,16 @@ std::span<T> span_of(const Array& array, const char* name) {
 }
 
 template <class S>
-pe::RowMatrix<S> matrix_of(const Input& table) {
+Eigen::Map<const pe::RowMatrix<S>> map_of(const Input& table) {
   pe::require(table.ndim() == 2, "a table has ", table.ndim(), " axes, but must have 2");
   return Eigen::Map<const pe::RowMatrix<S>>(span_of<const S>(table, "a table").data(),
                                             static_cast<Index>(table.shape(0)),
                                             static_cast<Index>(table.shape(1)));
+}
+
+template <class S>
+pe::RowMatrix<S> matrix_of(const Input& table) {
+  return map_of<S>(table);
 }
 
 /// Calls use(T{}) with the array's type, of those whose sums are formed in S.

@@ -10,6 +10,8 @@ void bind_mask(nb::module_& module) {
   using Blocks = std::vector<std::tuple<Index, Index, Index>>;
   immutable_class<Mask>(module, "Mask", "The part of a mask that needs no array.")
       .def(nb::init<>())
+      .def_prop_ro("sets_ahead", [](const Mask& self) { return parts_of(self.mask).sets_ahead; })
+      .def_static("none", [] { return Mask{pe::Mask::none()}; })
       .def_static("causal", [] { return Mask{pe::Mask::causal()}; })
       .def_static("sliding", [](Index keys) { return Mask{pe::Mask::sliding(keys)}; })
       .def_static("band", [](Index left, Index right) { return Mask{pe::Mask::band(left, right)}; })

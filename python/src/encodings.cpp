@@ -1,6 +1,6 @@
 // The encodings' settings, and a constructor of each encoding in float and in double.
-#include "arrays.hpp"
 #include "distance_bias.hpp"
+#include "options.hpp"
 #include "posenc/hf/layer_info.hpp"
 
 namespace binding {
@@ -112,6 +112,16 @@ void bind_settings(nb::module_& module) {
       });
 }
 
+/// Copies each part once.
+template <class S>
+pe::AnyEncoding<S> composed(std::vector<pe::AnyEncoding<S>> parts) {
+  if (parts.empty()) return {};
+  pe::AnyEncoding<S> whole = std::move(parts.front());
+  for (auto& part : std::span(parts).subspan(1))
+    whole = pe::Compose(std::move(whole), std::move(part));
+  return whole;
+}
+
 /// Each takes its tables first.
 template <class S>
 void bind_constructors(nb::module_& module, const char* name) {
@@ -122,8 +132,15 @@ void bind_constructors(nb::module_& module, const char* name) {
   constexpr auto matrix = &matrix_of<S>;
   // clang-format off
   immutable_class<Any>(module, name, "An encoding with a copy of its tables.")
+      .def_prop_ro("is_causal", [](const Any& self) {
+        return parts_of(self.needs(1).mask).right == 0; })
       .def_static("NoEncoding", [] { return Any(); })
-      .def_static("Compose", [](const Any& a, const Any& b) -> Any { return pe::Compose(a, b); })
+      .def_static("Compose", &composed<S>, nb::keep_alive<0, 1>())
+      .def_static("Needs", [](const Mask& mask, std::optional<double> scale,
+                              std::optional<double> softcap, bool sinks) -> Any {
+        pe::require(!mask.blocks, "Needs: the mask has blocks, which belong to a call");
+        return pe::Needs{mask.mask, scale, softcap, sinks}; },
+        "mask"_a, "scale"_a.none(), "softcap"_a.none(), "sinks"_a)
       .def_static("Absolute", [](Table table, Index offset) -> Any {
         return pe::Absolute<S>(matrix(table), {offset}); })
       .def_static("Sinusoidal", [](Index dim, pe::SinusoidalLayout layout, double base,
@@ -135,6 +152,12 @@ void bind_constructors(nb::module_& module, const char* name) {
       .def_static("TableRope", [](Table cosines, Table sines, Index dim, pe::Pairing pairing,
                                   pe::RopePlacement placement) -> Any {
         return pe::TableRope<S>(dim, pairing, matrix(cosines), matrix(sines), {placement}); })
+      .def_static("borrowing_table_rope", [](Table cosines, Table sines, Index dim,
+                                             pe::Pairing pairing,
+                                             pe::RopePlacement placement) -> Any {
+        const auto cosine_rows = map_of<S>(cosines), sine_rows = map_of<S>(sines);
+        return pe::TableRope<S>::borrowing(dim, pairing, cosine_rows, sine_rows, {placement}); },
+        nb::keep_alive<0, 1>(), nb::keep_alive<0, 2>())
       .def_static("ReRope", [](Rope rope, Position window, double leak,
                                std::optional<Position> log_n_length) -> Any {
         return pe::ReRope<S>(rope_of<S>(rope), window, {leak, log_n_length}); },

@@ -72,7 +72,8 @@ class Options {
     return set("scale", options_.scale) || set("softcap", options_.softcap) ||
            set("diagonal", options_.diagonal) || set("first_head", options_.first_head) ||
            set("keys_encoded", options_.keys_encoded) || set("dropout", options_.dropout.rate) ||
-           set("seed", options_.dropout.seed) || set("skip_negligible", options_.skip_negligible);
+           set("seed", options_.dropout.seed) || set("skip_negligible", options_.skip_negligible) ||
+           set("keys_encoded_at", options_.keys_encoded_at);
   }
 
   bool set_array(std::string_view name, nb::handle value) {

@@ -73,6 +73,37 @@ def test_a_copy_of_an_encoding_reads_its_own_tables():
     np.testing.assert_allclose(posenc.attention(Q, K, V, twin), plain(), atol=1e-12)
 
 
+def test_many_parts_add_up():
+    parts = [posenc.Alibi(SLOPES / 48) for _ in range(48)]
+    expected = plain(bias=-SLOPES[:, None, None] * abs(DISTANCES))
+    np.testing.assert_allclose(
+        posenc.attention(Q, K, V, posenc.Compose(*parts)), expected, atol=1e-12
+    )
+
+
+def test_borrowed_waves_are_read_at_each_call():
+    cosines, sines = np.ones((90, 4)), np.zeros((90, 4))
+    rope = posenc.Compose(posenc.TableRope.borrowing(8, Pairing.halves, cosines, sines))
+    np.testing.assert_allclose(posenc.attention(Q, K, V, rope), plain(), atol=1e-12)
+    angles = np.outer(np.arange(90), 1e4 ** -(np.arange(4) / 4))
+    cosines[:], sines[:] = np.cos(angles), np.sin(angles)
+    expected = plain(rotated(Q, 20), rotated(K, 0))
+    np.testing.assert_allclose(posenc.attention(Q, K, V, rope), expected, atol=1e-12)
+    narrow = (x.astype(np.float32) for x in (Q, K, V))
+    np.testing.assert_allclose(posenc.attention(*narrow, rope), expected, atol=1e-5)
+
+
+def test_beams_share_one_batch_of_keys():
+    real = np.arange(90) < 80
+    expected, mask = plain(k=K[:1], v=V[:1], visible=real), Mask.padding(real[None])
+    np.testing.assert_allclose(posenc.attention(Q, K[:1], V[:1], mask=mask), expected, atol=1e-12)
+    weights = posenc.attention_weights(Q, np.broadcast_to(K[:1], K.shape), mask=real)
+    np.testing.assert_allclose(weights @ V[:1].repeat(2, 1), expected, atol=1e-12)
+    cache = posenc.KvCache(heads=2, tokens=90, dim=8, dtype="float64")
+    cache.append(K[:1], V[:1])
+    np.testing.assert_allclose(cache.attention(Q, mask=mask), expected, atol=1e-12)
+
+
 def test_any_layout_gives_the_same_result():
     frozen = K.copy()
     frozen.flags.writeable = False

@@ -77,6 +77,48 @@ def test_the_stages_keep_their_ids():
     assert_same_gradients(out.exp(), torch.cat([turned.real, turned.imag], -1).exp(), [x, table])
 
 
+def test_expanded_tensors():
+    q, k, v, bias = inputs = leaves((2, 2, 1, 4), (2, 1, 6, 4), (1, 1, 6, 1), (6,))
+    q, k, v, bias = (
+        q.expand(2, 2, 6, 4),
+        k.expand(2, 2, 6, 4),
+        v.expand(2, 2, 6, 4),
+        bias.expand(2, 2, 6, 6),
+    )
+    mask = torch.tensor(TRIANGLE).expand(2, 2, 6, 6)
+    out = posenc.attention(q, k, v, bias=bias, mask=mask)
+    assert_same_gradients(out.sum(2), plain(q, k, v, bias + hiding(mask)).sum(2), inputs)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"mask": Mask.padding(REAL)},
+        {"mask": Mask.padding(torch.tensor(REAL * 3))},
+        {"mask": torch.tensor(REAL)[:, None, None]},
+        {"key_lengths": [4], "diagonal": 0},
+    ],
+)
+def test_beams_share_one_batch_of_keys(options):
+    inputs = leaves((3, 2, 6, 4), (1, 2, 6, 4), (1, 2, 6, 4))
+    ids = torch.tensor([IDS], dtype=torch.int32)
+    out = posenc.attention(*inputs, posenc.Alibi(2), key_positions=ids, **options)
+    expected = plain(*inputs, alibi(IDS, IDS) + hiding(REAL))
+    torch.testing.assert_close(out, expected)
+    assert_same_gradients(out, expected, inputs)
+
+
+def test_borrowed_waves_changed_before_backward():
+    q, table = inputs = leaves((1, 2, 6, 4), (1, 2))
+    cosines, sines = np.cos(BIAS[:, :2]), np.sin(BIAS[:, :2])
+    rope = posenc.TableRope.borrowing(4, Pairing.halves, cosines, sines)
+    out = posenc.attention(q, q, q, posenc.Compose(rope, posenc.DistanceBias(table, 0)))
+    turned = torch.complex(*q.chunk(2, -1)) * torch.tensor(cosines + 1j * sines)
+    rotated = torch.cat([turned.real, turned.imag], -1)
+    cosines[:] = 0
+    assert_same_gradients(out, plain(rotated, rotated, q, table.view(2, 1, 1)), inputs)
+
+
 def test_checkpointing_gives_the_same_gradients():
     *inputs, bias = leaves(*[(1, 2, 6, 4)] * 3, (6, 6))
 

@@ -57,7 +57,11 @@ class DistanceBias(Encoding):
 
 
 class T5Bias(Encoding):
-    """A bias for each bucket of distances. The table is [buckets, heads]. T5's scale is 1."""
+    """A bias for each bucket of distances. The table is [buckets, heads].
+
+    With `T5Direction.causal`, attention is causal. It keeps the usual scale, as MPNet does; a layer
+    from a T5 config brings T5's scale of 1.
+    """
 
     def __init__(
         self,
@@ -78,7 +82,10 @@ class GatedT5Bias(Encoding):
 
 
 class Inkling(Encoding):
-    """score += <query_data, table[n]> for a key n back. The table is [extent, width]."""
+    """score += <query_data, table[n]> for a key n back. The table is [extent, width].
+
+    Attention is causal, with a scale of 1 / dim.
+    """
 
     def __init__(
         self, table: Array, *, log_scaling_floor: int | None = None, log_scaling_alpha: float = 0.1
@@ -95,7 +102,10 @@ class Kerple(Encoding):
 
 
 class Forgetting(Encoding):
-    """Forgetting attention. Pass the gates' logarithms as `key_data` of [batch, heads, keys, 1]."""
+    """Forgetting attention, which is causal.
+
+    Pass the gates' logarithms as `key_data` of [batch, heads, keys, 1].
+    """
 
     def __init__(self) -> None:
         super().__init__(lambda core: core.Forgetting())

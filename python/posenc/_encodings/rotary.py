@@ -5,9 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from posenc._arrays import Array, constant
+from posenc._arrays import Array, as_numpy, constant
 from posenc._core import Double, Pairing, RopeAxes, RopePlacement, RopeSettings, Scaling
-from posenc._encoding import CopyingEncoding, Encoding
+from posenc._encoding import CopyingEncoding, Encoding, core_of, require_frozen
+from posenc._held import Held
+
+WAVES = "TableRope's tables"
 
 
 class Rope(Encoding):
@@ -73,7 +76,43 @@ class TableRope(CopyingEncoding):
             tables = [table.astype(float if core is Double else np.float32) for table in waves]
             return core.TableRope(*tables, rotary_dim, pairing, placement)
 
-        super().__init__(build, "TableRope's tables", cosines, sines)
+        super().__init__(build, WAVES, cosines, sines)
+
+    @staticmethod
+    def borrowing(
+        rotary_dim: int,
+        pairing: Pairing,
+        cosines: Array,
+        sines: Array,
+        *,
+        placement: RopePlacement = RopePlacement.start,
+    ) -> Encoding:
+        """Reads the tables at each call, so they may change, and a cache keeps its keys raw.
+
+        Contiguous float32 tables, or float64 ones for a call in float64, are copied only for a
+        backward pass.
+        """
+        return BorrowingRope(rotary_dim, pairing, placement, cosines, sines)
+
+
+class BorrowingRope(Encoding):
+    def __init__(
+        self, rotary_dim: int, pairing: Pairing, placement: RopePlacement, *waves: Array
+    ) -> None:
+        self._settings = rotary_dim, pairing, placement
+        self._waves = [Held(table) for table in waves]
+        super().__init__(lambda core, *given: core.borrowing_table_rope(*given))
+
+    def _native(self, double: bool) -> Any:
+        waves = [table.current() for table in self._waves]
+        require_frozen(WAVES, *waves)
+        tables = [as_numpy(table, np.float64 if double else np.float32, WAVES) for table in waves]
+        return self._build(core_of(double), *tables, *self._settings)
+
+    def _owning(self) -> Encoding:
+        rotary_dim, pairing, placement = self._settings
+        cosines, sines = (table.current() for table in self._waves)
+        return TableRope(rotary_dim, pairing, cosines, sines, placement=placement)
 
 
 class ReRope(Encoding):
@@ -101,7 +140,7 @@ class DualChunk(Encoding):
 
 
 class XPos(Encoding):
-    """RoPE whose scores fade with the distance. `centre` keeps its factors in range."""
+    """Causal RoPE whose scores fade with the distance. `centre` keeps its factors in range."""
 
     def __init__(
         self, dim: int, *, centre: int = 0, base: float = 1e4, scale_base: float = 512

@@ -31,7 +31,7 @@ class Shaw(Encoding):
 class Deberta(Encoding):
     """DeBERTa's terms. A table is [2 * buckets, heads * dim] after the layer's projection, or None.
 
-    Pass `scale=deberta.scale()` to the call.
+    Attention takes its `scale()`.
     """
 
     def __init__(
