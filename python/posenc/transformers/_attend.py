@@ -1,13 +1,21 @@
 """The one call into posenc that every patched layer makes."""
 
+from collections.abc import Callable
+from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 from torch import Tensor
+from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 
 import posenc
-from posenc.transformers._masks import Visible, refuse
+from posenc import Mask
+from posenc.transformers._masks import NO_LIMIT, Visible, refuse
+
+# The probe clears it before a layer runs, to learn whether that layer calls posenc.
+REACHED = ContextVar("reached", default=True)
+CAUSAL = Visible(Mask.causal(), is_causal=True)
 
 
 @dataclass
@@ -33,40 +41,54 @@ def attend(
     k: Tensor,
     v: Tensor,
     visible: Visible | Tensor | None,
-    term: Term | None = None,
+    term: Term | Tensor | None = None,
     *,
+    scale: float | None = None,
     dropout: float = 0,
     is_eager: bool = False,
     wants_weights: bool | None = False,
     **options: Any,
 ) -> Tensor:
-    """Returns [batch, tokens, heads, dim]."""
+    """Returns [batch, tokens, heads, dim]. Tensors are transformers' own dense masks and biases."""
+    REACHED.set(True)
     if wants_weights:
         refuse("output_attentions")
-    if term is not None:
-        options |= term.options
+    encoding, mask = None, NO_LIMIT
+    if isinstance(term, Term):
+        encoding, options = term.encoding, options | term.options
+    elif term is not None:
+        options["bias"] = term.contiguous()
     if isinstance(visible, Visible):
-        options["mask"] = visible.mask(k.shape[2])
+        mask &= visible.mask(k.shape[2])
+    elif visible is not None and visible.dtype == torch.bool:
+        mask &= Mask.boolean(visible.contiguous())
     elif visible is not None:
-        options["mask" if visible.dtype == torch.bool else "bias"] = visible
+        options["bias"] = options["bias"] + visible if "bias" in options else visible.contiguous()
     if dropout:
         options |= {"dropout": dropout, "seed": int(torch.randint(2**62, ()))}
     if q.dtype != v.dtype or k.dtype != v.dtype:  # Under autocast.
         q, k = q.to(v.dtype), k.to(v.dtype)
-    out = posenc.attention(q, k, v, term.encoding if term else None, **options)
+    scale = q.shape[3] ** -0.5 if scale is None else scale
+    out = posenc.attention(q, k, v, encoding, mask=mask, scale=scale, **options)
     if is_eager and isinstance(visible, Visible) and visible.blind is not None:
         out = fill_blind_rows(out, v, visible.blind)
     return out.transpose(1, 2)
 
 
+def require_own_attention(name: str | None) -> None:
+    """A registered function would never be called, and may differ only on very long inputs."""
+    if (function := ALL_ATTENTION_FUNCTIONS.get(name)) is not None:
+        home = getattr(function, "__globals__", {}).get("__name__", "")
+        if not home.startswith("transformers."):
+            refuse(f"the attention function that is registered as {name!r}")
+
+
 class Interface:
     """Stands in for ALL_ATTENTION_FUNCTIONS."""
 
-    def get_interface(self, *_: Any) -> "Interface":
+    def get_interface(self, name: str | None, *_: Any) -> "Interface":
+        require_own_attention(name)
         return self
-
-    def own_term(self, module: Any, visible: Any, keys: int, queries: int) -> Term | None:
-        return None
 
     def __call__(
         self,
@@ -78,7 +100,9 @@ class Interface:
         *,
         scaling: float | None = None,
         dropout: float = 0,
-        position_bias: Term | None = None,
+        is_causal: bool | None = None,
+        position_bias: Term | Tensor | None = None,
+        swapped_term: Callable[[int], Term] | None = None,
         softcap: float | None = None,
         s_aux: Tensor | None = None,
         output_attentions: bool | None = None,
@@ -87,19 +111,27 @@ class Interface:
         visible, term, config = attention_mask, position_bias, module.config
         if isinstance(visible, Term):
             visible, term = None, visible
+        if swapped_term:
+            term = swapped_term(key.shape[2])
+        implementation, diagonal = config._attn_implementation_internal, None
+        if implementation == "sdpa" and (visible is None or getattr(visible, "is_implied", False)):
+            # With no mask, sdpa asks the layer, and puts the first query on the first key.
+            is_causal = getattr(module, "is_causal", True) if is_causal is None else is_causal
+            visible, diagonal = (CAUSAL, 0) if is_causal and query.shape[2] > 1 else (None, None)
         out = attend(
             query,
             key,
             value,
             visible,
-            term or self.own_term(module, visible, key.shape[2], query.shape[2]),
+            term,
             dropout=dropout,
-            is_eager=s_aux is None and config._attn_implementation_internal == "eager",
+            is_eager=s_aux is None and implementation == "eager",
             wants_weights=config._output_attentions
             if output_attentions is None
             else output_attentions,
             scale=scaling,
             softcap=softcap,
             sinks=s_aux,
+            diagonal=diagonal,
         )
         return out, None

@@ -73,7 +73,7 @@ def bloom_attention(
     hidden_states: Tensor,
     residual: Tensor,
     alibi: Tensor,
-    attention_mask: Visible,
+    attention_mask: Visible | Tensor | None,
     layer_past: Any = None,
     output_attentions: bool = False,
     **_: Any,
@@ -81,27 +81,48 @@ def bloom_attention(
     q, k, v = self._reshape(self.query_key_value(hidden_states))
     if layer_past is not None:
         k, v = layer_past.update(k, v, self.layer_idx)
-    bias = term(alibi_of(self.num_heads), key_positions=attention_mask.counted)
+    bias: Term | Tensor = alibi.unflatten(0, (-1, self.num_heads))
+    if isinstance(attention_mask, Visible):
+        bias = term(alibi_of(self.num_heads), key_positions=attention_mask.counted)
     rate = self.attention_dropout.p * self.training
     out = attend(
-        q, k, v, attention_mask, bias, dropout=rate, is_eager=True, wants_weights=output_attentions
-    )
-    return residual + functional.dropout(
-        self.dense(out.flatten(2)), self.hidden_dropout, self.training
-    ), None
+        q,
+        k,
+        v,
+        attention_mask,
+        bias,
+        scale=self.inv_norm_factor,
+        dropout=rate,
+        is_eager=True,
+        wants_weights=output_attentions,
+    ).flatten(2)
+    # transformers' sliced product leaves the bias out.
+    is_sliced = self.pretraining_tp > 1 and self.slow_but_exact
+    out = functional.linear(out, self.dense.weight) if is_sliced else self.dense(out)
+    return residual + functional.dropout(out, self.hidden_dropout, self.training), None
 
 
 def mpt_attention(
-    self: Any, hidden_states: Tensor, attention_mask: Visible, cache: Any = None, **_: Any
+    self: Any,
+    hidden_states: Tensor,
+    position_bias: Tensor | None,
+    cache: Any = None,
+    attention_mask: Visible | Tensor | None = None,
+    **others: Any,
 ) -> tuple[Tensor, None]:
-    if not isinstance(attention_mask, Visible):
+    if isinstance(attention_mask, Tensor):
         refuse("MPT with a 4-D attention_mask")
+    cache = others.get("past_key_values", cache)
     mixed = self.Wqkv(hidden_states)
     mixed = mixed.clamp(-self.clip_qkv, self.clip_qkv) if self.clip_qkv else mixed
     q, k, v = heads_of(mixed, 3 * self.n_heads).chunk(3, 1)
     if cache is not None:
         k, v = cache.update(k, v, self.layer_idx)
-    bias, rate = term(alibi_of(self.n_heads)), self.attn_dropout_p * self.training
+    bias: Term | Tensor | None = None
+    if position_bias is not None:
+        is_alone = attention_mask is None  # The model always passes a mask with its own slopes.
+        bias = position_bias[None, ..., -k.shape[2] :] if is_alone else term(alibi_of(self.n_heads))
+    rate = self.attn_dropout_p * self.training
     out = attend(
         q, k, v, attention_mask, bias, dropout=rate, is_eager=True, scale=self.softmax_scale
     )
@@ -145,6 +166,8 @@ def deberta_attention(
 ) -> tuple[Tensor, None]:
     if query_states is not None or getattr(self, "talking_head", False):
         refuse("DeBERTa with query_states or talking heads")
+    if relative_pos is not None or not isinstance(attention_mask, Visible):
+        refuse("a DeBERTa layer with relative_pos, or with a mask that its encoder did not make")
     heads, terms = self.num_attention_heads, self.pos_att_type
     if is_first_version := hasattr(self, "in_proj"):
         q, k, v = heads_of(self.in_proj(hidden_states), heads).chunk(3, -1)
@@ -231,6 +254,8 @@ def wavlm_attention(
     position_bias: Term | None = None,
     **_: Any,
 ) -> tuple[Tensor, None, Term]:
+    if isinstance(position_bias, Tensor):
+        refuse("a WavLM layer with a dense position_bias")
     if position_bias is None:
         position_bias = term(
             posenc.GatedT5Bias(self.rel_attn_embed.weight, max_distance=self.max_distance)

@@ -10,6 +10,9 @@ from torch.nn import functional
 
 from posenc import Mask
 
+# Joined to every mask, so that an encoding's own limits never add to the model's.
+NO_LIMIT: Mask = getattr(Mask, "none", Mask)()
+
 
 def refuse(what: str) -> NoReturn:
     raise ValueError(f"posenc cannot serve {what}; call posenc.transformers.unpatch(model) first")
@@ -21,8 +24,8 @@ class Visible:
     padding: Tensor | None = None  # [batch, all tokens so far], if any is padding.
     is_causal: bool = False
     seen: int = 0  # The tokens before this call.
-    position_ids: Tensor | None = None
     window: int | None = None
+    is_implied: bool = False  # Under sdpa, transformers would leave it to each layer's `is_causal`.
 
     def to(self, *_: Any) -> "Visible":
         return self
@@ -93,7 +96,12 @@ def create_mask(
     seen = 0 if cache is None else cache.get_seq_length()
     source = inputs_embeds if encoder_hidden_states is None else encoder_hidden_states
     keys = source.shape[1] + (seen if encoder_hidden_states is None else 0)
-    return Visible(shape, padding_of(attention_mask, keys), is_causal, seen, position_ids, window)
+    padding = padding_of(attention_mask, keys)
+    may_skip = all(
+        others.get(f"allow_is_{kind}_skip", True) for kind in ("causal", "bidirectional")
+    )
+    is_plain = padding is None and not (window and keys >= window) and not (is_causal and seen)
+    return Visible(shape, padding, is_causal, seen, window, may_skip and is_plain)
 
 
 MASK_BUILDERS = {

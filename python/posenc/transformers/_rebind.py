@@ -20,9 +20,15 @@ def with_globals(function: Any, replacements: dict[str, Any]) -> FunctionType:
         if not any(cell.cell_contents is inner for cell in closure or ()):
             raise ValueError(f"posenc cannot see through a decorator of {function.__qualname__}")
         closure = tuple(CellType(new_inner) if c.cell_contents is inner else c for c in closure)
-    copy = FunctionType(
-        function.__code__, namespace, function.__name__, function.__defaults__, closure
-    )
+    return copy_of(function, function.__name__, namespace, closure)
+
+
+def renamed(function: Any, name: str) -> FunctionType:
+    return copy_of(function, name, function.__globals__, function.__closure__)
+
+
+def copy_of(function: Any, name: str, namespace: dict[str, Any], closure: Any) -> FunctionType:
+    copy = FunctionType(function.__code__, namespace, name, function.__defaults__, closure)
     copy.__kwdefaults__, copy.__annotations__ = function.__kwdefaults__, function.__annotations__
     copy.__dict__.update(function.__dict__)
     return copy

@@ -1,94 +1,126 @@
-"""RoPE in a patched model.
+"""RoPE in a patched model. It turns the keys before the cache, as transformers does."""
 
-A plain or scaled Rope turns the keys before the cache, as transformers does. Any other encoding
-runs inside attention, so the cache then holds raw keys.
-"""
-
+import sys
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 import posenc
-from posenc import Encoding, Rope
-from posenc.transformers._attend import Interface, Term
-from posenc.transformers._masks import Visible, refuse
+from posenc import Rope
+from posenc.transformers._masks import refuse
+from posenc.transformers._modules import own_class
+from posenc.transformers._shadow import Shadows, isolated
 
-Swap = Callable[[Rope], Encoding]
+# Some scalings change with the last position, so each of these ends a comparison of its own.
+LAST_POSITIONS = (3, 61, 1021, 32749, 1048573)
+# transformers computes angles in float32, which may be off by this share of their size.
+ANGLE_ERROR = 2e-5
 
 
-class Rotation(NamedTuple):
+@dataclass
+class Rotation:
     """Travels through a model in place of its cosines."""
 
-    rope: Rope
-    positions: Any
+    rope: Rope | None
+    positions: Any  # [batch, 1, tokens]
+    is_counted: bool = False  # A layer has found that the positions count the real tokens.
 
 
-def rotate(q: Tensor, k: Tensor, cos: Rotation | None, *_: Any, **__: Any) -> tuple[Tensor, Tensor]:
-    if cos is None:
-        return q, k
-    return posenc.encode_queries(q, *cos), posenc.encode_keys(k, *cos)
+def rotating(own: Callable[..., Any]) -> Callable[..., Any]:
+    """Stands in for `apply_rotary_pos_emb`, which still serves a caller who brings cosines."""
+
+    def rotate(q: Tensor, k: Tensor, cos: Any, *args: Any, **kwargs: Any) -> tuple[Tensor, Tensor]:
+        if not isinstance(cos, Rotation):
+            return own(q, k, cos, *args, **kwargs)
+        if cos.rope is None:
+            return q, k
+        q = posenc.encode_queries(q, cos.rope, cos.positions)
+        return q, posenc.encode_keys(k, cos.rope, cos.positions)
+
+    return rotate
 
 
-def require_counted(visible: Visible, queries: int) -> None:
-    """The cache keeps no positions, so they must follow from the mask."""
-    if visible.position_ids is None:
-        return
-    indices = torch.arange(visible.seen + queries)
-    counted = indices[None] if visible.counted is None else visible.counted
-    real = (
-        torch.ones_like(counted, dtype=torch.bool) if visible.padding is None else visible.padding
-    )
-    # Ids that count left padding too give the same distances.
-    for offset in (0, real.int().argmax(1, keepdim=True)):
-        agrees = visible.position_ids == (counted + offset)[:, -queries:]
-        if (agrees | ~real[:, -queries:]).all():
-            visible.position_ids = None  # The other layers need not check.
-            return
-    refuse("position_ids that do not count the real tokens, under a swapped encoding")
+def state_of(rotary: nn.Module) -> list[Any]:
+    values = (*vars(rotary).values(), *rotary._buffers.values(), *rotary._parameters.values())
+    return [
+        (value.tolist(), value.requires_grad) if isinstance(value, Tensor) else value
+        for value in values
+        if isinstance(value, Tensor | float) or type(value) is int
+    ]
 
 
-class RotaryInterface(Interface):
-    def __init__(self, config: Any, swap: Swap | None) -> None:
-        self.config = posenc.parse_config(config.to_json_string(use_diff=False))
-        self.swap = swap
-        self.types = getattr(config, "layer_types", None)
-        self.rotating = [i for i in range(self.config.layers()) if self.config.rope(i, 1)]
-        self.by_length = {i for i in self.rotating if self.config.layer_info(i).raw_keys}
-        self.fixed = {index: self.make(index, 1) for index in self.rotating}
-        self.is_inside = any(not isinstance(one, Rope) for one in self.fixed.values())
-        if self.is_inside and not self.config.layer_info(0).causal:
-            refuse("an encoder with another encoding than a Rope")
+class Ropes:
+    """The RoPE of each layer of one model, as its config describes it."""
 
-    def make(self, index: int, tokens: int) -> Encoding:
-        rope = self.config.rope(index, tokens)
-        assert rope is not None
-        encoding = self.swap(rope) if self.swap else rope
-        if not isinstance(encoding, Encoding):
-            raise TypeError(f"the swap must return an encoding, not {type(encoding).__name__}")
-        return encoding
+    def __init__(self, model: Any) -> None:
+        self.config = posenc.parse_config(model.config.to_json_string(use_diff=False))
+        self.home = sys.modules[own_class(model).__module__]
+        each = {index: self.config.rope(index, 1) for index in range(self.config.layers())}
+        self.fixed = {index: rope for index, rope in each.items() if rope}
+        self.by_length = {index for index in self.fixed if self.config.layer_info(index).raw_keys}
+        # A rotary module that holds a RoPE for each type of layer is told the type.
+        is_typed = isinstance(getattr(model.rotary_emb, "rope_type", None), dict)
+        self.first_of_type = {
+            model.config.layer_types[index] if is_typed else None: index
+            for index in reversed(self.fixed)
+        }
 
-    def embedding(
-        self, position_ids: Tensor, layer_type: str | None
-    ) -> tuple[Rotation | None, None]:
-        """In place of the cosines and sines."""
-        alike = [i for i in self.rotating if layer_type is None or self.types[i] == layer_type]  # type: ignore[index]
-        if self.is_inside or not alike:
-            return None, None
+    def rotation(self, position_ids: Tensor, layer_type: str | None) -> Rotation:
         ids = position_ids.long().contiguous().numpy()[:, None]
-        is_fixed = alike[0] not in self.by_length
-        rope = self.fixed[alike[0]] if is_fixed else self.make(alike[0], int(ids.max()) + 1)
-        assert isinstance(rope, Rope)
-        return Rotation(rope, ids), None
+        if (index := self.first_of_type.get(layer_type)) is None:
+            return Rotation(None, ids)
+        if index in self.by_length:
+            return Rotation(self.config.rope(index, int(ids.max()) + 1), ids)
+        return Rotation(self.fixed[index], ids)
 
-    def own_term(self, module: Any, visible: Any, keys: int, queries: int) -> Term | None:
-        if not self.is_inside or (index := module.layer_idx) not in self.fixed:
-            return None
-        if not isinstance(visible, Visible):
-            refuse("a 4-D attention_mask under a swapped encoding")
-        require_counted(visible, queries)
-        tokens = visible.seen + queries
-        encoding = self.make(index, tokens) if index in self.by_length else self.fixed[index]
-        positions = tokens - keys if visible.counted is None else visible.counted[:, -keys:]
-        return Term(encoding, {"key_positions": positions})
+    def turns_alike(self, rotary: nn.Module, layer_type: str | None, last: int) -> bool:
+        """Turns each channel alone, so that the slowest pair is measured as finely as any."""
+        ids = torch.tensor([[0, 1, last // 3, last // 2, last]])
+        rotation = self.rotation(ids, layer_type)
+        assert rotation.rope is not None
+        eye = torch.eye(2 * len(rotation.rope.frequencies()[0]), dtype=torch.float32)[:, None]
+        units = eye.repeat(1, 1, ids.shape[1], 1)  # [1, channel, token, channel]
+        waves = rotary.forward(units, ids, *([layer_type] if layer_type else []))
+        expected = torch.cat(self.home.apply_rotary_pos_emb(units, units, *waves))
+        got = posenc.encode_keys(units, rotation.rope, rotation.positions)
+        sines_of_one_step = (got[:, :, 1:2] * (1 - eye)).abs().amax(3, keepdim=True)
+        allowed = ANGLE_ERROR * (sines_of_one_step * ids[0, :, None] + got.abs())
+        return bool(((got - expected).abs() <= allowed).all())
+
+    @isolated
+    def require_match(self, rotary: nn.Module) -> None:
+        kind = type(rotary).__name__
+        if any(x.requires_grad for x in (*rotary.parameters(), *rotary.buffers())):
+            refuse(f"a {kind} whose frequencies are learned")
+        try:
+            twin = Shadows().of(rotary, "rotary_emb")
+            cases = ((name, last) for name in self.first_of_type for last in LAST_POSITIONS)
+            last = next((case[1] for case in cases if not self.turns_alike(twin, *case)), None)
+        except Exception as error:
+            raise ValueError(f"posenc cannot compare its RoPE with {kind}: {error!r}") from error
+        if last is not None:
+            raise ValueError(
+                f"posenc cannot serve this {kind}: by position {last} it differs from the RoPE in "
+                "the model's config, as an edited inv_freq or a subclass would"
+            )
+
+    def forward_for(self, rotary: nn.Module) -> Callable[..., Any]:
+        """It compares again whenever the module's frequencies have changed."""
+        self.require_match(rotary)
+        proven = state_of(rotary)
+
+        def forward(module: Any, x: Tensor, position_ids: Tensor, layer_type: Any = None) -> Any:
+            nonlocal proven
+            if (state := state_of(module)) != proven:
+                self.require_match(module)
+                proven = state
+            ids = position_ids
+            if ids.is_floating_point() and (ids.requires_grad or ids.frac().any()):
+                # posenc's positions are integers, so the model's own cosines serve these.
+                return type(module).forward(module, x, ids, *([layer_type] if layer_type else []))
+            return self.rotation(ids, layer_type), None
+
+        return forward

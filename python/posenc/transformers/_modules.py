@@ -1,0 +1,36 @@
+"""Finds transformers' modules in a model, whatever a subclass of theirs is called."""
+
+from torch import nn
+
+# Folders of transformers.models. python/tests compares a model of each with transformers.
+ROTARY = """arcee cohere cohere2 ernie4_5 exaone4 gemma gemma2 gemma3 glm glm4 gpt_neox gpt_oss
+granite helium llama ministral ministral3 mistral mixtral modernbert olmo olmo2 olmo3 olmoe phi phi3
+qwen2 qwen2_moe qwen3 qwen3_moe seed_oss smollm3 stablelm starcoder2""".split()  # noqa: SIM905
+OTHERS = """bart bert bloom deberta deberta_v2 dinov2 distilbert electra gpt2 hubert mpnet mpt mt5
+roberta sam swin t5 vit wav2vec2 wav2vec2_bert wav2vec2_conformer wavlm whisper
+xlm_roberta""".split()  # noqa: SIM905
+
+
+def own_class(module: nn.Module) -> type | None:
+    """The first of its classes that transformers' models define."""
+    kinds = type(module).__mro__
+    return next((k for k in kinds if k.__module__.startswith("transformers.models.")), None)
+
+
+def own_name(module: nn.Module) -> str:
+    return kind.__name__ if (kind := own_class(module)) else ""
+
+
+def family_of(module: nn.Module) -> str | None:
+    """Its folder in transformers.models."""
+    return kind.__module__.split(".")[2] if (kind := own_class(module)) else None
+
+
+def attention_layers(model: nn.Module) -> dict[str, nn.Module]:
+    """The modules that compute attention, by name, without those that only hold one."""
+    found = {name: part for name, part in model.named_modules() if "Attention" in own_name(part)}
+    return {
+        name: part
+        for name, part in found.items()
+        if sum("Attention" in own_name(inner) for inner in part.modules()) == 1
+    }
