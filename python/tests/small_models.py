@@ -55,6 +55,7 @@ ENCODERS = {
     "deberta-v2": DEBERTA
     | {"position_buckets": 8, "max_relative_positions": 12, "share_att_key": True},
     "deberta-v2:short": DEBERTA | {"position_buckets": 64, "pos_att_type": ["c2p"]},
+    "deberta-v2:convolution": DEBERTA | {"conv_kernel_size": 3},
 }
 TRANSLATORS = {
     "t5": T5,

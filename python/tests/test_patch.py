@@ -6,7 +6,7 @@ import posenc
 import pytest
 import torch
 import transformers as tf
-from posenc.transformers import _patch, patch, unpatch
+from posenc.transformers import _modules, patch, unpatch
 from small_models import ALL, DECODERS, TRANSLATORS, small_inputs, small_model
 from torch.overrides import TorchFunctionMode
 
@@ -26,7 +26,10 @@ class Watcher(TorchFunctionMode):
 
 
 def test_every_family_has_a_small_model():
-    assert {_patch.family_of(small_model(name)) for name in ALL} == {*_patch.ROTARY, *_patch.OTHERS}
+    assert {_modules.family_of(small_model(name)) for name in ALL} == {
+        *_modules.ROTARY,
+        *_modules.OTHERS,
+    }
 
 
 @pytest.mark.parametrize("name", ALL)

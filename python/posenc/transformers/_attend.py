@@ -114,10 +114,14 @@ class Interface:
         if swapped_term:
             term = swapped_term(key.shape[2])
         implementation, diagonal = config._attn_implementation_internal, None
+        is_causal = getattr(module, "is_causal", True) if is_causal is None else is_causal
+        if visible is None and is_causal and implementation not in ("sdpa", "eager", None):
+            refuse(f"a causal layer with no mask under {implementation}")
         if implementation == "sdpa" and (visible is None or getattr(visible, "is_implied", False)):
             # With no mask, sdpa asks the layer, and puts the first query on the first key.
-            is_causal = getattr(module, "is_causal", True) if is_causal is None else is_causal
             visible, diagonal = (CAUSAL, 0) if is_causal and query.shape[2] > 1 else (None, None)
+            if visible and isinstance(term, Term) and key.shape[2] > query.shape[2]:
+                refuse("several queries after cached keys with no mask, under relative positions")
         out = attend(
             query,
             key,

@@ -19,7 +19,7 @@ from posenc.transformers._masks import Visible, padding_of, refuse
 
 
 def heads_of(x: Tensor, heads: int) -> Tensor:
-    return x.unflatten(-1, (heads, -1)).transpose(1, 2)
+    return torch.unflatten(x, -1, (heads, -1)).transpose(1, 2)
 
 
 def term(encoding: posenc.Encoding, **options: Any) -> Term:
@@ -81,7 +81,7 @@ def bloom_attention(
     q, k, v = self._reshape(self.query_key_value(hidden_states))
     if layer_past is not None:
         k, v = layer_past.update(k, v, self.layer_idx)
-    bias: Term | Tensor = alibi.unflatten(0, (-1, self.num_heads))
+    bias: Term | Tensor = torch.unflatten(alibi, 0, (-1, self.num_heads))
     if isinstance(attention_mask, Visible):
         bias = term(alibi_of(self.num_heads), key_positions=attention_mask.counted)
     rate = self.attention_dropout.p * self.training

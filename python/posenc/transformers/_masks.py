@@ -83,8 +83,8 @@ def create_mask(
         refuse("a static cache")
     if isinstance(attention_mask, Tensor) and attention_mask.dim() == 4:
         return attention_mask
-    may_be_packed = position_ids is not None and attention_mask is None and cache is None
-    if may_be_packed and bool((torch.diff(position_ids) != 1).any()):
+    may_be_packed = attention_mask is None and cache is None
+    if may_be_packed and position_ids is not None and bool((torch.diff(position_ids) != 1).any()):
         refuse("packed position_ids")
 
     is_causal = is_causal and getattr(config, "is_causal", True)

@@ -1,5 +1,8 @@
 """Finds transformers' modules in a model, whatever a subclass of theirs is called."""
 
+import functools
+from typing import Any
+
 from torch import nn
 
 # Folders of transformers.models. python/tests compares a model of each with transformers.
@@ -11,10 +14,14 @@ roberta sam swin t5 vit wav2vec2 wav2vec2_bert wav2vec2_conformer wavlm whisper
 xlm_roberta""".split()  # noqa: SIM905
 
 
-def own_class(module: nn.Module) -> type | None:
-    """The first of its classes that transformers' models define."""
-    kinds = type(module).__mro__
-    return next((k for k in kinds if k.__module__.startswith("transformers.models.")), None)
+@functools.lru_cache(maxsize=256)
+def own_base(kind: Any) -> type | None:
+    return next((k for k in kind.__mro__ if k.__module__.startswith("transformers.models.")), None)
+
+
+def own_class(module: Any) -> Any:
+    """The first of its classes that transformers' models define, or None."""
+    return own_base(type(module))
 
 
 def own_name(module: nn.Module) -> str:

@@ -35,7 +35,7 @@ class Output(NamedTuple):
 
 
 def parameters_of(module: nn.Module) -> list[str]:
-    kind: Any = own_class(module)
+    kind = own_class(module)
     return list(inspect.signature(kind.forward).parameters) if kind else []
 
 
@@ -57,6 +57,13 @@ def parts_to_run(model: nn.Module) -> Iterator[tuple[str, nn.Module]]:
     yield from {settings_of(layer): (name, layer) for name, layer in layers.items()}.values()
 
 
+def setting(value: Any) -> Any:
+    """Activations hold a partial or a bound method, which is another object in each layer."""
+    if isinstance(value, int | float | str | tuple | list | functools.partial):
+        return value
+    return id(value.__func__ if inspect.ismethod(value) else value)
+
+
 def settings_of(block: nn.Module) -> str:
     """All that can make the shadows of two layers compute different things."""
     found: list[Any] = []
@@ -66,7 +73,7 @@ def settings_of(block: nn.Module) -> str:
         found += [buffer.tolist() for buffer in part.buffers(recurse=False)]
         found += [weights.shape for weights in part.parameters(recurse=False)]
         found += [
-            (key, value if isinstance(value, int | float | str | tuple | list) else id(value))
+            (key, setting(value))
             for key, value in vars(part).items()
             if key not in skipped and not isinstance(value, dict | set)
         ]
@@ -97,29 +104,26 @@ def stack_inputs(stack: Any, batch: int, tokens: int) -> dict[str, Any]:
 
 
 def run_plain(stack: Any) -> None:
-    stack(**stack_inputs(stack, 1, SHORT))
+    stack(**stack_inputs(stack, 1, min(SHORT, longest_input(stack))))
 
 
 def run_padded_and_long(stack: Any) -> None:
     """The lengths only grow, because transformers' dynamic RoPE remembers the longest."""
-    inputs = stack_inputs(stack, 2, SHORT)
-    real = torch.ones(2, SHORT + 3, dtype=torch.bool)
-    real[0, 2] = real[1, SHORT - 2 : SHORT] = False
-    names = parameters_of(stack)
+    tokens, names = min(SHORT, longest_input(stack)), parameters_of(stack)
+    inputs = stack_inputs(stack, 2, tokens)
+    real = torch.ones(2, SHORT + 3, dtype=torch.bool if family_of(stack) in SPEECH else torch.long)
+    real[0, 1] = real[1, tokens - 1] = 0
     if "encoder_hidden_states" in inputs and "encoder_attention_mask" in names:
         inputs["encoder_attention_mask"] = real
-    cache = next((name for name in ("cache", "past_key_values") if name in names), None)
-    inputs |= {"use_cache": True} if cache and not is_encoder(stack) else {}
-    out = stack(**inputs, attention_mask=real[:, :SHORT])
+    cache = next((name for name in ("cache", "past_key_values") if name in names), "")
+    if cache and getattr(stack, "is_decoder", True):
+        inputs["use_cache"] = True
+    out = stack(**inputs, attention_mask=real[:, :tokens])
     parts = out.values() if isinstance(out, dict) else out if isinstance(out, tuple) else ()
     if filled := [part for part in parts if isinstance(part, transformers.Cache)]:
         step = {"input_ids": inputs["input_ids"][:, :1], cache: filled[0]}
-        stack(**inputs | step, attention_mask=real[:, : SHORT + 1])
+        stack(**inputs | step, attention_mask=real[:, : tokens + 1])
     stack(**stack_inputs(stack, 1, longest_input(stack)))
-
-
-def is_encoder(stack: Any) -> bool:
-    return getattr(stack, "is_decoder", None) is False
 
 
 def longest_input(stack: Any) -> int:
@@ -158,7 +162,8 @@ def outputs_of(twin: nn.Module, name: str, run: Run) -> list[Output]:
         return args, kwargs | {"hidden_states": fresh(*kwargs["hidden_states"].shape)}
 
     def after(path: str, _: nn.Module, __: Any, out: Any) -> None:
-        outputs.append(Output(path, (out[0] if isinstance(out, tuple) else out) + 0, REACHED.get()))
+        values = out[0] if isinstance(out, tuple) else out
+        outputs.append(Output(path, values.clone(), REACHED.get()))
 
     hooks = []
     for path, layer in attention_layers(twin).items():
@@ -192,9 +197,8 @@ def compare(twin: nn.Module, name: str, changes: list[Change], run: Run) -> None
         fail(kind, f"once patched, it fails on a small probe ({error!r})", error)
     for change in changes:
         undo(change.module)
-    if not got or [(o.layer, o.values.shape) for o in got] != [
-        (o.layer, o.values.shape) for o in expected
-    ]:
+    routes = [[(out.layer, out.values.shape) for out in outs] for outs in (got, expected)]
+    if not got or routes[0] != routes[1]:
         fail(kind, "a small probe does not pass through its attention layers")
     for ours, own in zip(got, expected, strict=True):
         if not ours.has_reached_posenc:
@@ -225,7 +229,7 @@ def prove(model: nn.Module) -> None:
             compare(twin, name, plan(twin), run_alone)
             continue
         if not takes_usual_inputs(twin):  # Then only what the subclass inherits can be run.
-            twin.__class__ = own_class(twin)  # type: ignore[assignment]
+            twin.__class__ = own_class(twin)
         changes = plan(twin)
         compare(twin, name, changes, run_plain)
         drop_repeated_layers(twin)

@@ -12,6 +12,7 @@ import posenc
 from posenc import Rope
 from posenc.transformers._masks import refuse
 from posenc.transformers._modules import own_class
+from posenc.transformers._record import RECORD
 from posenc.transformers._shadow import Shadows, isolated
 
 # Some scalings change with the last position, so each of these ends a comparison of its own.
@@ -43,12 +44,17 @@ def rotating(own: Callable[..., Any]) -> Callable[..., Any]:
     return rotate
 
 
+def numbers_of(rotary: nn.Module) -> list[Any]:
+    """Its tensors and its numeric settings, without the tables that a swap has added."""
+    held: dict[str, Any] = vars(rotary) | rotary._buffers | rotary._parameters
+    own = (value for name, value in held.items() if name not in held.get(RECORD, ()))
+    return [value for value in own if isinstance(value, Tensor) or type(value) in (int, float)]
+
+
 def state_of(rotary: nn.Module) -> list[Any]:
-    values = (*vars(rotary).values(), *rotary._buffers.values(), *rotary._parameters.values())
     return [
-        (value.tolist(), value.requires_grad) if isinstance(value, Tensor) else value
-        for value in values
-        if isinstance(value, Tensor | float) or type(value) is int
+        (x.detach().double().numpy().tobytes(), x.requires_grad) if isinstance(x, Tensor) else x
+        for x in numbers_of(rotary)
     ]
 
 
@@ -93,7 +99,7 @@ class Ropes:
     @isolated
     def require_match(self, rotary: nn.Module) -> None:
         kind = type(rotary).__name__
-        if any(x.requires_grad for x in (*rotary.parameters(), *rotary.buffers())):
+        if any(getattr(x, "requires_grad", False) for x in numbers_of(rotary)):
             refuse(f"a {kind} whose frequencies are learned")
         try:
             twin = Shadows().of(rotary, "rotary_emb")

@@ -80,9 +80,8 @@ class NoExperts(nn.Module):
 
 
 def unround_frequencies(rotary: Any) -> None:
-    """`model.half()` rounds RoPE's frequencies too. That is no edit, and posenc keeps them exact."""
-    kind: Any = own_class(rotary)
-    for name, exact in kind(rotary.config).named_buffers():
+    """`model.half()` rounds RoPE's frequencies too. That is no edit, and posenc's stay exact."""
+    for name, exact in own_class(rotary)(rotary.config).named_buffers():
         held = rotary._buffers.get(name)
         half, bfloat = exact.half(), exact.bfloat16()
         roundings = half, bfloat, half.bfloat16(), bfloat.half()
@@ -121,7 +120,7 @@ class Shadows:
             return self.shuffle(name, module.weight.shape[0], module.nf)
         if own_name(module).endswith("Experts"):
             return NoExperts()
-        twin = object.__new__(type(module))
+        twin: Any = object.__new__(type(module))
         for key, value in vars(module).items():
             if isinstance(value, MethodType) and value.__self__ is module:
                 vars(twin)[key] = MethodType(value.__func__, twin)
