@@ -1,6 +1,6 @@
-"""Finds the found in which torch's modules keep a tensor.
+"""Finds the slots in which torch's modules keep a tensor.
 
-A tensor does not know its module, and `functional_call` refound it without any hook. So the place
+A tensor does not know its module, and `functional_call` replaces it without any hook. So the place
 must be known before that happens: torch reports each registration, and a search of the live modules
 finds those that it did not report, which are older than this file's import, or copied, or loaded.
 """

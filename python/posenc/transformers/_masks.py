@@ -11,7 +11,7 @@ from torch.nn import functional
 from posenc import Mask
 
 # Joined to every mask, so that an encoding's own limits never add to the model's.
-NO_LIMIT: Mask = getattr(Mask, "none", Mask)()
+NO_LIMIT = Mask.none()
 
 
 def refuse(what: str) -> NoReturn:
