@@ -26,8 +26,12 @@ Vector rows_in_transformers(const char* name) {
 TEST(Deberta, BothTermsReadTransformersRowsAtTheCheckpointsSize) {
   const Matrix rows = numbered_rows(512, 1).cast<double>(), none;
   const Vector expected = rows_in_transformers("deberta_rows");
-  EXPECT_EQ(scores_of(pe::Deberta<double>(1, rows, none), 1, 0, 1801, {.diagonal = 900}), expected);
-  EXPECT_EQ(scores_of(pe::Deberta<double>(1, none, rows), 0, 1, 1801, {.diagonal = 900}), expected);
+  EXPECT_EQ(
+      scores_of(pe::Deberta<double>(1, rows, none), 1, 0, 1801, {.scale = 1, .diagonal = 900}),
+      expected);
+  EXPECT_EQ(
+      scores_of(pe::Deberta<double>(1, none, rows), 0, 1, 1801, {.scale = 1, .diagonal = 900}),
+      expected);
   EXPECT_DOUBLE_EQ(pe::Deberta<double>(1, none, rows).scale(), std::sqrt(0.5));
 }
 
@@ -100,7 +104,7 @@ TEST(GatedT5Bias, ReadsTransformersBucketsAtTheCheckpointsSize) {
 TEST(Inkling, AddsNothingBeyondItsExtentOrInTheFuture) {
   const Tensor<float> r({.tokens = 1, .dim = 1}, 2);
   EXPECT_EQ(scores_of(pe::Inkling<double>(Eigen::Vector3d(5, 6, 7)), 0, 0, 7,
-                      {.diagonal = 4, .query_data = r.view()}),
+                      {.mask = pe::Mask::none(), .diagonal = 4, .query_data = r.view()}),
             (Vector{0, 0, 14, 12, 10, 0, 0}));
 }
 

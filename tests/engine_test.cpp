@@ -70,6 +70,7 @@ TEST(ShiftKeys, RefusesWhatItCannotMove) {
 struct Paged {
   Tensor<float> k, v;
   std::vector<std::int32_t> table, lengths;
+  Index width = k.shape.batch / 2;
 
   Paged(const Problem<float>& problem, Index page_size)
       : k({2 * (problem.call.keys / page_size + 2), 2, page_size, 16}, not_a_number), v(k) {
@@ -89,7 +90,8 @@ struct Paged {
     pe::attention(q.view(), k.view(), v.view(), out.view(), encoding,
                   {.mask = pe::Mask::causal(),
                    .key_sequences = pe::Sequences::padded(lengths),
-                   .pages = table});
+                   .pages = table,
+                   .pages_per_sequence = width});
     return out;
   }
 };
@@ -116,7 +118,7 @@ TEST(Pages, RefuseATableThatLeavesThePool) {
   paged.lengths[1] = 17;
   EXPECT_REFUSED("has a length of 17", paged.attend(problem.q, {}));
   paged.table.pop_back();
-  EXPECT_REFUSED("pages", paged.attend(problem.q, {}));
+  EXPECT_REFUSED("pages has 7 entries", paged.attend(problem.q, {}));
 }
 
 Result<float> attend_shard(const Problem<float>& whole, const pe::AnyEncoding<float>& encoding,

@@ -103,7 +103,8 @@ TEST(Growth, AStepInAWindowReadsNoIdOrPageBehindIt) {
                   pe::Rope<float>(2, pe::Pairing::halves),
                   {.mask = pe::Mask::sliding(window),
                    .key_positions = pe::Positions::ids(ids.values),
-                   .pages = table.values});
+                   .pages = table.values,
+                   .pages_per_sequence = keys});
     EXPECT_TRUE(close(out, Vector(2 * queries, 3)));
   }
 }

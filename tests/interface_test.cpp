@@ -31,11 +31,13 @@ TEST(Interface, ABatchSliceStartsAtItsSequence) {
   EXPECT_REFUSED("sequences", x.view().batch(2, 2));
 }
 
-TEST(Interface, AMapWithAStrideOfZeroIsRefused) {
-  const pe::RowMatrix<float> q = pe::RowMatrix<float>::Ones(3, 4);
+TEST(Interface, AMapWithAStrideOfZeroRepeatsItsRow) {
+  const pe::RowMatrix<float> q{{1, 0, 0, 2}, {0, 3, 0, 0}, {0, 0, 5, 1}};
   const Eigen::Map<const pe::RowMatrix<float>, 0, Eigen::OuterStride<>> repeated(
       q.data(), 3, 4, Eigen::OuterStride<>(0));
-  EXPECT_REFUSED("stride", pe::attention(q, repeated, q, 1, pe::NoEncoding{}));
+  // Equal keys weigh all values alike.
+  EXPECT_TRUE(pe::attention(q, repeated, q, 1, pe::NoEncoding{})
+                  .isApprox(q.colwise().mean().replicate(3, 1)));
 }
 
 TEST(Interface, AScalingThatTheSequenceHasOutgrownIsRefused) {

@@ -51,6 +51,7 @@ Tensor<float> paged_means(Index sequences, const std::vector<std::int32_t>& tabl
   const Tensor<float> zeros({3, 1, 2, 1}), values({3, 1, 2, 1}, {3, 4, 5, 6, 7, 8});
   Tensor<float> out({sequences, 1, 1, 1});
   options.pages = table;
+  if (!options.pages_per_sequence) options.pages_per_sequence = std::ssize(table);
   pe::attention(Tensor<float>(out.shape).view(), zeros.view(), values.view(), out.view(),
                 pe::NoEncoding{}, options);
   return out;

@@ -210,7 +210,10 @@ TEST(Needs, AConfigsLayerCarriesItsOptions) {
 }
 
 TEST(Needs, ALayerWithSinksRefusesASoftmaxWithoutThem) {
-  const auto layer = support::small_config("gpt_oss", R"("head_dim": 16)").layer<float>(1, 70);
+  const auto layer =
+      support::small_config("gpt_oss",
+                            R"("head_dim": 16, "rope_scaling": {"type": "yarn", "factor": 4})")
+          .layer<float>(1, 70);
   const Problem<float> problem(plain);
   EXPECT_REFUSED("needs sinks", problem.fused(layer.encoding, layer.options));
   Tensor<float> weights(plain.weights_shape());

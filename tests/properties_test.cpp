@@ -49,7 +49,8 @@ TEST(Properties, OneListOfIdsServesAWholeBatch) {
   const std::vector<Position> ids = wandering_ids(1, 30, problem.random);
   for (Index i = 0; i < 60; ++i) problem.call.key_ids.push_back(ids[i % 30]);
   for (const Entry<float>& entry : catalogue<float>(problem.call))
-    EXPECT_TRUE(close(problem.fused(entry.encoding, {.key_positions = pe::Positions::ids(ids)}),
+    EXPECT_TRUE(close(problem.fused(entry.encoding, {.mask = pe::Mask::none(),
+                                                     .key_positions = pe::Positions::ids(ids)}),
                       problem.expected(entry.formula)))
         << entry.name;
 }
@@ -60,7 +61,8 @@ TEST(Properties, ASliceOfHeadsEqualsThoseHeadsOfTheWhole) {
     for (const Entry<float>& entry : catalogue<float>(whole.call)) {
       Tensor<float> out({1, 4, queries, 16});
       pe::attention(whole.q.view().heads(2, 4), whole.k.view().heads(1, 2),
-                    whole.v.view().heads(1, 2), out.view(), entry.encoding, {.first_head = 2});
+                    whole.v.view().heads(1, 2), out.view(), entry.encoding,
+                    {.mask = pe::Mask::none(), .first_head = 2});
       EXPECT_TRUE(close(out, whole.expected(entry.formula).out.part(out.shape, 0, 2, 0)))
           << entry.name;
     }

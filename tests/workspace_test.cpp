@@ -90,7 +90,7 @@ TEST_F(Allocation, NoneWithAWorkspaceOfTheStatedSize) {
 TEST_F(Allocation, NoneForGridsDataABiasOrDropout) {
   for (Call plain : {Call{.queries = 2, .keys = 2100}, Call{.queries = 70, .keys = 100}}) {
     plain.bias.emplace(plain.weights_shape());
-    plain.dropout.rate = 0.5;
+    plain.dropout = {.rate = 0.5, .seed = 0};
     for (const FittedEntry<float>& entry : fitted_catalogue<float>(plain)) {
       const Problem<float> p(entry.call);
       Tensor<float> out(plain.out_shape());
@@ -221,7 +221,7 @@ TEST(Workspace, WhatAnEarlierCallLeftInItHasNoEffect) {
     Problem<float> poisoned({.queries = 128, .keys = 300, .dim = 64, .value_dim = 64});
     poisoned.q = Tensor<float>(poisoned.q.shape, not_a_number);
     poisoned.k = poisoned.v = Tensor<float>(poisoned.k.shape, not_a_number);
-    const pe::AttentionOptions reusing{.workspace = &workspace};
+    const pe::AttentionOptions reusing{.mask = pe::Mask::none(), .workspace = &workspace};
     const pe::ReRope<float> filler(pe::Rope<float>(64, pe::Pairing::halves), 9);
     for (const Entry<float>& entry : catalogue<float>(problem.call)) {
       poisoned.fused(filler, reusing);

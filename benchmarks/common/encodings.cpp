@@ -91,7 +91,7 @@ Calls with_gaps(const Encoding& encoding, Prefill<>& work) {
 
 Calls with_dropout(Prefill<>& work) {
   pe::AttentionOptions options = work.options;
-  options.dropout = {.rate = 0.1};
+  options.dropout = {.rate = 0.1, .seed = 0};
   return calls_of(pe::NoEncoding{}, work, options);
 }
 

@@ -84,6 +84,7 @@ class OwnCache {
     std::ranges::shuffle(table_, std::mt19937(1));
     pe::AttentionOptions options = causal_on_one_thread();
     options.pages = table_;
+    options.pages_per_sequence = std::ssize(table_);
     return step({std::ssize(table_), shape_.heads, page_size, shape_.dim}, options);
   }
 

@@ -96,7 +96,7 @@ def test_expanded_tensors():
         {"mask": Mask.padding(REAL)},
         {"mask": Mask.padding(torch.tensor(REAL * 3))},
         {"mask": torch.tensor(REAL)[:, None, None]},
-        {"key_lengths": [4], "diagonal": 0},
+        {"key_lengths": [4], "query_positions": IDS},
     ],
 )
 def test_beams_share_one_batch_of_keys(options):

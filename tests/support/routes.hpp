@@ -103,6 +103,7 @@ class Router {
     const std::vector<std::int64_t> lengths(call_.batch, call_.keys);
     pe::AttentionOptions options = options_of(call_);
     options.pages = table;
+    if (call_.queries > call_.keys) options.diagonal = call_.own_key(0);
     options.key_sequences = pe::Sequences::padded(lengths);
     return paged.fused(encoding_, options);
   }
