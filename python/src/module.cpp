@@ -23,6 +23,7 @@ static void release_threads() {
 NB_MODULE(_core, module) {
   namespace nb = nanobind;
   namespace pe = posenc;
+  nb::set_leak_warnings(false);  // torch and pytest keep objects alive until the process ends.
   // nanobind turns an Error, which is a std::invalid_argument, into a ValueError.
   const nb::exception<pe::PoolFull> pool_full(module, "PoolFull", PyExc_ValueError);
   module.attr("version") =

@@ -2,7 +2,8 @@
 // p rotates by row p of each table.
 //
 //   TableRope<float> rope(128, Pairing::halves, cos_cache, sin_cache);
-//   auto for_one_call = TableRope<float>::borrowing(128, Pairing::halves, cos_cache, sin_cache);
+//
+// TableRope::borrowing takes the same arguments, and reads the tables where they lie.
 #pragma once
 
 #include <memory>
