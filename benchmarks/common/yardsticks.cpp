@@ -5,7 +5,7 @@
 
 #include <array>
 
-#include "posenc/detail/simd/tiers.hpp"
+#include "posenc/impl/simd/tiers.hpp"
 
 namespace bench {
 
@@ -18,7 +18,7 @@ struct Yardsticks {
 }  // namespace bench
 
 #define POSENC_TIER_LOOPS "benchmarks/common/yardstick_loops.hpp"
-#include "posenc/detail/simd/for_each_tier.hpp"
+#include "posenc/impl/simd/for_each_tier.hpp"
 
 namespace bench {
 namespace {

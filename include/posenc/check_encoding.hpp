@@ -5,14 +5,14 @@
 //   if (!report.passed()) std::cerr << report;
 #pragma once
 
-#include "posenc/detail/platform/hide_macros.hpp"
+#include "posenc/platform/hide_macros.hpp"
 
 #include <algorithm>
 #include <ostream>
 #include <string>
 #include <vector>
 
-#include "posenc/detail/check/trials.hpp"
+#include "posenc/impl/check/trials.hpp"
 
 namespace posenc {
 
@@ -109,4 +109,4 @@ CheckReport check_encoding(const E& encoding, const CheckOptions& options = {}) 
 
 }  // namespace posenc
 
-#include "posenc/detail/platform/restore_macros.hpp"
+#include "posenc/platform/restore_macros.hpp"

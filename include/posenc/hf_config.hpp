@@ -6,7 +6,7 @@
 // Nothing is guessed: what is unknown, missing or ill-typed is an Error naming the file and key.
 #pragma once
 
-#include "posenc/detail/platform/hide_macros.hpp"
+#include "posenc/platform/hide_macros.hpp"
 
 #include <array>
 #include <filesystem>
@@ -43,4 +43,4 @@ inline Config read_config(std::filesystem::path path) {
 
 }  // namespace posenc::hf
 
-#include "posenc/detail/platform/restore_macros.hpp"
+#include "posenc/platform/restore_macros.hpp"

@@ -1,7 +1,7 @@
 // All of posenc that needs only Eigen. To read a model's config.json, add hf_config.hpp.
 #pragma once
 
-#include "posenc/detail/platform/hide_macros.hpp"
+#include "posenc/platform/hide_macros.hpp"
 
 #include "posenc/attention/backward.hpp"
 #include "posenc/attention/convolution.hpp"
@@ -43,4 +43,4 @@
 #include "posenc/policy/compose.hpp"
 #include "posenc/policy/relative_bias.hpp"
 
-#include "posenc/detail/platform/restore_macros.hpp"
+#include "posenc/platform/restore_macros.hpp"

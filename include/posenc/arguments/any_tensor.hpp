@@ -4,7 +4,7 @@
 //   options.bias = {};
 #pragma once
 
-#include "posenc/detail/tensor/any_view.hpp"
+#include "posenc/detail/any_view.hpp"
 
 namespace posenc {
 

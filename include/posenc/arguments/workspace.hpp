@@ -10,7 +10,7 @@
 #include <memory>
 #include <utility>
 
-#include "posenc/detail/base/arena.hpp"
+#include "posenc/detail/arena.hpp"
 
 namespace posenc {
 

@@ -9,7 +9,7 @@
 #include "posenc/attention/encode.hpp"
 
 #ifndef POSENC_COMPILED
-#include "posenc/detail/backward/driver.hpp"
+#include "posenc/impl/backward/driver.hpp"
 #endif
 
 namespace posenc {

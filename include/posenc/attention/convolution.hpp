@@ -12,10 +12,10 @@
 #include <cmath>
 #include <vector>
 
-#include "posenc/detail/call/passes.hpp"
+#include "posenc/attention/passes.hpp"
 
 #ifndef POSENC_COMPILED
-#include "posenc/detail/encode/convolution.hpp"
+#include "posenc/impl/encode/convolution.hpp"
 #endif
 
 namespace posenc {

@@ -5,11 +5,11 @@
 //   encode_keys(k, encoding, Positions::starting_at(cached_tokens));
 #pragma once
 
-#include "posenc/detail/call/matrix_rows.hpp"
-#include "posenc/detail/call/passes.hpp"
+#include "posenc/detail/matrix_rows.hpp"
+#include "posenc/attention/passes.hpp"
 
 #ifndef POSENC_COMPILED
-#include "posenc/detail/encode/driver.hpp"
+#include "posenc/impl/encode/driver.hpp"
 #endif
 
 namespace posenc {

@@ -3,11 +3,11 @@
 //   attention(q, k, v, out, encoding, {.mask = Mask::causal()});
 #pragma once
 
-#include "posenc/detail/call/matrix_rows.hpp"
-#include "posenc/detail/call/passes.hpp"
+#include "posenc/detail/matrix_rows.hpp"
+#include "posenc/attention/passes.hpp"
 
 #ifndef POSENC_COMPILED
-#include "posenc/detail/forward/driver.hpp"
+#include "posenc/impl/forward/driver.hpp"
 #endif
 
 namespace posenc {

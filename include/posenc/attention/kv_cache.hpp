@@ -12,10 +12,10 @@
 
 #include "posenc/attention/encode.hpp"
 #include "posenc/attention/forward.hpp"
-#include "posenc/detail/cache/ring_file.hpp"
+#include "posenc/impl/cache/ring_file.hpp"
 
 #ifndef POSENC_COMPILED
-#include "posenc/detail/cache/writer.hpp"
+#include "posenc/impl/cache/writer.hpp"
 #endif
 
 namespace posenc {

@@ -2,8 +2,8 @@
 // Give sinks to one of the two calls only.
 #pragma once
 
-#include "posenc/detail/call/overlap.hpp"
-#include "posenc/detail/scores/log_sum.hpp"
+#include "posenc/impl/call/overlap.hpp"
+#include "posenc/impl/scores/log_sum.hpp"
 
 namespace posenc {
 namespace detail {

@@ -12,13 +12,13 @@
 #include <memory>
 
 #include "posenc/attention/kv_cache.hpp"
-#include "posenc/detail/cache/paged_append.hpp"
-#include "posenc/detail/cache/paged_edits.hpp"
-#include "posenc/detail/cache/paged_file.hpp"
-#include "posenc/detail/cache/paged_step.hpp"
+#include "posenc/impl/cache/paged_append.hpp"
+#include "posenc/impl/cache/paged_edits.hpp"
+#include "posenc/impl/cache/paged_file.hpp"
+#include "posenc/impl/cache/paged_step.hpp"
 
 #ifndef POSENC_COMPILED
-#include "posenc/detail/forward/paged.hpp"
+#include "posenc/impl/forward/paged.hpp"
 #endif
 
 namespace posenc {

@@ -2,10 +2,10 @@
 // is here to be read, to test against, and to show the weights.
 #pragma once
 
-#include "posenc/detail/call/passes.hpp"
+#include "posenc/attention/passes.hpp"
 
 #ifndef POSENC_COMPILED
-#include "posenc/detail/reference/driver.hpp"
+#include "posenc/impl/reference/driver.hpp"
 #endif
 
 namespace posenc {

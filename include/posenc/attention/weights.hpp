@@ -7,7 +7,7 @@
 #include "posenc/attention/paged_kv_cache.hpp"
 
 #ifndef POSENC_COMPILED
-#include "posenc/detail/weights/driver.hpp"
+#include "posenc/impl/weights/driver.hpp"
 #endif
 
 namespace posenc {

@@ -11,7 +11,7 @@
 #include <string>
 
 #include "posenc/core/types.hpp"
-#include "posenc/detail/platform/link_check.hpp"
+#include "posenc/platform/link_check.hpp"
 
 namespace posenc {
 

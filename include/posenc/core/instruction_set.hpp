@@ -4,7 +4,7 @@
 #include <string_view>
 
 #include "posenc/core/error.hpp"
-#include "posenc/detail/platform/tier.hpp"
+#include "posenc/impl/simd/tier.hpp"
 
 namespace posenc {
 

@@ -1,14 +1,14 @@
 // The integer and matrix types that the whole library shares.
 #pragma once
 
-#include "posenc/detail/platform/standard.hpp"
+#include "posenc/platform/standard.hpp"
 
 #include <Eigen/Core>
 #include <concepts>
 #include <cstdint>
 #include <type_traits>
 
-#include "posenc/detail/platform/arithmetic.hpp"
+#include "posenc/platform/arithmetic.hpp"
 
 namespace posenc {
 

@@ -8,8 +8,8 @@
 #include <string>
 #include <vector>
 
-#include "posenc/hf/make_layer.hpp"
-#include "posenc/hf/read_model.hpp"
+#include "posenc/impl/hf/make_layer.hpp"
+#include "posenc/impl/hf/read_model.hpp"
 
 namespace posenc::hf {
 

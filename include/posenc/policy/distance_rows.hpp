@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "posenc/core/error.hpp"
-#include "posenc/detail/simd/operands.hpp"
+#include "posenc/detail/operands.hpp"
 
 namespace posenc {
 

@@ -5,13 +5,13 @@
 
 #include <optional>
 
-#include "posenc/detail/terms/distance_term.hpp"
+#include "posenc/detail/distance_term.hpp"
 #include "posenc/policy/distance_rows.hpp"
 #include "posenc/policy/table.hpp"
 
 #ifndef POSENC_COMPILED
-#include "posenc/detail/terms/key_content.hpp"
-#include "posenc/detail/terms/slots.hpp"
+#include "posenc/impl/terms/key_content.hpp"
+#include "posenc/impl/terms/slots.hpp"
 #endif
 
 namespace posenc {

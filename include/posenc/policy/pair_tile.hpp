@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "posenc/detail/terms/pair_block.hpp"
+#include "posenc/detail/pair_block.hpp"
 
 namespace posenc::detail {
 

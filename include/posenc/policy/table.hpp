@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "posenc/core/error.hpp"
-#include "posenc/detail/base/rows.hpp"
-#include "posenc/detail/platform/eigen_alignment.hpp"
+#include "posenc/detail/rows.hpp"
+#include "posenc/platform/eigen_alignment.hpp"
 
 namespace posenc {
 

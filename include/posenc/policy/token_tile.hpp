@@ -4,8 +4,8 @@
 
 #include <span>
 
-#include "posenc/detail/simd/leaves.hpp"
-#include "posenc/detail/terms/pair_block.hpp"
+#include "posenc/detail/leaves.hpp"
+#include "posenc/detail/pair_block.hpp"
 #include "posenc/policy/table.hpp"
 
 namespace posenc {

@@ -14,7 +14,7 @@
 #include <numbers>
 #include <vector>
 
-#include "posenc/detail/simd/leaves.hpp"
+#include "posenc/detail/leaves.hpp"
 #include "posenc/policy/token_tile.hpp"
 
 namespace posenc {

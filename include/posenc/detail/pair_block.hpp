@@ -1,0 +1,92 @@
+// Some queries and some keys of one head: where they stand, and the data that came with them.
+#pragma once
+
+#include <array>
+
+#include "posenc/core/positions.hpp"
+#include "posenc/detail/rows.hpp"
+
+namespace posenc::detail {
+
+/// Where a tile lies in its call.
+struct TileIndices {
+  Index sequence = -1;  // Negative unless the encoding declares Stage::indices.
+  Index diagonal = 0;
+  Index first_query = 0;  // With the diagonal added.
+  Index first_key = 0;
+
+  /// For a tile of tokens, in which queries count as their own keys.
+  TileIndices of_queries() const { return {sequence, diagonal, first_query, first_query}; }
+
+  const TileIndices& declared() const {
+    require(sequence >= 0,
+            "a hook asks for a sequence or an index, so its encoding must declare "
+            "Stage::indices");
+    return *this;
+  }
+};
+
+struct PairBlock {
+  Index head = 0;
+  Index queries = 0;
+  Index keys = 0;
+  PositionRun query_positions = {};
+  PositionRun key_positions = {};
+  TileIndices indices = {};
+
+  Position distance(Index query, Index key, Index axis = 0) const {
+    return key_positions.at(key, axis) - query_positions.at(query, axis);
+  }
+
+  Interval distances(Index axis = 0) const {
+    return distances_between(query_positions.bounds({0, queries}, axis),
+                             key_positions.bounds({0, keys}, axis));
+  }
+
+  static Interval distances_between(Interval queries, Interval keys) {
+    return {keys.min - queries.max, keys.max - queries.min};
+  }
+
+  /// If so, the pairs on a diagonal share a distance, which falls by one from each to the next.
+  bool has_even_diagonals(Index axis = 0) const {
+    return query_positions.consecutive(queries, axis) && key_positions.consecutive(keys, axis);
+  }
+  Index diagonals() const { return queries + keys - 1; }
+  Index diagonal_of(Index query, Index key) const { return keys - 1 - key + query; }
+  Position first_diagonal_distance(Index axis = 0) const { return distance(0, keys - 1, axis); }
+};
+
+/// What a hook may read of its tokens. A query's sum is that of its own key.
+enum class DataKind { query_data, key_data, query_sum, key_sum };
+
+inline constexpr std::array data_kinds{DataKind::query_data, DataKind::key_data,
+                                       DataKind::query_sum, DataKind::key_sum};
+
+inline void require_column(DataKind kind, Index column, Index width) {
+  if (column >= 0 && column < width) return;
+  constexpr std::array needs{"query_data, which needs a query_width",
+                             "key_data, which needs a key_width and not `summed`",
+                             "query_sum, which needs a key_width and `summed`",
+                             "key_sum, which needs a key_width and `summed`"};
+  fail("a hook asks for column ", column, " of ", needs[static_cast<std::size_t>(kind)],
+       "; token_data() gives it ", width, " columns");
+}
+
+/// The data of a tile's tokens, or its gradient, with one row for each.
+template <class T>
+class TileData {
+ public:
+  /// The rows' stride is their width.
+  Rows<T>& operator[](DataKind kind) { return rows_[static_cast<std::size_t>(kind)]; }
+
+  T& at(DataKind kind, Index token, Index column) const {
+    const Rows<T>& rows = rows_[static_cast<std::size_t>(kind)];
+    require_column(kind, column, rows.stride);
+    return rows[token][column];
+  }
+
+ private:
+  std::array<Rows<T>, data_kinds.size()> rows_ = {};
+};
+
+}  // namespace posenc::detail

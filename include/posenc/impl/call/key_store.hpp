@@ -1,0 +1,136 @@
+// Where a call's keys and values are: in plain tensors, in the caller's pages, in a KvCache's ring
+// or in a PagedKvCache's pool.
+#pragma once
+
+#include "posenc/arguments/options.hpp"
+#include "posenc/impl/call/sequence.hpp"
+
+namespace posenc::detail {
+
+/// The slots of a cache. The first `kept` never move; the others are reused in a circle.
+struct Ring {
+  Index capacity = 0;
+  Index kept = 0;
+  Index evicted = 0;
+
+  Index slot_of(Index index) const {
+    return index < kept || evicted == 0 ? index
+                                        : kept + (index - kept + evicted) % (capacity - kept);
+  }
+
+  /// How many tokens from this one on lie in consecutive slots, at most.
+  Index run_from(Index index) const {
+    return (index < kept && evicted > 0 ? kept : capacity) - slot_of(index);
+  }
+};
+
+/// Stands for the norm of a key or value that was finite until it was stored.
+inline constexpr float overflowed = -1;
+
+/// What a cache knows about its tokens.
+struct CachedKeys {
+  // A KvCache has these.
+  Ring ring = {};
+  Index size = 0;  // With pages, that of the step's longest sequence.
+  bool rolls = false;
+
+  // A PagedKvCache has these. Its slots are one row of the batch, a page after another.
+  Index page_size = 0;
+  std::span<const Sequence> sequences = {};
+
+  bool encoded = false;  // In every sequence.
+  bool any_overflowed = false;
+  PositionSource positions = {};  // With pages, only the number of axes.
+  View<const float> norms;        // One for each key, in the same slots.
+  View<const float> value_norms;
+  View<const double> data = {};  // A row has those of all the query heads that share the KV head.
+};
+
+/// Some keys that lie one after another in memory.
+struct KeyRun {
+  Place place;
+  Index count = 0;
+};
+
+class KeyStore {
+ public:
+  KeyStore() = default;
+  KeyStore(const Shape& stored, const AttentionOptions& options, Index sequences,
+           const CachedKeys* cached)
+      : shape_(stored),
+        pool_size_(stored.batch),
+        page_size_(stored.tokens),
+        pages_(options.pages),
+        cached_(cached) {
+    if (cached) shape_.tokens = cached->size;
+    if (cached && cached->page_size > 0) shape_.batch = sequences;
+    if (!pages_) return;
+    const Index most = pages_.size() / std::max<Index>(sequences, 1);
+    pages_per_sequence_ = std::clamp<Index>(options.pages_per_sequence.value_or(most), 0, most);
+    shape_.batch = sequences;
+    shape_.tokens = checked_product("pages", {pages_per_sequence_, page_size_});
+  }
+
+  /// The shape that the keys would have in a plain tensor.
+  const Shape& shape() const { return shape_; }
+
+  bool is_contiguous() const {
+    return !pages_ && !(cached_ && (cached_->rolls || cached_->page_size > 0));
+  }
+
+  /// The block table's entry for a key.
+  Index page_of(const Extent& sequence, Index key) const {
+    return pages_[sequence.batch * pages_per_sequence_ + key / page_size_];
+  }
+
+  bool in_pool(Index page) const { return page >= 0 && page < pool_size_; }
+
+  /// The run that starts at the first of these keys.
+  EIGEN_DONT_INLINE KeyRun run(const Sequence& of, Index head, Range keys) const {
+    const Extent& sequence = of.keys;
+    if (pages_) {
+      // Validation has shown that a page outside the pool is hidden, so any other can stand in.
+      const Index page = page_of(sequence, keys.begin);
+      const Index within = keys.begin % page_size_;
+      return {{in_pool(page) ? page : 0, head, within}, std::min(keys.size(), page_size_ - within)};
+    }
+    if (const Index size = cached_ ? cached_->page_size : 0; size > 0) {
+      const Index within = keys.begin % size;
+      return {{0, head, of.pages[keys.begin / size] * size + within},
+              std::min(keys.size(), size - within)};
+    }
+    if (cached_) {
+      return {{sequence.batch, head, cached_->ring.slot_of(keys.begin)},
+              std::min(keys.size(), cached_->ring.run_from(keys.begin))};
+    }
+    return {{sequence.batch, head, sequence.first + keys.begin}, keys.size()};
+  }
+
+  /// Calls visit(run, offset), where the offset counts from the first of the keys.
+  template <class Visit>
+  void for_each_run(const Sequence& sequence, Index head, Range keys, const Visit& visit) const {
+    for (Index key = keys.begin; key < keys.end;) {
+      const KeyRun found = run(sequence, head, {key, keys.end});
+      visit(found, key - keys.begin);
+      key += found.count;
+    }
+  }
+
+  template <class S>
+  void read(const AnyView& from, const Sequence& sequence, Index head, Range keys,
+            Rows<S> to) const {
+    for_each_run(sequence, head, keys, [&](const KeyRun& run, Index offset) {
+      from.read(run.place, run.count, to.from(offset));
+    });
+  }
+
+ private:
+  Shape shape_;
+  Index pool_size_ = 0;
+  Index page_size_ = 0;
+  Index pages_per_sequence_ = 0;
+  Integers pages_;
+  const CachedKeys* cached_ = nullptr;
+};
+
+}  // namespace posenc::detail

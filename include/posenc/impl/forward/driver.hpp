@@ -1,0 +1,115 @@
+// Sends each sequence of a call to the kernel that suits its numbers of queries and keys.
+#pragma once
+
+#include "posenc/impl/call/cache_validation.hpp"
+#include "posenc/impl/call/padding.hpp"
+#include "posenc/attention/passes.hpp"
+#include "posenc/impl/decode/driver.hpp"
+#include "posenc/impl/prefill/driver.hpp"
+
+namespace posenc::detail {
+
+/// The decoding kernel wastes no lanes and copies no cache, but pays more for each query. So it
+/// takes a sequence that has this many keys or more.
+template <class S>
+Index least_keys_to_decode(const EncodedCall<S>& call, Index queries) {
+  constexpr Index never = std::numeric_limits<Index>::max();
+  if (call.tables.key_content_slots > 0) return never;
+  if (queries <= 12) return 0;
+  const bool only_prefill_skips = PrefillTask<S>::skips(call) && !DecodeTask<S>::skips(call);
+  // Prefill would copy a narrow cache, but may have the processor's bfloat16 product.
+  const bool is_narrow = call.k.element_size() < 4 && !call.k.template holds<Eigen::bfloat16>();
+  const bool fills_lanes = queries >= 30 && padded<float>(queries) * 10 <= queries * 11;
+  const bool suits_prefill = queries > 64 || only_prefill_skips || (fills_lanes && !is_narrow);
+  return suits_prefill ? never : 128;
+}
+
+/// The scratch memory and the work of both kernels.
+template <class S>
+class Forward {
+ public:
+  /// Plans for sequences that may grow to `most_keys`, and so may pass from one kernel to the
+  /// other.
+  Forward(const EncodedCall<S>& call, Index most_keys)
+      : call_(call),
+        prefill_keys_{call, most_keys, false},
+        decode_keys_{call, most_keys, true},
+        many_(call, prefill_keys_),
+        few_(call, decode_keys_) {}
+
+  Forward(const Forward&) = delete;
+
+  Index bytes() const {
+    Arena prefill;
+    Arena decode;
+    if (many_.units > 0) Prefill<S>(prefill, call_, many_);
+    if (few_.units > 0) Decode<S>(decode, call_, few_);
+    return std::max(prefill.used(), decode.used());
+  }
+
+  void run(const Arena& scratch, const StorageProducts<S>& products, const AnyView& out) const {
+    if (Arena arena = scratch; many_.units > 0)
+      Prefill<S>(arena, call_, many_).run(products.prefill, out);
+    if (Arena arena = scratch; few_.units > 0)
+      Decode<S>(arena, call_, few_).run(products.decode, out);
+  }
+
+ private:
+  /// How many keys of a sequence one of the kernels works on, if it takes the sequence.
+  struct KeysTaken {
+    const EncodedCall<S>& call;
+    Index most_keys;
+    bool decodes;
+
+    std::optional<Index> operator()(const Sequence& sequence) const {
+      const Index queries = sequence.queries.count;
+      if (queries == 0 || call.heads == 0) return std::nullopt;
+      const MaskParts& mask = call.mask;
+      const Index reach = queries + std::ssize(sequence.drafts) + mask.first + mask.behind() +
+                          std::min(mask.right, mask.chunk > 0 ? mask.chunk : mask.right);
+      const Index keys =
+          std::min(std::max(sequence.keys.count, most_keys) - sequence.first_key, reach);
+      const Index least = least_keys_to_decode(call, queries);
+      if (decodes) return keys >= least ? std::optional(keys) : std::nullopt;
+      if (least == 0 || (keys >= least && most_keys == 0)) return std::nullopt;
+      return std::min(keys, least);
+    }
+  };
+
+  const EncodedCall<S>& call_;
+  KeysTaken prefill_keys_;
+  KeysTaken decode_keys_;
+  Load many_;
+  Load few_;
+};
+
+template <class S>
+std::size_t forward_bytes(const CallTensors& tensors, const Hooks<S>& hooks,
+                          const AttentionOptions& options, Index most_keys) {
+  CallTensors measured = tensors;
+  measured.runs_softmax = false;
+  const EncodedCall<S> call(measured, hooks, options, KeysRead::within_window);
+  return static_cast<std::size_t>(call.data.bytes() + Forward<S>(call, most_keys).bytes());
+}
+
+template <class S>
+EIGEN_DONT_INLINE void run_forward(EncodedCall<S>& call, const StorageProducts<S>& products,
+                                   const AnyView& out) {
+  const Forward<S> forward(call, 0);
+  Scratch scratch(call.options.workspace);
+  const Arena arena = call.data.prepare(scratch, forward.bytes());
+  clear_query_padding(call, out);
+  forward.run(arena, products, out);
+}
+
+template <class S>
+EIGEN_DONT_INLINE void forward_pass(const CallTensors& tensors, const Hooks<S>& hooks,
+                                    const AttentionOptions& options,
+                                    const StorageProducts<S>& products, const AnyView& out) {
+  EncodedCall<S> call(tensors, hooks, options, KeysRead::within_window);
+  if (call.cached) validate_cache(call);
+  validate_output(call, out);
+  run_forward(call, products, out);
+}
+
+}  // namespace posenc::detail

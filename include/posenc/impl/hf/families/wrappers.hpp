@@ -1,0 +1,238 @@
+// Multimodal models. Each holds the configs of other families in its sections.
+#pragma once
+
+#include "posenc/impl/hf/families/towers.hpp"
+
+namespace posenc::hf::detail {
+
+enum class Place {
+  fixed,      ///< The section is always of its type.
+  named,      ///< The section's own model_type may name another.
+  or_on_top,  ///< Older files have its keys at the top level.
+  named_or_on_top,
+  or_in_dict,  ///< Older files have keys that win over its own, under its key and "_dict".
+};
+
+struct Section {
+  std::string_view names;  ///< The wrappers that have it.
+  std::string_view key;
+  std::string_view type;
+  Place place = Place::fixed;
+  /// Defaults that the wrapper gives it.
+  Entries entries = {};
+  /// What published files call its type and its key, where transformers renames them.
+  std::string_view published_type = {};
+  std::string_view published_key = {};
+};
+
+namespace rows {
+
+// clang-format off
+/// What read_config answers for: the language model, if there is one.
+inline constexpr Section main_sections[] = {
+    {"aimv2", "text_config", "aimv2_text_model"},
+    {"align", "text_config", "align_text_model"},
+    {"altclip", "text_config", "altclip_text_model", Place::or_in_dict},
+    {"apertus1p5", "text_config", "apertus1p5_text"},
+    {"aria", "text_config", "aria_text"},
+    {"florence2", "text_config", "bart", Place::named},
+    {"vision-text-dual-encoder", "text_config", "bert", Place::named},
+    {"blip", "text_config", "blip_text_model"},
+    {"bridgetower", "text_config", "bridgetower_text_model"},
+    {"chinese_clip", "text_config", "chinese_clip_text_model", Place::or_in_dict},
+    {"clap", "text_config", "clap_text_model"},
+    {"clip", "text_config", "clip_text_model", Place::or_in_dict},
+    {"clipseg", "text_config", "clipseg_text_model", Place::or_in_dict},
+    {"aya_vision cohere2_vision", "text_config", "cohere2", Place::named},
+    {"cosmos3_edge", "text_config", "cosmos3_edge_text"},
+    {"deepseek_ocr2", "text_config", "deepseek_ocr2_text"},
+    {"kimi_k25", "text_config", "deepseek_v3", Place::named, {}, "kimi_k2"},
+    {"embedding_gemma2", "text_config", "embedding_gemma2_text"},
+    {"emu3", "text_config", "emu3_text_model"},
+    {"exaone4_5", "text_config", "exaone4", Place::named, {}, "exaone4_5_text"},
+    {"flava", "text_config", "flava_text_model", Place::or_in_dict},
+    {"paligemma", "text_config", "gemma", Place::named},
+    {"gemma3", "text_config", "gemma3_text"},
+    {"shieldgemma2", "text_config", "gemma3_text", Place::named},
+    {"gemma3n", "text_config", "gemma3n_text"},
+    {"gemma4", "text_config", "gemma4_text"},
+    {"gemma4_unified", "text_config", "gemma4_unified_text"},
+    {"glm4v_moe", "text_config", "glm4v_moe_text", Place::or_on_top},
+    {"glm46v glmga", "text_config", "glm4v_text", Place::named},
+    {"glm4v", "text_config", "glm4v_text", Place::or_on_top},
+    {"glm_image", "text_config", "glm_image_text"},
+    {"glm_ocr", "text_config", "glm_ocr_text"},
+    {"granite_speech granite_speech_plus", "text_config", "granite", Place::named},
+    {"granite_docling", "text_config", "granite_docling_text"},
+    {"groupvit", "text_config", "groupvit_text_model", Place::or_in_dict},
+    {"hyperclovax_vision_v2", "text_config", "hyperclovax", Place::named},
+    {"inkling_mm_model", "text_config", "inkling_text"},
+    {"kosmos-2.5", "text_config", "kosmos_2_5_text_model"},
+    {"kosmos-2", "text_config", "kosmos_2_text_model"},
+    {"lfm2_vl", "text_config", "lfm2", Place::named},
+    {"lfm3_vl", "text_config", "lfm3", Place::named},
+    {"deepseek_vl deepseek_vl_hybrid idefics3 janus llava llava_next llava_next_video omniasr "
+     "smolvlm video_llava vipllava", "text_config", "llama", Place::named},
+    {"glmasr", "text_config", "llama", Place::named, {{hidden_size, 2048}, {num_hidden_layers, 28},
+        {num_attention_heads, 16}, {num_key_value_heads, 4}, {max_position_embeddings, 8192}}},
+    {"voxtral", "text_config", "llama", Place::named, {{hidden_size, 3072}, {num_hidden_layers, 30},
+        {num_key_value_heads, 8}, {head_dim, 128}, {max_position_embeddings, 131072},
+        {rope_theta, 1e8}}},
+    {"llama4", "text_config", "llama4_text"},
+    {"metaclip_2", "text_config", "metaclip_2_text_model", Place::or_in_dict},
+    {"idefics2 mistral3", "text_config", "mistral", Place::named},
+    {"mllama", "text_config", "mllama_text_model"},
+    {"modernvbert", "text_config", "modernbert", Place::named},
+    {"muse_glimmer", "text_config", "muse_glimmer_text"},
+    {"muse_spark", "text_config", "muse_spark_text"},
+    {"nemo_speechlm", "text_config", "nemotron_h", Place::named},
+    {"nemotron_h_omni", "text_config", "nemotron_h", Place::named, {}, "", "llm_config"},
+    {"blip-2 instructblip instructblipvideo", "text_config", "opt", Place::named},
+    {"owlv2", "text_config", "owlv2_text_model"},
+    {"owlvit", "text_config", "owlvit_text_model"},
+    {"paddleocr_vl", "text_config", "paddleocr_vl_text", Place::or_on_top},
+    {"fuyu", "text_config", "persimmon", Place::named_or_on_top},
+    {"audioflamingo3 fast_vlm got_ocr2 internvl llava_onevision ovis2 qwen2_audio vibevoice "
+     "vibevoice_asr video_llama_3", "text_config", "qwen2", Place::named},
+    {"qwen2_5_omni_thinker", "text_config", "qwen2_5_omni_text"},
+    {"qwen2_5_vl", "text_config", "qwen2_5_vl_text", Place::or_on_top},
+    {"qwen2_vl", "text_config", "qwen2_vl_text", Place::or_on_top},
+    {"lighton_ocr llava_onevision1_5 moss_transcribe_diarize ovis2_5 qianfan_ocr qwen3_asr",
+        "text_config", "qwen3", Place::named},
+    {"qwen3_5_moe", "text_config", "qwen3_5_moe_text"},
+    {"qwen3_5", "text_config", "qwen3_5_text"},
+    {"jev minicpm_ocr minicpmv4_6 minicpmv4_7", "text_config", "qwen3_5_text", Place::named},
+    {"qwen3_omni_moe_thinker", "text_config", "qwen3_omni_moe_text"},
+    {"qwen3_vl_moe", "text_config", "qwen3_vl_moe_text"},
+    {"qwen3_vl", "text_config", "qwen3_vl_text"},
+    {"cosmos3_omni", "text_config", "qwen3_vl_text", Place::named},
+    {"siglip2", "text_config", "siglip2_text_model"},
+    {"siglip", "text_config", "siglip_text_model"},
+    {"tipsv2", "text_config", "tipsv2_text_model"},
+    {"ultravbert", "text_config", "ultrabert", Place::named},
+    {"voxtral_realtime", "text_config", "voxtral_realtime_text", Place::named, {{rope_theta, 1e6},
+        {head_dim, 128}, {sliding_window, 8192}}},
+    {"xclip", "text_config", "xclip_text_model", Place::or_in_dict},
+    {"depth_anything", "backbone_config", "dinov2", Place::named},
+    {"lasr_ctc", "encoder_config", "lasr_encoder"},
+    {"parakeet_ctc parakeet_rnnt parakeet_tdt", "encoder_config", "parakeet_encoder"},
+    {"qwen2_5_omni", "thinker_config", "qwen2_5_omni_thinker"},
+    {"qwen3_omni_moe", "thinker_config", "qwen3_omni_moe_thinker"},
+    {"sam_hq", "vision_config", "sam_hq_vision_model"},
+    {"sam", "vision_config", "sam_vision_model"},
+    {"colmodernvbert", "vlm_config", "modernvbert", Place::named},
+    {"colpali", "vlm_config", "paligemma", Place::named},
+    {"colqwen2", "vlm_config", "qwen2_vl", Place::named},
+};
+
+inline constexpr Section other_sections[] = {
+    {"audioflamingo3", "audio_config", "audioflamingo3_encoder", Place::named},
+    {"glmasr", "audio_config", "glmasr_encoder", Place::named},
+    {"moss_transcribe_diarize", "audio_config", "moss_transcribe_diarize_audio"},
+    {"qwen2_audio", "audio_config", "qwen2_audio_encoder", Place::named},
+    {"voxtral", "audio_config", "voxtral_encoder", Place::named},
+    {"voxtral_realtime", "audio_config", "voxtral_realtime_encoder", Place::named},
+    {"deepseek_vl_hybrid", "high_res_vision_config", "sam_vision_model", Place::named},
+    {"flava", "image_config", "flava_image_model", Place::or_in_dict},
+    {"altclip", "vision_config", "altclip_vision_model", Place::or_in_dict},
+    {"blip-2", "vision_config", "blip_2_vision_model"},
+    {"blip", "vision_config", "blip_vision_model"},
+    {"chinese_clip", "vision_config", "chinese_clip_vision_model", Place::or_in_dict},
+    {"clip", "vision_config", "clip_vision_model", Place::or_in_dict},
+    {"llava llava_next llava_next_video video_llava vipllava",
+        "vision_config", "clip_vision_model", Place::named},
+    {"clipseg", "vision_config", "clipseg_vision_model", Place::or_in_dict},
+    {"cosmos3_edge", "vision_config", "cosmos3_edge_vision"},
+    {"exaone4_5", "vision_config", "exaone4_5_vision"},
+    {"gemma4", "vision_config", "gemma4_vision"},
+    {"glm4v_moe", "vision_config", "glm4v_moe_vision"},
+    {"glm4v", "vision_config", "glm4v_vision"},
+    {"glm46v glmga", "vision_config", "glm4v_vision", Place::named},
+    {"glm_ocr", "vision_config", "glm_ocr_vision"},
+    {"got_ocr2", "vision_config", "got_ocr2_vision"},
+    {"granite_docling", "vision_config", "granite_docling_vision"},
+    {"idefics2", "vision_config", "idefics2_vision"},
+    {"idefics3", "vision_config", "idefics3_vision"},
+    {"aria", "vision_config", "idefics3_vision", Place::named},
+    {"instructblip", "vision_config", "instructblip_vision_model"},
+    {"instructblipvideo", "vision_config", "instructblipvideo_vision_model"},
+    {"internvl", "vision_config", "internvl_vision"},
+    {"janus", "vision_config", "janus_vision_model"},
+    {"kosmos-2", "vision_config", "kosmos_2_vision_model"},
+    {"metaclip_2", "vision_config", "metaclip_2_vision_model", Place::or_in_dict},
+    {"ovis2", "vision_config", "ovis2_vision"},
+    {"owlv2", "vision_config", "owlv2_vision_model"},
+    {"owlvit", "vision_config", "owlvit_vision_model"},
+    {"lighton_ocr mistral3", "vision_config", "pixtral", Place::named},
+    {"qianfan_ocr", "vision_config", "qianfan_ocr_vision"},
+    {"qwen2_5_omni_thinker", "vision_config", "qwen2_5_omni_vision_encoder"},
+    {"qwen2_5_vl", "vision_config", "qwen2_5_vl_vision"},
+    {"hyperclovax_vision_v2", "vision_config", "qwen2_5_vl_vision", Place::named, {}, "qwen2_5_vl"},
+    {"qwen2_vl", "vision_config", "qwen2_vl_vision"},
+    {"qwen3_5_moe", "vision_config", "qwen3_5_moe_vision"},
+    {"qwen3_5", "vision_config", "qwen3_5_vision"},
+    {"qwen3_omni_moe_thinker", "vision_config", "qwen3_omni_moe_vision_encoder"},
+    {"qwen3_vl_moe", "vision_config", "qwen3_vl_moe_vision"},
+    {"cosmos3_omni qwen3_vl", "vision_config", "qwen3_vl_vision"},
+    {"nemotron_h_omni", "vision_config", "radio", Place::named},
+    {"siglip2", "vision_config", "siglip2_vision_model"},
+    {"lfm2_vl", "vision_config", "siglip2_vision_model", Place::named},
+    {"siglip", "vision_config", "siglip_vision_model"},
+    {"aya_vision cohere2_vision deepseek_vl deepseek_vl_hybrid gemma3 llava_onevision "
+     "modernvbert paligemma shieldgemma2 ultravbert",
+        "vision_config", "siglip_vision_model", Place::named},
+    {"smolvlm", "vision_config", "smolvlm_vision"},
+    {"fast_vlm", "vision_config", "timm_wrapper", Place::named},
+    {"tipsv2", "vision_config", "tipsv2_vision_model"},
+    {"video_llama_3", "vision_config", "video_llama_3_vision"},
+    {"vision-text-dual-encoder", "vision_config", "vit", Place::named},
+};
+
+/// transformers 4 leaves out of a section each size that has its default value.
+inline constexpr Row usual_sizes[] = {
+    {"llama", {{hidden_size, 4096}, {num_hidden_layers, 32}, {num_attention_heads, 32},
+        {max_position_embeddings, 2048}}},
+    {"mistral", {{hidden_size, 4096}, {num_hidden_layers, 32}, {num_attention_heads, 32},
+        {max_position_embeddings, 131072}}},
+    {"gemma", {{hidden_size, 3072}, {num_hidden_layers, 28}, {num_attention_heads, 16},
+        {max_position_embeddings, 8192}}},
+    {"gemma2", {{hidden_size, 2304}, {num_hidden_layers, 26}, {num_attention_heads, 8},
+        {max_position_embeddings, 8192}}},
+    {"qwen2", {{hidden_size, 4096}, {num_hidden_layers, 32}, {num_attention_heads, 32},
+        {max_position_embeddings, 32768}}},
+    {"cohere2", {{hidden_size, 8192}, {num_hidden_layers, 40}, {num_attention_heads, 64},
+        {max_position_embeddings, 8192}}},
+    {"persimmon", {{hidden_size, 4096}, {num_hidden_layers, 36}, {num_attention_heads, 64},
+        {max_position_embeddings, 16384}}},
+    {"opt", {{hidden_size, 768}, {num_hidden_layers, 12}, {num_attention_heads, 12},
+        {max_position_embeddings, 2048}}},
+    {"clip_text_model", {{hidden_size, 512}, {num_hidden_layers, 12}, {num_attention_heads, 8},
+        {max_position_embeddings, 77}}},
+    {"clip_vision_model", {{hidden_size, 768}, {num_hidden_layers, 12}, {num_attention_heads, 12},
+        {image_size, 224}, {patch_size, 32}}},
+    {"siglip_text_model", {{hidden_size, 768}, {num_hidden_layers, 12}, {num_attention_heads, 12},
+        {max_position_embeddings, 64}}},
+    {"siglip_vision_model", {{hidden_size, 768}, {num_hidden_layers, 12}, {num_attention_heads, 12},
+        {image_size, 224}, {patch_size, 16}}},
+    {"siglip2_text_model", {{hidden_size, 768}, {num_hidden_layers, 12}, {num_attention_heads, 12},
+        {max_position_embeddings, 64}}},
+    {"siglip2_vision_model", {{hidden_size, 768}, {num_hidden_layers, 12},
+        {num_attention_heads, 12}, {patch_size, 16}}},
+    {"idefics2_vision", {{hidden_size, 768}, {num_hidden_layers, 12}, {num_attention_heads, 12},
+        {image_size, 224}, {patch_size, 32}}},
+    {"idefics3_vision", {{hidden_size, 1152}, {num_hidden_layers, 12}, {num_attention_heads, 16},
+        {image_size, 224}, {patch_size, 32}}},
+    {"smolvlm_vision", {{hidden_size, 1152}, {num_hidden_layers, 12}, {num_attention_heads, 16},
+        {image_size, 224}, {patch_size, 32}}},
+    {"blip_2_vision_model", {{hidden_size, 1408}, {num_hidden_layers, 39},
+        {num_attention_heads, 16}, {image_size, 224}, {patch_size, 14}}},
+    {"sam_vision_model", {{hidden_size, 768}, {num_hidden_layers, 12}, {num_attention_heads, 12},
+        {image_size, 1024}, {patch_size, 16}}},
+    {"qwen2_vl_vision", {{hidden_size, 1280}, {num_hidden_layers, 32}, {num_attention_heads, 16}}},
+    {"qwen2_5_vl_vision", {{hidden_size, 3584}, {num_hidden_layers, 32},
+        {num_attention_heads, 16}}},
+};
+// clang-format on
+
+}  // namespace rows
+}  // namespace posenc::hf::detail

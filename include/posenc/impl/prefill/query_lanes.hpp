@@ -1,0 +1,287 @@
+// A tile of queries, transposed so that each query has a vector lane, and their scores against
+// tiles of keys. With queries in the lanes a softmax needs no sums across a vector.
+#pragma once
+
+#include "posenc/impl/prefill/key_panels.hpp"
+#include "posenc/impl/prefill/key_walk.hpp"
+#include "posenc/impl/prefill/lane_tables.hpp"
+#include "posenc/impl/scores/dropout.hpp"
+#include "posenc/impl/scores/hidden_rows.hpp"
+#include "posenc/impl/scores/softmax.hpp"
+#include "posenc/impl/scores/steps.hpp"
+
+namespace posenc::detail {
+
+template <class S>
+struct OldSums {
+  bool exist = true;
+  const S* factors = nullptr;  // If set, one for each lane.
+};
+
+template <class S>
+class QueryLanes {
+ public:
+  QueryLanes(Arena& arena, const EncodedCall<S>& call)
+      : call_(call),
+        steps_(arena, call, tile_queries, tile_keys, tile_queries * tile_keys),
+        rows_(take_rows<S>(arena, call.dim, call.regions)),
+        lanes_(take_lanes<S>(arena, call.dim, call.regions)),
+        scores_(take_lanes<S>(arena, tile_keys)),
+        spare_(take_lanes<S>(arena, call.regions > 1 ? tile_keys : 0)),
+        tables_(arena, call),
+        origins_(arena.take<double>({tile_queries})),
+        cleaned_(arena.take<S>({tile_keys, widest(call)})),
+        bfloat16_scratch_(
+            arena.take<S>({call.q.template holds<Eigen::bfloat16>()
+                               ? bfloat16_scratch(widest(call), tile_keys, tile_queries)
+                               : 0})) {
+    ahead_.haste = call.has_bias ? 1 : 0;
+  }
+
+  /// Makes the products with keys and values round their operands to bfloat16.
+  void use(Bfloat16Product<S> product) { bfloat16_product_ = product; }
+
+  /// What the next products will prefetch.
+  Lookahead& ahead() { return ahead_; }
+
+  /// Asks for the keys, values and dense bias of the tile after this one.
+  void look_past(const LaneTile& tile, const KeyPanel<S>& panel) {
+    if (tile.next_keys.empty()) return;
+    if (call_.has_bias)
+      steps_.dense_bias().look_ahead(unit_->sequence, {head_, queries_, tile.next_keys}, ahead_);
+    panel.look_ahead(tile.next_keys,
+                     call_.regions_of(unit_->sequence, {head_, queries_, tile.next_keys}).begin,
+                     ahead_);
+  }
+
+  /// Without `keeps_rows`, rows(region) may be left unfilled.
+  void load(const QueryTile& job, bool keeps_rows) {
+    keeps_rows_ = keeps_rows;
+    const auto [unit, head, queries] = job;
+    unit_ = unit;
+    head_ = head;
+    queries_ = queries;
+    has_origins_ = false;
+    const Visibility mask = visibility();
+    seen_ = mask.keys_for_any(queries);
+    inside_ = mask.keys_for_all(queries);
+    regions_ = {};
+    if (seen_.empty()) return;
+    regions_ = call_.regions_of(unit->sequence, {head, queries, seen_.run()});
+    if (!seen_.front.empty()) {
+      const Range more = call_.regions_of(unit->sequence, {head, queries, seen_.front});
+      regions_ = {std::min(regions_.begin, more.begin), std::max(regions_.end, more.end)};
+    }
+    for (Index region = regions_.begin; region < regions_.end; ++region) read(region);
+  }
+
+  /// The keys that any of the queries may see, and the regions that those pairs lie in.
+  const SeenKeys& seen() const { return seen_; }
+  Range regions() const { return regions_; }
+
+  /// Multiplies `rows` by the scale, which the lanes carry already.
+  void scale_rows() const {
+    for (Index region = regions_.begin; region < regions_.end; ++region)
+      simd::scale_rows(rows(region), queries_.size(), call_.dim, static_cast<S>(call_.scale));
+  }
+
+  /// The queries of a region, with one row each.
+  Rows<S> rows(Index region) const { return rows_.from(region * tile_queries); }
+
+  Rows<S> scores(const LaneTile& tile) const { return scores_.from(0, tile.lane); }
+  Rows<S> spare(const LaneTile& tile) const { return spare_.from(0, tile.lane); }
+  const LaneTables<S>& tables() const { return tables_; }
+  const Sequence& sequence() const { return unit_->sequence; }
+  const TileData<const double>& tile_data() const { return steps_.bias().tile_data(); }
+  PairBlock pairs(const Tile& tile) const { return call_.pairs(unit_->sequence, tile); }
+
+  /// What is subtracted from a query's scores; see scores/origins.hpp.
+  double origin(Index lane) const { return has_origins_ ? origins_[lane] : 0; }
+  bool has_origins() const { return has_origins_; }
+
+  /// Gives an origin to each query that needs one, and returns whether any does.
+  EIGEN_DONT_INLINE bool find_origins() {
+    if (!adds_bias(call_)) return false;
+    std::fill_n(origins_, queries_.size(), -infinity<double>);
+    walk(
+        seen_,
+        [&](Range keys) {
+          return cannot_raise(call_, sequence(), {head_, queries_, keys}, origins_);
+        },
+        [&](const LaneTile& tile) {
+          steps_.find_largest_biases(sequence(), tile, origins_ + tile.lane);
+        });
+    return has_origins_ = settle_origins<S>(origins_, queries_.size());
+  }
+
+  /// Calls visit(keys) for stretches that make up the keys seen, with tables() loaded for each. The
+  /// first keys are a stretch of their own, or a table would be multiplied by all the rows between
+  /// them and a window, which takes quadratic time.
+  template <class Visit>
+  void for_each_stretch(const Visit& visit) {
+    if (seen_.empty()) return;
+    for (const SeenKeys& keys : {SeenKeys{seen_.run()}, SeenKeys{{}, seen_.front}}) {
+      if (keys.count() == 0) continue;
+      if (call_.uses(distance_table_stages))
+        tables_.load(sequence(), {head_, queries_, keys.empty() ? keys.front : keys.run()});
+      visit(keys);
+    }
+  }
+
+  /// Calls visit(tile) for tiles that cover what is visible of these keys, but for those that
+  /// skip(keys) gives up.
+  template <class Skip, class Visit>
+  void walk(const SeenKeys& some, const Skip& skip, const Visit& visit) const {
+    if (seen_.empty()) return;
+    const Index start = std::clamp(unit_->sequence.diagonal + queries_.begin, some.begin, some.end);
+    const KeySide future{start, true, some.end - start, inside_.end - start};
+    const KeySide past{start, false, start - some.begin, start - inside_.begin};
+    const KeySide front{some.front.end, false, some.front.size(), some.front.size()};
+    walk_keys(future, past, front, skip, [&](Range keys, Range next) {
+      LaneTile tile = tile_for(keys);
+      tile.next_keys = next;
+      if (tile.coverage != Coverage::none) visit(tile);
+    });
+  }
+
+  /// Calls visit(tile) for tiles that cover all the visible keys, once scores(tile) is complete.
+  void for_each_scored(const KeyPanel<S>& panel, FunctionRef<void(const LaneTile&)> visit) {
+    const auto score = [&](const LaneTile& tile) {
+      ahead_.clear();
+      look_past(tile, panel);
+      multiply_keys(tile, panel);
+      add_terms(tile, panel);
+      visit(tile);
+    };
+    for_each_stretch([&](const SeenKeys& keys) {
+      walk(
+          keys, [](Range) { return false; }, score);
+    });
+  }
+
+  /// to[key][lane] = <rows[key], lanes[.][lane]>, for some keys or values of a tile.
+  void project(const LaneTile& tile, Range keys, KeyRows<const S> rows, Index width, Rows<S> lanes,
+               Rows<S> to, double scale = 1) {
+    Product<S> product = projection<S>(rows.from(tile.keys.begin + keys.begin), width,
+                                       lanes.from(0, tile.lane), to.from(keys.begin));
+    product.ahead = &ahead_;
+    // Rounding encoded queries or keys would give an error that grows with the scores.
+    const bool as_stored = !call_.uses(Stage::queries) && !call_.encodes_keys;
+    if (!as_stored) return simd::multiply(product, keys.size(), tile.queries.size());
+    run(product, keys.size(), tile.queries.size(), scale);
+  }
+
+  /// Fills scores(tile) with the scaled products, after softcap.
+  void multiply_keys(const LaneTile& tile, const KeyPanel<S>& panel) {
+    steps_.multiply(unit_->sequence, tile, 1, grid_of(scores(tile)), grid_of(spare(tile)),
+                    [&](Index region, Range keys, Grid<S> to) {
+                      project(tile, keys, panel.keys(region), call_.dim, lanes(region), to.by_key(),
+                              call_.scale);
+                    });
+  }
+
+  /// Completes scores(tile) with the encoding's terms and the mask.
+  void add_terms(const LaneTile& tile, const KeyPanel<S>& panel) {
+    coverage_ =
+        steps_.add_terms(unit_->sequence, tile, tile.coverage, key_tables(tile, panel),
+                         grid_of(scores(tile)), has_origins_ ? origins_ + tile.lane : nullptr);
+  }
+
+  KeyTables<S> key_tables(const LaneTile& tile, const KeyPanel<S>& panel) const {
+    if (call_.tables.key_content_slots == 0) return tables_.for_tile(tile, {});
+    return tables_.for_tile(tile, panel.keys(0).from(tile.keys.begin));
+  }
+
+  /// On a tile's weights, or on their gradients.
+  void drop(const LaneTile& tile, Rows<S> weights) const {
+    if (call_.drops) apply_dropout(call_, unit_->sequence, tile, grid_of(weights));
+  }
+
+  /// Adds a tile's keys or values, weighted, to what `old` says of the sums. Hidden ones have no
+  /// effect.
+  void weigh_visible(const LaneTile& tile, KeyRows<const S> all_rows, Index width, Rows<S> weights,
+                     Rows<S> all_sums, OldSums<S> old = {}) {
+    const Rows<const S> rows = all_rows.from(tile.keys.begin);
+    const Rows<S> sums = all_sums.from(0, tile.lane);
+    const auto multiply = [&](Rows<const S> finite_rows) {
+      Product<S> product = weighing<S>(finite_rows, tile.keys.size(), weights, sums);
+      product.accumulate = old.exist;
+      product.keep = old.factors;
+      product.ahead = &ahead_;
+      run(product, width, tile.queries.size(), 1);
+    };
+    if (coverage_ == Coverage::all) return multiply(rows);
+    multiply_visible(rows, tile.keys.size(), width, grid_of(weights), tile.queries.size(),
+                     grid_of(sums), cleaned_, multiply);
+  }
+
+ private:
+  static Index widest(const EncodedCall<S>& call) { return std::max(call.dim, call.value_dim); }
+
+  /// `scale` is a factor that B carries.
+  void run(const Product<S>& product, Index rows, Index lanes, double scale) const {
+    if (!bfloat16_product_) return simd::multiply(product, rows, lanes);
+    bfloat16_product_(product, rows, lanes, static_cast<S>(scale), bfloat16_scratch_);
+  }
+
+  /// The tile of these keys, without the cache lines of queries that see none of them.
+  LaneTile tile_for(Range keys) const {
+    const Visibility mask = visibility();
+    const Range seeing = mask.queries_for_any(queries_, keys);
+    const Index lane = (seeing.begin - queries_.begin) / line_values<S> * line_values<S>;
+    const Index end =
+        std::min(queries_.end, queries_.begin + padded<S>(seeing.end - queries_.begin));
+    const Tile tile{head_, {queries_.begin + lane, end}, keys};
+    return {tile, lane, {}, mask.coverage(tile)};
+  }
+
+  Visibility visibility() const { return {call_, unit_->sequence}; }
+  Rows<S> lanes(Index region) const { return lanes_.from(region * padded<S>(call_.dim)); }
+
+  void read(Index region) const {
+    const Rows<S> to = lanes(region);
+    const auto scale = static_cast<S>(call_.scale);
+    const bool copies = keeps_rows_ || call_.uses(Stage::queries);
+    const Index direct = copies ? 0 : call_.q.template in_whole_squares<S>(queries_.size());
+    if (direct > 0) {
+      simd::transpose<S>(
+          call_.q.template rows<const S>(unit_->sequence.query_place(head_, queries_.begin)), to,
+          direct, call_.dim, {&scale, 0});
+    }
+    // A block at a time, and in the same place if it may be, so that it stays in the first-level
+    // cache.
+    constexpr Index block = 32;
+    for (Index done = direct; done < queries_.size(); done += block) {
+      const Range part{queries_.begin + done,
+                       std::min(queries_.end, queries_.begin + done + block)};
+      const Rows<S> copy = rows(region).from(keeps_rows_ ? done : 0);
+      call_.read_queries(unit_->sequence, {head_, head_ + 1}, part, region, copy);
+      to_lanes(copy, part.size(), call_.dim, scale, to.from(0, done));
+    }
+  }
+
+  const EncodedCall<S>& call_;
+  ScoreSteps<S> steps_;
+  Rows<S> rows_;
+  Rows<S> lanes_;
+  Rows<S> scores_;
+  Rows<S> spare_;
+  LaneTables<S> tables_;
+  double* origins_;
+  S* cleaned_;
+  S* bfloat16_scratch_;
+  Bfloat16Product<S> bfloat16_product_ = nullptr;
+
+  const Unit* unit_ = nullptr;
+  bool keeps_rows_ = true;
+  Index head_ = 0;
+  Range queries_;
+  SeenKeys seen_;
+  Range inside_;
+  Range regions_;
+  bool has_origins_ = false;
+  Coverage coverage_ = Coverage::all;  // Of the latest tile, once its terms have been added.
+  Lookahead ahead_;
+};
+
+}  // namespace posenc::detail
