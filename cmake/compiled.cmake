@@ -1,5 +1,6 @@
-# posenc::compiled: posenc::posenc with the kernels in a static library. The user's own build makes
-# that library from one source file, so it has their compiler, and only if some target links it.
+# posenc::compiled: posenc::posenc with its engine in a static library. The user's own build makes
+# that library, so it has their compiler, and only if some target links it. Each header in
+# posenc/compiled is a part, and the parts build in parallel.
 
 # posenc_declare_compiled([GLOBAL])
 function(posenc_declare_compiled)
@@ -8,8 +9,27 @@ function(posenc_declare_compiled)
                         INTERFACE_LINK_LIBRARIES "posenc_kernels;posenc::posenc")
 endfunction()
 
-function(posenc_add_kernels source)
-  add_library(posenc_kernels STATIC EXCLUDE_FROM_ALL ${source})
+function(posenc_add_parts)
+  foreach(part IN LISTS ARGN)
+    set(source ${CMAKE_CURRENT_BINARY_DIR}/posenc_parts/${part}.cpp)
+    file(CONFIGURE OUTPUT ${source} CONTENT "#include <posenc/compiled/@part@.hpp>\n" @ONLY)
+    target_sources(posenc_kernels PRIVATE ${source})
+  endforeach()
+endfunction()
+
+# The reader of configs is built only for a project that has asked for nlohmann/json.
+function(posenc_add_config_parts)
+  if(TARGET nlohmann_json::nlohmann_json)
+    posenc_add_parts(configs layers)
+    set_property(TARGET posenc_kernels APPEND PROPERTY LINK_LIBRARIES nlohmann_json::nlohmann_json)
+  else()
+    target_compile_definitions(posenc_kernels INTERFACE POSENC_COMPILED_WITHOUT_CONFIGS)
+  endif()
+endfunction()
+
+function(posenc_add_kernels)
+  add_library(posenc_kernels STATIC EXCLUDE_FROM_ALL)
+  posenc_add_parts(loops_of_decoding backward forward loops_in_float tokens loops_in_double)
   # In place of any link_libraries() of the folder, which may themselves link posenc::compiled.
   set_target_properties(posenc_kernels PROPERTIES LINK_LIBRARIES posenc::posenc
                         INTERFACE_LINK_LIBRARIES "" POSITION_INDEPENDENT_CODE ON)
@@ -17,4 +37,6 @@ function(posenc_add_kernels source)
   if(NOT MSVC)
     target_compile_options(posenc_kernels PRIVATE -O2)
   endif()
+  # The project may yet find nlohmann/json, further down this folder's list.
+  cmake_language(DEFER CALL posenc_add_config_parts)
 endfunction()

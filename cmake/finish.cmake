@@ -14,4 +14,4 @@ function(posenc_provide_eigen)
 endfunction()
 
 posenc_provide_eigen()
-posenc_add_kernels(${CMAKE_CURRENT_LIST_DIR}/../src/compiled.cpp)
+posenc_add_kernels()

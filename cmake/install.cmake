@@ -9,6 +9,6 @@ write_basic_package_version_file(posenc-config-version.cmake
 install(DIRECTORY include/posenc TYPE INCLUDE)
 install(TARGETS posenc EXPORT posenc-targets INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(EXPORT posenc-targets NAMESPACE posenc:: DESTINATION ${package_dir})
-install(FILES cmake/posenc-config.cmake cmake/compiled.cmake src/compiled.cpp
+install(FILES cmake/posenc-config.cmake cmake/compiled.cmake
               ${PROJECT_BINARY_DIR}/posenc-config-version.cmake DESTINATION ${package_dir})
 install(FILES LICENSE DESTINATION ${CMAKE_INSTALL_DATADIR}/doc/posenc)

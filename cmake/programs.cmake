@@ -1,6 +1,5 @@
 # How posenc's own programs are compiled. None of this reaches a consumer.
-set(POSENC_NATIVE AUTO CACHE STRING
-    "Which of posenc's programs get -march=native: ON all, OFF none, AUTO those with Eigen products")
+option(POSENC_NATIVE "Give -march=native to the programs that spend their time in Eigen's products" ON)
 option(POSENC_OPENMP "Compile posenc's programs with OpenMP" ON)
 option(POSENC_WERROR "Treat warnings in posenc's programs as errors" OFF)
 
@@ -18,9 +17,6 @@ target_include_directories(posenc_program_options INTERFACE ${PROJECT_SOURCE_DIR
 target_compile_definitions(posenc_program_options INTERFACE
                            POSENC_FIXTURES="${PROJECT_SOURCE_DIR}/tests/fixtures")
 set(own_options -Wall -Wextra $<$<BOOL:${POSENC_WERROR}>:-Werror>)
-if(POSENC_NATIVE AND NOT POSENC_NATIVE STREQUAL "AUTO")
-  list(APPEND own_options -march=native)
-endif()
 target_compile_options(posenc_kernels PRIVATE ${own_options})
 target_compile_options(posenc_program_options INTERFACE ${own_options})
 target_link_libraries(posenc_program_options INTERFACE posenc::compiled Threads::Threads)

@@ -86,7 +86,7 @@ TEST(HfConfig, YarnWithoutTruncation) {
   const auto config = small_config("gpt_oss", R"("rope_scaling": {"rope_type": "yarn", "factor": 32,
       "truncate": false, "original_max_position_embeddings": 4096})");
   expect_rope(frequencies(config), {{17, 1.293187e-4}}, 1.346574);
-  EXPECT_TRUE(config.has_sinks());
+  EXPECT_TRUE(config.layer_info(0).has_sinks);
 }
 
 TEST(HfConfig, YarnKeepsTheSections) {
@@ -173,11 +173,11 @@ TEST(HfConfig, MptUsesItsStatedMaximumBias) {
 
 TEST(HfConfig, T5HasNoBiasInCrossAttentionAndOnlyUmt5HasOneForEachLayer) {
   const auto cross = small_config("t5").cross_attention();
-  EXPECT_FALSE(cross.table_shape());
+  EXPECT_TRUE(cross.tables(0, 1).empty());
   EXPECT_TRUE(weights_without_scores(cross, cross.layer<double>(0, 4), 4).isConstant(0.25));
-  EXPECT_FALSE(small_config("t5").decoder().table_shape()->per_layer);
-  EXPECT_FALSE(small_config("mt5").encoder().table_shape()->per_layer);
-  EXPECT_TRUE(small_config("umt5").encoder().table_shape()->per_layer);
+  EXPECT_FALSE(small_config("t5").decoder().tables(0, 1).at(0).shape.per_layer);
+  EXPECT_FALSE(small_config("mt5").encoder().tables(0, 1).at(0).shape.per_layer);
+  EXPECT_TRUE(small_config("umt5").encoder().tables(0, 1).at(0).shape.per_layer);
 }
 
 TEST(HfConfig, RobertasPaddingIdSetsItsOffsetAndItsLength) {
@@ -204,7 +204,7 @@ TEST(HfConfig, ASectionTakesItsFamilysUsualSizes) {
   EXPECT_EQ(llava.parts(), std::vector<std::string>{"vision_config"});
   const pe::hf::Config tower = llava.part("vision_config");
   EXPECT_EQ(tower.model_type(), "clip_vision_model");
-  EXPECT_EQ(tower.table_shape()->rows, 577);
+  EXPECT_EQ(tower.tables(0, 1).at(0).shape.rows, 577);
   EXPECT_EQ(tower.layer_info(0).grid->prefix, 1);
 }
 

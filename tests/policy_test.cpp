@@ -117,8 +117,8 @@ TEST(Hooks, ASliceOfHeadsKeepsTheModelsNumbers) {
 TEST(Tables, ASetterChecksTheShapeAndKeepsTheBuffer) {
   pe::Absolute<double> encoding(numbered_rows(4, 1));
   const double* buffer = pe::tables(encoding).at(0)->values().data();
-  EXPECT_REFUSED("but must be 4 x 1", encoding.set_table(numbered_rows(1, 4)));
-  encoding.set_table(encoding.table().reverse());
+  EXPECT_REFUSED("but must be 4 x 1", pe::tables(encoding)[0]->assign(numbered_rows(1, 4)));
+  pe::tables(encoding)[0]->assign(encoding.table().reverse());
   EXPECT_EQ(row_by_row(encoding.table()), (Vector{3, 2, 1, 0}));
   EXPECT_EQ(encoding.table().data(), buffer);
 }

@@ -43,4 +43,12 @@
 #include "posenc/policy/compose.hpp"
 #include "posenc/policy/relative_bias.hpp"
 
+#ifndef POSENC_COMPILED
+#include "posenc/impl/engine.hpp"
+#else
+// The commonest encoding is built once too.
+extern template class posenc::Rope<float>;
+extern template class posenc::detail::HooksOf<float, posenc::Rope<float>>;
+#endif
+
 #include "posenc/platform/restore_macros.hpp"

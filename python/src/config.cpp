@@ -80,7 +80,7 @@ void bind_config(nb::module_& module) {
         const pe::AttentionOptions options = layer_of<float>(self, tables, index, tokens).options;
         return nb::make_tuple(Mask{options.mask}, options.scale, options.softcap);
       });
-  module.def("read_config", &pe::hf::read_config);
+  module.def("read_config", &pe::hf::read_config<std::filesystem::path>);
   module.def("parse_config", [](std::string_view text) { return pe::hf::parse_config(text); });
 }
 

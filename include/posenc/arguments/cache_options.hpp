@@ -67,19 +67,16 @@ struct PagedKvCacheOptions {
 };
 
 struct AppendOptions {
-  /// Ids are laid out as [axis][token of the step]. Unset, each sequence counts on from its last.
+  /// A step's ids are laid out as [axis][token of the step]. Unset, each sequence counts on from
+  /// its last.
   Positions positions = {};
 
-  /// Makes each chunk a tree of drafts. For each token of the step: the index of its parent within
-  /// the chunk, which comes before it, or -1 if it follows what the sequence held.
+  /// Makes each chunk of a PagedKvCache a tree of drafts. For each token of the step: the index of
+  /// its parent within the chunk, which comes before it, or -1 if it follows what the sequence
+  /// held.
   Integers parents = {};
 
-  /// For an encoding that asks for it: {1, query heads, tokens of the step, width}.
-  AnyTensor key_data = {};
-};
-
-struct KvAppendOptions {
-  /// For an encoding that asks for it: {batch, query heads, tokens, width}.
+  /// For an encoding that asks for it: the shape of k, with the query heads and its own width.
   AnyTensor key_data = {};
 };
 

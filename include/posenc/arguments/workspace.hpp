@@ -10,7 +10,8 @@
 #include <memory>
 #include <utility>
 
-#include "posenc/detail/arena.hpp"
+#include "posenc/core/error.hpp"
+#include "posenc/detail/memory.hpp"
 
 namespace posenc {
 
@@ -52,26 +53,4 @@ class Workspace {
   std::atomic_flag in_use_;
 };
 
-namespace detail {
-
-/// The memory of one call: the caller's workspace if there is one and it is free, and else its own.
-class Scratch {
- public:
-  explicit Scratch(Workspace* offered)
-      : workspace_(offered && !offered->in_use_.test_and_set() ? *offered : own_) {}
-  ~Scratch() { workspace_.in_use_.clear(); }
-
-  Arena arena(Index bytes) {
-    workspace_.reserve(static_cast<std::size_t>(bytes));
-    void* start = workspace_.memory_.get();
-    std::size_t room = workspace_.size_ + cache_line;
-    return Arena(static_cast<std::byte*>(std::align(cache_line, workspace_.size_, start, room)));
-  }
-
- private:
-  Workspace own_;
-  Workspace& workspace_;
-};
-
-}  // namespace detail
 }  // namespace posenc

@@ -8,10 +8,6 @@
 
 #include "posenc/attention/encode.hpp"
 
-#ifndef POSENC_COMPILED
-#include "posenc/impl/backward/driver.hpp"
-#endif
-
 namespace posenc {
 
 /// Takes the forward call's arguments and results, with `options.log_sum_exp` as that call filled

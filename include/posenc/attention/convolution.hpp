@@ -14,10 +14,6 @@
 
 #include "posenc/attention/passes.hpp"
 
-#ifndef POSENC_COMPILED
-#include "posenc/impl/encode/convolution.hpp"
-#endif
-
 namespace posenc {
 
 struct ConvolutionOptions {

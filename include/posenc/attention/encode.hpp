@@ -5,12 +5,8 @@
 //   encode_keys(k, encoding, Positions::starting_at(cached_tokens));
 #pragma once
 
-#include "posenc/detail/matrix_rows.hpp"
 #include "posenc/attention/passes.hpp"
-
-#ifndef POSENC_COMPILED
-#include "posenc/impl/encode/driver.hpp"
-#endif
+#include "posenc/detail/matrix_rows.hpp"
 
 namespace posenc {
 

@@ -3,12 +3,8 @@
 //   attention(q, k, v, out, encoding, {.mask = Mask::causal()});
 #pragma once
 
-#include "posenc/detail/matrix_rows.hpp"
 #include "posenc/attention/passes.hpp"
-
-#ifndef POSENC_COMPILED
-#include "posenc/impl/forward/driver.hpp"
-#endif
+#include "posenc/detail/matrix_rows.hpp"
 
 namespace posenc {
 
@@ -58,7 +54,7 @@ std::size_t workspace_size(const View<Q>& q, const View<K>& k, const View<V>& v,
                            const AttentionOptions& options = {}) {
   using S = detail::ScalarOf<E, Q>;
   const auto& hooks = detail::hooks_of<S>(encoding);
-  return detail::forward_bytes<S>({"workspace_size", q, k, v}, hooks, options, 0);
+  return detail::forward_bytes<S>({"workspace_size", q, k, v}, hooks, options);
 }
 
 }  // namespace posenc

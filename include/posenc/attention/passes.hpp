@@ -1,49 +1,56 @@
 // The passes: all that a public call asks of the kernels. Types of encodings and storage are erased
 // by now, so each pass exists once for float and once for double. Each validates before it writes.
-// Its folder has the definition, which posenc::compiled builds once for a whole program.
+// The definitions are in impl/, which posenc::compiled builds once for a whole program.
 #pragma once
 
 #include <optional>
 
 #include "posenc/arguments/gradients.hpp"
 #include "posenc/arguments/options.hpp"
-#include "posenc/impl/call/call_tensors.hpp"
 #include "posenc/detail/storage_products.hpp"
 
 namespace posenc::detail {
 
-/// detail/forward
+struct CachedKeys;
+
+/// The inputs of an attention call.
+struct CallTensors {
+  const char* name = "";  // Of the public function, for its errors.
+  AnyView q = {};
+  AnyView k = {};
+  AnyView v = {};
+  const CachedKeys* cached = nullptr;
+  bool has_values = true;    // If not, v has a width of zero.
+  bool runs_softmax = true;  // If not, sinks and dropout play no part.
+};
+
 template <class S>
 void forward_pass(const CallTensors& tensors, const Hooks<S>& hooks,
                   const AttentionOptions& options, const StorageProducts<S>& products,
                   const AnyView& out);
 
-/// The same over a PagedKvCache.
-template <class S>
-void paged_pass(const CallTensors& tensors, const Hooks<S>& hooks, const AttentionOptions& options,
-                const StorageProducts<S>& products, const AnyView& out);
-
-/// The scratch memory of forward_pass, with room for at least `most_keys` in each sequence.
+/// The scratch memory of forward_pass.
 template <class S>
 std::size_t forward_bytes(const CallTensors& tensors, const Hooks<S>& hooks,
-                          const AttentionOptions& options, Index most_keys);
+                          const AttentionOptions& options);
 
-/// detail/backward
 template <class S>
 void backward_pass(const CallTensors& tensors, const Hooks<S>& hooks,
                    const AttentionOptions& options, const AnyView& out, const AnyView& d_out,
                    const Gradients<S>& gradients);
 
-/// detail/weights. It does not read the tensors' v.
+/// It does not read the tensors' v.
 template <class S>
 void weights_pass(CallTensors tensors, const Hooks<S>& hooks, const AttentionOptions& options,
                   const WeightsOptions& choice, const AnyView& out);
 
-/// detail/reference
 template <class S>
 void reference_pass(const CallTensors& tensors, const Hooks<S>& hooks,
-                    const AttentionOptions& options, const AnyView& out,
-                    const std::optional<AnyView>& weights);
+                    const AttentionOptions& options, const AnyView& out);
+
+template <class = void>
+void merge_pass(const AnyView& out, Reals log_sum_exp, const AnyView& other_out,
+                ConstReals other_log_sum_exp);
 
 /// One stage of an encoding on one tensor.
 struct TokenCall {
@@ -55,11 +62,7 @@ struct TokenCall {
   bool stores_raw_keys = false;
 };
 
-/// detail/call/token_validation.hpp
-template <class S>
-void validate_tokens(const TokenCall& call, const Hooks<S>& hooks);
-
-/// detail/encode. Changes the tensor in place.
+/// Changes the tensor in place.
 template <class S>
 void encode_pass(const TokenCall& call, const Hooks<S>& hooks, const Executor& executor);
 
@@ -77,7 +80,7 @@ struct ConvolutionKernel {
   const S* bias = nullptr;
 };
 
-/// detail/encode/convolution.hpp. Changes the tensor in place.
+/// Changes the tensor in place.
 template <class S>
 void convolution_pass(const AnyView& x, const ConvolutionKernel<S>& kernel,
                       const Sequences& sequences, const Executor& executor);

@@ -4,11 +4,8 @@
 //   attention_weights(q, k, weights, encoding, options, {.heads = alignment_heads});
 #pragma once
 
+#include "posenc/attention/kv_cache.hpp"
 #include "posenc/attention/paged_kv_cache.hpp"
-
-#ifndef POSENC_COMPILED
-#include "posenc/impl/weights/driver.hpp"
-#endif
 
 namespace posenc {
 
@@ -32,25 +29,21 @@ void attention_weights(const View<Q>& q, const KvCache<T>& cache, const View<W>&
                        const WeightsOptions& choice = {}) {
   static_assert(!std::is_const_v<W>, "attention_weights: weights must be writable");
   using S = detail::ScalarOf<E, Q>;
-  constexpr const char* call = "attention_weights";
-  const detail::Hooks<S>& hooks = detail::hooks_of<S>(encoding);
-  detail::require_cache_options(call, options);
-  state_of(cache).with_tensors(call, q, hooks, [&](const detail::CallTensors& tensors) {
-    detail::weights_pass<S>(tensors, hooks, options, choice, weights);
-  });
+  const auto& hooks = detail::hooks_of<S>(encoding);
+  detail::cached_weights_pass<S>({"attention_weights", q, cache}, hooks, options, choice, weights);
 }
 
 /// Over a step of a paged cache. Each row of `weights` starts at its sequence's first key, and is
 /// as long as the step's longest sequence.
 template <StorageScalar Q, class T, StorageScalar W, class E>
-void attention_weights(const View<Q>& q, const PagedKvCache<T>& cache, std::span<const Chunk> step,
+void attention_weights(const View<Q>& q, const PagedKvCache<T>& cache, detail::Items<Chunk> step,
                        const View<W>& weights, const E& encoding,
                        const AttentionOptions& options = {}, const WeightsOptions& choice = {}) {
   static_assert(!std::is_const_v<W>, "attention_weights: weights must be writable");
   using S = detail::ScalarOf<E, Q>;
-  const detail::Hooks<S>& hooks = detail::hooks_of<S>(encoding);
-  const detail::PagedStep<T> tensors("attention_weights", state_of(cache), step, q, hooks, options);
-  detail::weights_pass<S>(tensors.tensors(), hooks, options, choice, weights);
+  const auto& hooks = detail::hooks_of<S>(encoding);
+  detail::cached_weights_pass<S>({"attention_weights", q, cache, step}, hooks, options, choice,
+                                 weights);
 }
 
 }  // namespace posenc

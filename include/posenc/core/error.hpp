@@ -11,6 +11,7 @@
 #include <string>
 
 #include "posenc/core/types.hpp"
+#include "posenc/platform/compiler.hpp"
 #include "posenc/platform/link_check.hpp"
 
 namespace posenc {
@@ -40,7 +41,7 @@ struct MessagePart {
   }
 };
 
-EIGEN_DONT_INLINE inline std::string joined(std::initializer_list<MessagePart> parts) {
+POSENC_RARE inline std::string joined(std::initializer_list<MessagePart> parts) {
   std::ostringstream text;
   for (const MessagePart& part : parts) part.print(text, part.value);
   return text.str();
@@ -49,7 +50,7 @@ EIGEN_DONT_INLINE inline std::string joined(std::initializer_list<MessagePart> p
 /// One file without exceptions could turn another's refusals into aborts, so they do not link. The
 /// compiled kernels catch nothing of their callers', and suit both.
 template <class Thrown>
-[[noreturn]] EIGEN_DONT_INLINE void raise(std::initializer_list<MessagePart> parts) {
+[[noreturn]] POSENC_RARE void raise(std::initializer_list<MessagePart> parts) {
 #ifdef __cpp_exceptions
 #ifndef POSENC_BUILDS_KERNELS
   POSENC_LINK_ONLY_WITH("posenc_throws", "posenc_needs_exceptions_in_all_files_or_in_none");
@@ -63,7 +64,7 @@ template <class Thrown>
 }
 
 template <class Thrown, class... Parts>
-[[noreturn]] EIGEN_DONT_INLINE void raise_parts(Parts... parts) {
+[[noreturn]] POSENC_RARE void raise_parts(Parts... parts) {
   detail::raise<Thrown>({{&parts, &MessagePart::print_as<Parts>}...});
 }
 
@@ -78,7 +79,7 @@ template <class Thrown = Error, class... Parts>
 /// Unless the condition holds, throws an Error whose message is the parts, streamed in order.
 template <class... Parts>
 EIGEN_ALWAYS_INLINE void require(bool condition, const Parts&... parts) {
-  if (!condition) detail::fail(parts...);
+  if (!condition) detail::raise_parts<Error>(parts...);
 }
 
 /// Refuses a value that is zero, negative, infinite or NaN.

@@ -31,9 +31,14 @@ struct PositionRun {
   const Position* ids = nullptr;  // Overrides start and step.
   Index axis_stride = 0;          // 0 where one position serves every axis.
   Index axes = 1;
+  Range gap = {};  // Tokens that a cache has freed, and that the ids leave out. No tile spans them.
 
   Position at(Index token, Index axis = 0) const {
-    return ids ? ids[axis * axis_stride + token] : start + step * token;
+    return ids ? ids[axis * axis_stride + id_of(token)] : start + step * token;
+  }
+
+  Index id_of(Index token) const {
+    return gap.end == 0 ? token : token - std::clamp<Index>(token - gap.begin, 0, gap.size());
   }
 
   /// One past a token's greatest position on any axis.
@@ -44,16 +49,20 @@ struct PositionRun {
   }
 
   PositionRun from(Index token) const {
-    return {start + step * token, step, ids ? ids + token : nullptr, axis_stride, axes};
+    PositionRun rest{start + step * token, step, ids ? ids + id_of(token) : nullptr, axis_stride,
+                     axes};
+    if (gap.end > 0 && token < gap.end)
+      rest.gap = {std::max<Index>(gap.begin - token, 0), gap.end - token};
+    return rest;
   }
 
   /// The least and greatest position of these tokens, of which there must be at least one.
   Interval bounds(Range tokens, Index axis = 0) const {
     if (!ids) return {at(tokens.begin), at(tokens.end - 1)};
     const Position* row = ids + axis * axis_stride;
-    Position least = row[tokens.begin], most = least;
+    Position least = row[id_of(tokens.begin)], most = least;
     // From both ends at once, which halves the chain of comparisons.
-    for (Index i = tokens.begin, j = tokens.end - 1; i <= j; ++i, --j) {
+    for (Index i = id_of(tokens.begin), j = id_of(tokens.end - 1); i <= j; ++i, --j) {
       least = std::min(least, std::min(row[i], row[j]));
       most = std::max(most, std::max(row[i], row[j]));
     }

@@ -34,12 +34,12 @@ struct RowCodec : RowConversions<float>, RowConversions<double> {
 };
 
 template <std::same_as<Int8> T>
-inline constexpr RowCodec codec_of = {{&simd::read_coded<float, T>, &simd::write_coded<float, T>},
-                                      {&simd::read_coded<double, T>, &simd::write_coded<double, T>},
+inline constexpr RowCodec codec_of = {{&simd::read_int8<float>, &simd::write_int8<float>},
+                                      {&simd::read_int8<double>, &simd::write_int8<double>},
                                       1 / 250.0};
 
 /// The first of some consecutive tokens in a tensor.
-struct Place {
+struct Location {
   Index batch = 0;
   Index head = 0;
   Index token = 0;
@@ -60,14 +60,18 @@ class AnyView {
     if constexpr (!StorageScalar<T>) codec_ = &codec_of<T>;
   }
 
-  /// Dense memory in the same storage type, which has no codec.
+  /// Dense memory in the same storage type.
   AnyView like(std::byte* data, const Shape& shape) const {
     AnyView other = *this;
+    const Index row = shape.dim + (codec_ ? int8_scale_bytes : 0);
     other.data_ = data;
     other.shape_ = shape;
-    other.strides_ = head_major(data, shape).strides();
+    other.strides_ = {shape.heads * shape.tokens * row, shape.tokens * row, row};
     return other;
   }
+
+  /// The size of a row of this width in the storage type.
+  Index row_bytes(Index dim) const { return dim * element_size_ + (codec_ ? int8_scale_bytes : 0); }
 
   /// The same values, repeated along each axis whose extent is 1.
   AnyView broadcast() const {
@@ -88,6 +92,7 @@ class AnyView {
 
   const Shape& shape() const { return shape_; }
   const Strides& strides() const { return strides_; }
+  Format format() const { return format_; }
   Index element_size() const { return element_size_; }
   const RowCodec* codec() const { return codec_; }
 
@@ -96,37 +101,37 @@ class AnyView {
     return format_ == format_of<T>;
   }
 
-  std::byte* address(Place place) const {
+  std::byte* address(Location place) const {
     return static_cast<std::byte*>(data_) +
            element_size_ * (place.batch * strides_.batch + place.head * strides_.head +
                             place.token * strides_.token);
   }
 
   template <class T>
-  Rows<T> rows(Place place) const {
+  Rows<T> rows(Location place) const {
     return {reinterpret_cast<T*>(address(place)), strides_.token};
   }
 
   template <class S>
-  void read(Place place, Index count, Rows<S> to) const {
+  void read(Location place, Index count, Rows<S> to) const {
     read_rows(address(place), strides_.token, count, to);
   }
 
   /// A codec may leave the rows rotated.
   template <class S>
-  void write(Place place, Index count, Rows<S> from) const {
+  void write(Location place, Index count, Rows<S> from) const {
     write_rows(address(place), strides_.token, count, from);
   }
 
   /// Several heads, whose rows follow one another in `to`. A single token takes a single loop.
   template <class S>
-  void read(Place place, Index heads, Index count, Rows<S> to) const {
+  void read(Location place, Index heads, Index count, Rows<S> to) const {
     if (count == 1) return read_rows(address(place), strides_.head, heads, to);
     for (Index i = 0; i < heads; ++i, ++place.head) read(place, count, to.from(i * count));
   }
 
   template <class S>
-  void write(Place place, Index heads, Index count, Rows<S> from) const {
+  void write(Location place, Index heads, Index count, Rows<S> from) const {
     if (count == 1) return write_rows(address(place), strides_.head, heads, from);
     for (Index i = 0; i < heads; ++i, ++place.head) write(place, count, from.from(i * count));
   }
@@ -138,19 +143,19 @@ class AnyView {
                                                           : 0;
   }
 
-  void look_ahead(Place place, Index count, Lookahead& ahead) const {
+  void look_ahead(Location place, Index count, Lookahead& ahead) const {
     ahead.add(address(place), strides_.token * element_size_, count, shape_.dim * element_size_);
   }
 
   /// One value, exactly, if there is no codec. It is slow.
-  double value(Place place, Index channel) const {
+  double value(Location place, Index channel) const {
     double found = 0;
     with_type(
         [&]<class T>(T*) { found = static_cast<double>(rows<const T>(place).data[channel]); });
     return found;
   }
 
-  void set_zero(Place place, Index count) const {
+  void set_zero(Location place, Index count) const {
     for (; count > 0; --count, ++place.token) {
       std::fill_n(address(place), shape_.dim * element_size_, std::byte{0});
     }

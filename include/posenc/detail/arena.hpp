@@ -15,22 +15,24 @@ class Arena {
 
   template <class T>
   T* take(std::initializer_list<Index> extents) {
-    // With memory at hand, the same sizes have been checked while they were measured.
-    Index count = 1;
-    if (memory_) {
-      POSENC_UNROLL
-      for (const Index extent : extents) count *= extent;
-    } else {
-      count = checked_product("workspace", extents);
-    }
-    const Index start = used_;
-    used_ += (count * Index{sizeof(T)} + cache_line - 1) & -cache_line;
-    return memory_ ? reinterpret_cast<T*>(memory_ + start) : nullptr;
+    if (extents.size() > 3)
+      return reinterpret_cast<T*>(take_bytes(sizeof(T), checked_product("workspace", extents), 1, 1));
+    const Index* size = extents.begin();
+    return reinterpret_cast<T*>(take_bytes(sizeof(T), size[0], extents.size() > 1 ? size[1] : 1,
+                                           extents.size() > 2 ? size[2] : 1));
   }
 
   Index used() const { return used_; }
 
  private:
+  EIGEN_DONT_INLINE std::byte* take_bytes(Index size, Index a, Index b, Index c) {
+    // With memory at hand, the same sizes have been checked while they were measured.
+    if (!memory_ && (a | b | c) >> 16 != 0) checked_product("workspace", {a, b, c});
+    const Index start = used_;
+    used_ += (size * a * b * c + cache_line - 1) & -cache_line;
+    return memory_ ? memory_ + start : nullptr;
+  }
+
   std::byte* memory_;
   Index used_ = 0;
 };

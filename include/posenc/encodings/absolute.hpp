@@ -30,11 +30,6 @@ class Absolute {
 
   const RowMatrix<S>& table() const { return table_.values(); }
 
-  template <class Derived>
-  void set_table(const Eigen::DenseBase<Derived>& table) {
-    table_.assign(table);
-  }
-
   TableList<S> tables() { return {&table_}; }
 
   void check(const Call& call) const {

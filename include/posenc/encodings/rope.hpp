@@ -35,7 +35,7 @@ class Rope {
                                   Stage::check | Stage::backward;
 
   /// `rotary_dim` is the number of channels that rotate: even, from 2 to the head's width.
-  Rope(Index rotary_dim, Pairing pairing, const RopeOptions& options = {})
+  EIGEN_DONT_INLINE Rope(Index rotary_dim, Pairing pairing, const RopeOptions& options = {})
       : pairing_(pairing),
         placement_(options.placement),
         axes_(options.axes),

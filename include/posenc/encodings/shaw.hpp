@@ -50,17 +50,6 @@ class Shaw {
     return values_->values();
   }
 
-  template <class Derived>
-  void set_key_table(const Eigen::DenseBase<Derived>& table) {
-    keys_.assign(table);
-  }
-
-  template <class Derived>
-  void set_value_table(const Eigen::DenseBase<Derived>& table) {
-    require_value_table();
-    values_->assign(table);
-  }
-
   TableList<S> tables() { return values_ ? TableList<S>{&keys_, &*values_} : TableList<S>{&keys_}; }
 
   void check(const Call& call) const {

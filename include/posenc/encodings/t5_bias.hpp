@@ -26,11 +26,6 @@ class T5Bias {
 
   const RowMatrix<S>& table() const { return table_.values(); }
 
-  template <class Derived>
-  void set_table(const Eigen::DenseBase<Derived>& table) {
-    table_.assign(table);
-  }
-
   TableList<S> tables() { return {&table_}; }
 
   Needs needs(Index /*dim*/) const { return {.mask = causal_ ? Mask::causal() : Mask()}; }

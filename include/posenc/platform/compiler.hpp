@@ -20,11 +20,13 @@
 #define POSENC_UNROLL_BY_4 POSENC_UNROLL_BY(4)
 #define POSENC_INLINE [[gnu::always_inline]] inline
 #define POSENC_FLATTEN [[gnu::flatten]]
+#define POSENC_RARE [[gnu::cold, gnu::noinline]]  // Optimised for size, which compiles sooner.
 #else
 #define POSENC_UNROLL
 #define POSENC_UNROLL_BY_4
 #define POSENC_INLINE inline
 #define POSENC_FLATTEN
+#define POSENC_RARE
 #endif
 
 // Functions that are defined between these two may use more instructions than the flags give.

@@ -9,11 +9,6 @@
 #include "posenc/policy/distance_rows.hpp"
 #include "posenc/policy/table.hpp"
 
-#ifndef POSENC_COMPILED
-#include "posenc/impl/terms/key_content.hpp"
-#include "posenc/impl/terms/slots.hpp"
-#endif
-
 namespace posenc {
 
 /// The score gains  factor * scale * <content + offset, row>.  Value vectors have only the first

@@ -21,7 +21,8 @@ def own_base(kind: Any) -> type | None:
 
 def own_class(module: Any) -> Any:
     """The first of its classes that transformers' models define, or None."""
-    return own_base(type(module))
+    kind: Any = type(module)
+    return own_base(kind)
 
 
 def own_name(module: nn.Module) -> str:

@@ -59,7 +59,7 @@ class DataGradients {
     return arena.take<double>({shape.dim, shape.tokens, shape.heads, shape.batch, copies});
   }
 
-  static Rows<double> rows_of(double* all, const Shape& shape, Place place) {
+  static Rows<double> rows_of(double* all, const Shape& shape, Location place) {
     const Index row = (place.batch * shape.heads + place.head) * shape.tokens + place.token;
     return {all + row * shape.dim, shape.dim};
   }

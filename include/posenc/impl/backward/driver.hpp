@@ -14,9 +14,9 @@
 #include <utility>
 #include <vector>
 
+#include "posenc/attention/passes.hpp"
 #include "posenc/impl/backward/task.hpp"
 #include "posenc/impl/call/padding.hpp"
-#include "posenc/attention/passes.hpp"
 
 namespace posenc::detail {
 
@@ -255,7 +255,7 @@ class Backward {
       if (region > 0) add(d_keys(0, 0), d_keys(0, region));
     }
     for (Index split = 1; split < splits; ++split) add(d_values(0), d_values(split));
-    const Place place{extent.batch, unit.kv_head, extent.first + keys.begin};
+    const Location place{extent.batch, unit.kv_head, extent.first + keys.begin};
     tensors_.d_k.write(place, keys.size(), d_keys(0, 0));
     tensors_.d_v.write(place, keys.size(), d_values(0));
   }

@@ -115,7 +115,7 @@ class LogSums {
     }
     // This is a shard, which only the caller's number can weigh. Where that is large because the
     // products are, it is as precise as they are, so only the origin counts.
-    const Place place = job.place();
+    const Location place = job.place();
     require(std::exp(excess + rounding) * given_epsilon * std::abs(own.origin) <= 0x1p-13,
             call_.name, ": the log-sum-exp of query ", place.token + lane, " in head ", place.head,
             " of batch entry ", place.batch, ", ", row.given,
@@ -128,7 +128,7 @@ class LogSums {
   EIGEN_DONT_INLINE void require_mere_rounding(double excess, const QueryLanes<S>& queries,
                                                const KeyPanel<S>& panel, const QueryTile& job,
                                                Index lane) const {
-    const Place place = job.place();
+    const Location place = job.place();
     require(excess <= harmless_excess + 8 * epsilon * product_bound(queries, panel, job, lane),
             call_.name, ": the weights of query ", place.token + lane, " in head ", place.head,
             " of batch entry ", place.batch,

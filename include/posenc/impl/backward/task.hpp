@@ -91,7 +91,7 @@ class BackwardTask {
 
   void start(const KeyPanel<S>& panel, const QueryTile& job, double& d_sink) {
     const AttentionOptions& options = call_.options;
-    const Place first = job.place();
+    const Location first = job.place();
     const Index count = job.queries.size(), width = call_.value_dim;
     const double sink = options.sinks ? options.sinks[first.head] : -infinity<double>;
     queries_.load(job, true);

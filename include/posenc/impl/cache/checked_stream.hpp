@@ -3,12 +3,14 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cstdint>
 #include <istream>
 #include <ostream>
 #include <vector>
 
 #include "posenc/core/error.hpp"
+#include "posenc/detail/function_ref.hpp"
 #include "posenc/platform/compiler.hpp"
 
 namespace posenc::detail {
@@ -49,15 +51,36 @@ class Checksum {
   std::uint32_t state_ = ~std::uint32_t{0};
 };
 
+/// A stream may report a failure by throwing. Every such failure becomes a posenc::Error.
+inline bool succeeds(FunctionRef<bool()> operation) {
+#ifdef __cpp_exceptions
+  try {
+    return operation();
+  } catch (...) {
+    return false;
+  }
+#else
+  return operation();
+#endif
+}
+
+inline void require_little_endian(const char* call) {
+  require(std::endian::native == std::endian::little, call,
+          ": posenc saves and loads caches only on little-endian processors");
+}
+
 class CheckedOutput {
  public:
-  CheckedOutput(const char* call, std::ostream& stream) : call_(call), stream_(stream) {}
+  CheckedOutput(const char* call, std::ostream& stream) : call_(call), stream_(stream) {
+    require_little_endian(call);
+  }
 
   template <class Value>
   void write(const Value* values, Index count) {
     const Index bytes = count * Index{sizeof(Value)};
     checksum_.add(values, bytes);
-    stream_.write(reinterpret_cast<const char*>(values), bytes);
+    require_written(
+        [&] { return !stream_.write(reinterpret_cast<const char*>(values), bytes).fail(); });
   }
 
   /// Writes the checksum of all since the last one.
@@ -65,10 +88,14 @@ class CheckedOutput {
     const std::uint32_t sum = checksum_.value();
     write(&sum, 1);
     checksum_ = {};
-    require(!stream_.flush().fail(), call_, ": the stream could not be written");
+    require_written([&] { return !stream_.flush().fail(); });
   }
 
  private:
+  void require_written(FunctionRef<bool()> operation) const {
+    require(succeeds(operation), call_, ": the stream could not be written");
+  }
+
   const char* call_;
   std::ostream& stream_;
   Checksum checksum_;
@@ -78,14 +105,17 @@ class CheckedInput {
  public:
   CheckedInput(const char* call, std::istream& stream) : call_(call), stream_(stream) {
     require(!stream.fail(), call, ": the stream could not be read");
-    start_ = stream.rdbuf()->pubseekoff(0, std::ios::cur, std::ios::in);
+    require_little_endian(call);
+    succeeds(
+        [&] { return (start_ = stream.rdbuf()->pubseekoff(0, std::ios::cur, std::ios::in)) >= 0; });
   }
 
   CheckedInput(const CheckedInput&) = delete;
 
   /// A refused file can be loaded again, as when the pool has room, if the stream can seek.
   ~CheckedInput() {
-    if (start_ != nowhere) stream_.rdbuf()->pubseekpos(start_, std::ios::in);
+    if (start_ == nowhere) return;
+    succeeds([&] { return stream_.rdbuf()->pubseekpos(start_, std::ios::in) == start_; });
   }
 
   /// Leaves the stream after the file.
@@ -94,8 +124,14 @@ class CheckedInput {
   template <class Value>
   void read(Value* values, Index count) {
     const Index bytes = count * Index{sizeof(Value)};
-    require(!stream_.read(reinterpret_cast<char*>(values), bytes).fail(), call_,
-            ": the saved cache is cut short, after ", done_ + stream_.gcount(), " bytes");
+    Index found = 0;
+    // Reading from the buffer leaves the stream's state as it was, so the load can be repeated.
+    const auto fetch = [&] {
+      return (found = stream_.rdbuf()->sgetn(reinterpret_cast<char*>(values), bytes)) >= 0;
+    };
+    require(bytes == 0 || succeeds(fetch), call_, ": the stream could not be read");
+    require(found == bytes, call_, ": the saved cache is cut short, after ", done_ + found,
+            " bytes");
     checksum_.add(values, bytes);
     done_ += bytes;
   }

@@ -10,25 +10,30 @@ namespace posenc::detail {
 
 class DraftTree {
  public:
-  DraftTree() = default;
+  Index size() const { return std::ssize(drafts_); }
 
-  /// From some tokens of a step.
-  DraftTree(const char* call, std::int64_t sequence, const Integers& parents, Range tokens)
-      : parents_(static_cast<std::size_t>(tokens.size())), drafts_(parents_.size()) {
+  /// Makes sure that assigning this many cannot fail.
+  void reserve(Index count) { drafts_.reserve(static_cast<std::size_t>(count)); }
+
+  /// From some tokens of a step, whose parents have been validated.
+  void assign(const Integers& parents, Range tokens) {
+    drafts_.resize(static_cast<std::size_t>(tokens.size()));
     for (Index i = 0; i < size(); ++i) {
-      const Index parent = parents_.data()[i] = parents[tokens.begin + i];
-      require(parent >= -1 && parent < i, call, ": token ", i, " of sequence ", sequence,
-              " has the parent ", parent, ", but needs -1 or an earlier token of its chunk");
-      drafts_.data()[i].depth = parent < 0 ? 0 : depth(parent) + 1;
+      const Index parent = parents[tokens.begin + i];
+      at(i) = {parent, parent < 0 ? 0 : at(parent).depth + 1, {0, 1}};
     }
-    number_depth_first();
+    // Each subtree's size stands in its range, until the second loop numbers it depth first.
+    for (Index i = size() - 1; i >= 0; --i) {
+      if (at(i).parent >= 0) at(at(i).parent).subtree.end += at(i).subtree.end;
+    }
+    for (Index i = 0, roots_end = 0; i < size(); ++i) {
+      Index& end = at(i).parent < 0 ? roots_end : at(at(i).parent).subtree.end;
+      end += std::exchange(at(i).subtree, Range{end, end + 1}).end;
+    }
   }
 
-  Index size() const { return std::ssize(parents_); }
-  Index depth(Index draft) const { return drafts_.data()[draft].depth; }
-
   /// A chain needs no mask of its own, and counts as ordinary tokens.
-  bool branches() const { return size() > 0 && depth(size() - 1) < size() - 1; }
+  bool branches() const { return size() > 0 && drafts_.back().depth < size() - 1; }
 
   std::span<const Draft> branching_drafts() const {
     return branches() ? drafts_ : std::span<const Draft>();
@@ -37,34 +42,19 @@ class DraftTree {
   /// The drafts that lead to this one, and itself.
   std::vector<Index> path_to(Index last) const {
     std::vector<Index> path;
-    for (Index draft = last; draft >= 0; draft = parents_.data()[draft]) path.push_back(draft);
+    for (Index draft = last; draft >= 0; draft = drafts_.data()[draft].parent)
+      path.push_back(draft);
     std::reverse(path.begin(), path.end());
     return path;
   }
 
   void drop_last(Index count) {
-    parents_.resize(static_cast<std::size_t>(std::max<Index>(size() - count, 0)));
-    drafts_.resize(parents_.size());
+    drafts_.resize(static_cast<std::size_t>(std::max<Index>(size() - count, 0)));
   }
 
  private:
-  void number_depth_first() {
-    std::vector<Index> sizes(parents_.size(), 1);
-    for (Index i = size() - 1; i >= 0; --i) {
-      if (const Index parent = parents_.data()[i]; parent >= 0)
-        sizes.data()[parent] += sizes.data()[i];
-    }
-    // A subtree's end grows as each child takes its numbers.
-    Index roots_end = 0;
-    for (Index i = 0; i < size(); ++i) {
-      const Index parent = parents_.data()[i];
-      Index& end = parent < 0 ? roots_end : drafts_.data()[parent].subtree.end;
-      drafts_.data()[i].subtree = {end, end + 1};
-      end += sizes.data()[i];
-    }
-  }
+  Draft& at(Index i) { return drafts_.data()[i]; }
 
-  std::vector<Index> parents_;
   std::vector<Draft> drafts_;
 };
 

@@ -1,150 +1,221 @@
-// Saved caches: a header, the positions, the tokens and a checksum. Both caches use the one format.
-// A file is read and checked in full before the cache changes.
+// Saved caches: a header, the positions, the tokens and a checksum. A file is read and checked in
+// full before the cache changes.
 #pragma once
 
-#include <bit>
-#include <cstring>
-
 #include "posenc/impl/cache/file_header.hpp"
-#include "posenc/impl/cache/storage.hpp"
+#include "posenc/impl/cache/state.hpp"
+#include "posenc/impl/cache/writer.hpp"
 
 namespace posenc::detail {
 
-/// A cache as a file sees it.
-template <class T>
-struct FileView {
-  static_assert(std::endian::native == std::endian::little || sizeof(T) == 0,
-                "posenc saves and loads caches only on little-endian processors");
+inline constexpr unsigned char key_overflowed = 1;
+inline constexpr unsigned char value_overflowed = 2;
 
-  static constexpr unsigned char key_overflowed = 1;
-  static constexpr unsigned char value_overflowed = 2;
+/// The fields that say which caches a file fits.
+inline FileHeader header_for(const CacheState& cache, SequenceIds ids) {
+  const TokenFormat& format = cache.store.format;
+  return {.storage = static_cast<int>(format.type.format()),
+          .batch = ids.count,
+          .heads = format.heads,
+          .first_head = cache.settings.first_kv_head.value_or(0),
+          .dim = format.dim,
+          .value_dim = format.value_dim};
+}
 
-  const KeysAndValues<T>& store;
-  Index first_head = 0;
+/// Calls visit(location) for each token that a sequence holds in each head, in the file's order.
+inline void for_each_record(const PagedStore& store, const HeldSequence& sequence,
+                            FunctionRef<void(Location)> visit) {
+  const Range freed = sequence.table.freed;
+  for (Index i = 0; i < sequence.size() - freed.size(); ++i) {
+    const Index slot = store.slot_of(sequence.table, i < freed.begin ? i : i + freed.size());
+    for (Index head = 0; head < store.format.heads; ++head) visit({0, head, slot});
+  }
+}
 
-  Index key_width() const { return store.keys.rows.view().shape().dim; }
-  Index value_width() const { return store.values.rows.view().shape().dim; }
+/// The rows of a batch agree in all but their positions.
+inline FileHeader describe_saved(const char* call, const CacheState& cache, SequenceIds ids) {
+  FileHeader header = header_for(cache, ids);
+  for (Index i = 0; i < ids.count; ++i) {
+    const HeldSequence& sequence = cache.get(call, ids.first + i);
+    cache.require_settled(call, ids.first + i, sequence);
+    const PositionRun positions = sequence.positions.run();
+    if (positions.ids || (i > 0 && positions.start != header.start))
+      header.axes = std::max<Index>(header.axes, positions.axes);
+    header.start = header.axes > 0 ? 0 : positions.start;
+    header.tokens = sequence.size();
+    header.first_freed = sequence.table.freed.begin;
+    header.freed = sequence.table.freed.size();
+    header.evicted = sequence.table.evicted;
+    header.raw_keys = std::min(cache.kept(), sequence.size());
+    header.set_transform(sequence.transform);
+  }
+  if (header.tokens > 0) header.set_data(cache.store.tokens().data.layout);
+  return header;
+}
 
-  /// The fields that say which caches a file fits.
-  FileHeader header() const {
-    const Shape& shape = store.keys.view.shape();
-    return {.storage = static_cast<int>(format_of<T>),
-            .batch = shape.batch,
-            .heads = shape.heads,
-            .first_head = first_head,
-            .dim = shape.dim,
-            .value_dim = store.values.view.shape().dim};
+inline void save_cache(const char* call, const CacheState& cache, SequenceIds ids,
+                       std::ostream& stream, std::string_view label) {
+  const FileHeader header = describe_saved(call, cache, ids);
+  const auto sequence = [&](Index i) -> auto& { return cache.get(call, ids.first + i); };
+  std::vector<Position> positions;
+  const Range gap = forgotten_of(header.freed_tokens());
+  for (Index line = 0; line < ids.count * header.axes; ++line) {
+    const PositionRun run = sequence(line / header.axes).positions.run();
+    for (Index i = 0; i < header.tokens - gap.size(); ++i)
+      positions.push_back(run.at(i < gap.begin ? i : i + gap.size(), line % header.axes));
   }
 
-  /// Calls visit(place) for each held token in each head, in the file's order.
-  template <class SlotOf, class Visit>
-  static void for_each_place(const FileHeader& header, const SlotOf& slot_of, const Visit& visit) {
-    for (Index batch = 0; batch < header.batch; ++batch) {
-      for (Index i = 0; i < header.held(); ++i) {
-        const Index slot = slot_of(i < header.first_freed ? i : i + header.freed);
-        for (Index head = 0; head < header.heads; ++head) visit(Place{batch, head, slot});
-      }
-    }
-  }
-};
-
-/// positions_of(batch) gives a PositionRun, and slot_of(token) a slot of the store.
-template <class T, class PositionsOf, class SlotOf>
-void save_cache(const char* call, std::ostream& stream, const FileView<T>& cache, FileHeader header,
-                const PositionsOf& positions_of, const SlotOf& slot_of,
-                const View<const double>& raw_keys = {}) {
   CheckedOutput out(call, stream);
-  if (header.tokens > 0) header.set_data(cache.store.data.layout());
-  header.write(out);
-  for (Index line = 0; line < header.batch * header.axes; ++line) {
-    const PositionRun run = positions_of(line / header.axes);
-    out.write(run.ids + line % header.axes * run.axis_stride, header.tokens);
+  header.write(call, out, label);
+  out.write(positions.data(), std::ssize(positions));
+  const Tokens& tokens = cache.store.tokens();
+  const auto write_row = [&](const AnyView& rows, Location at) {
+    out.write(rows.address(at), rows.row_bytes(rows.shape().dim));
+  };
+  for (Index i = 0; i < ids.count; ++i) {
+    for_each_record(cache.store, sequence(i), [&](Location at) {
+      const auto marks = static_cast<unsigned char>(
+          (tokens.keys.norm(at.head, at.token) == overflowed ? key_overflowed : 0) |
+          (tokens.values.norm(at.head, at.token) == overflowed ? value_overflowed : 0));
+      write_row(tokens.keys.rows, at);
+      write_row(tokens.values.rows, at);
+      out.write(&marks, 1);
+      write_row(tokens.data.rows, at);
+    });
   }
-  cache.for_each_place(header, slot_of, [&](Place place) {
-    const auto& [k, v, data] = cache.store;
-    out.write(k.view.template rows<const T>(place).data, cache.key_width());
-    out.write(v.view.template rows<const T>(place).data, cache.value_width());
-    const auto marks =
-        static_cast<unsigned char>((k.norm(place) == overflowed ? cache.key_overflowed : 0) |
-                                   (v.norm(place) == overflowed ? cache.value_overflowed : 0));
-    out.write(&marks, 1);
-    out.write(data.view().row(place.batch, place.head, place.token), data.layout().width);
-  });
-  for (Index line = 0; header.raw_keys > 0 && line < header.batch * header.heads; ++line)
-    out.write(raw_keys.row(line / header.heads, line % header.heads, 0),
+  for (Index line = 0; header.raw_keys > 0 && line < ids.count * header.heads; ++line) {
+    out.write(cache.first_keys(sequence(line / header.heads)).row(0, line % header.heads, 0),
               header.raw_keys * header.dim);
+  }
   out.end_part();
 }
 
-/// A file in memory.
-template <class T>
-class SavedCache {
+class CacheLoader {
  public:
-  /// require_fit(header) refuses what this cache cannot hold, before the tokens are read.
-  template <class RequireFit>
-  SavedCache(const char* call, std::istream& stream, const FileView<T>& cache,
-             const RequireFit& require_fit)
-      : cache_(cache) {
-    CheckedInput in(call, stream);
-    header = FileHeader::read(call, in);
-    header.require_shape_of(call, cache.header());
-    require_fit(header);
-    const Index record =
-        (cache.key_width() + cache.value_width()) * Index{sizeof(T)} + 1 + header.token_data_bytes;
-    ids_ =
-        in.read_many<Position>(checked_product(call, {header.batch, header.axes, header.tokens}));
-    records_ = in.read_many<unsigned char>(
-        checked_product(call, {header.batch, header.held(), header.heads, record}));
-    raw_keys = in.read_many<double>(
-        checked_product(call, {header.batch, header.heads, header.raw_keys, header.dim}));
-    in.end_part("tokens");
-    for (const Position position : ids_) {
+  CacheLoader(const char* call, CacheState& cache, SequenceIds ids, std::istream& stream,
+              std::string_view label)
+      : call_(call), cache_(cache), ids_(ids), in_(call, stream) {
+    const std::uint32_t version = header_.read(call, in_, label);
+    header_.require_shape_of(call, header_for(cache, ids));
+    cache.is_batch() ? require_fit_in_batch() : require_fit_in_pool();
+    // Version 1 lists the positions of all the freed tokens too.
+    gap_in_file_ = version > 1 ? forgotten_of(header_.freed_tokens()) : Range{};
+    const AnyView& type = store_.format.type;
+    const Index record = type.row_bytes(header_.dim) + type.row_bytes(header_.value_dim) + 1 +
+                         header_.token_data_bytes;
+    positions_ =
+        in_.read_many<Position>(checked_product(call, {ids.count, header_.axes, listed()}));
+    records_ = in_.read_many<std::byte>(
+        checked_product(call, {ids.count, header_.held(), header_.heads, record}));
+    raw_keys_ = in_.read_many<double>(
+        checked_product(call, {ids.count, header_.heads, header_.raw_keys, header_.dim}));
+    in_.end_part("tokens");
+    for (const Position position : positions_) {
       require(position >= -max_position && position <= max_position, call,
               ": the saved cache is corrupt: it has the position ", position);
     }
-    staging_.resize(static_cast<std::size_t>(std::max(header.dim, header.value_dim)));
-    in.accept();
   }
 
-  PositionSource positions() const {
-    if (header.axes == 0) return {.given = true, .start = header.start};
-    return PositionSource::of_ids(ids_.data(), {header.batch, header.axes}, header.tokens,
-                                  header.tokens);
-  }
+  void replace_sequences() {
+    std::vector<HeldSequence> loaded;
+    for (Index i = 0; i < ids_.count; ++i) loaded.push_back(without_tokens(i));
+    auto data = header_.tokens > 0 ? store_.data_for(header_.data()) : nullptr;
+    std::vector<double> spare(static_cast<std::size_t>(std::max(header_.dim, header_.value_dim)));
+    // Only a pool may lack the sequence, and it loads just one.
+    for (Index i = 0; i < ids_.count; ++i) cache_.cut(cache_.by_id[ids_.first + i], 0);
 
-  /// Puts the tokens in their slots, which cannot fail once the store has room for their data.
-  /// Returns whether any had overflowed.
-  template <class SlotOf>
-  bool fill(const SlotOf& slot_of) {
-    const unsigned char* next = records_.data();
-    const Index key_bytes = cache_.key_width() * Index{sizeof(T)};
-    const Index value_bytes = cache_.value_width() * Index{sizeof(T)};
-    bool any_overflowed = false;
-    cache_.for_each_place(header, slot_of, [&](Place place) {
-      const unsigned char marks = next[key_bytes + value_bytes];
-      const auto put = [&](const TokenStore<T>& to, Index bytes, unsigned char mark) {
-        std::copy_n(next, bytes, reinterpret_cast<unsigned char*>(to.view.address(place)));
-        next += bytes;
-        to.norm(place) = marks & mark ? overflowed : measure_token(to.view, place, staging_.data());
-      };
-      put(cache_.store.keys, key_bytes, cache_.key_overflowed);
-      put(cache_.store.values, value_bytes, cache_.value_overflowed);
-      any_overflowed |= *next++ != 0;
-      double* data = cache_.store.data.view().row(place.batch, place.head, place.token);
-      std::copy_n(next, header.token_data_bytes, reinterpret_cast<unsigned char*>(data));
-      next += header.token_data_bytes;
-    });
-    return any_overflowed;
+    // Nothing fails from here on.
+    in_.accept();
+    store_.replace_data(std::move(data));
+    const std::byte* next = records_.data();
+    for (Index i = 0; i < ids_.count; ++i) {
+      HeldSequence& sequence = cache_.get(call_, ids_.first + i) = std::move(loaded.data()[i]);
+      store_.open(sequence.table, {0, header_.tokens});
+      for_each_record(store_, sequence, [&](Location at) {
+        sequence.any_overflowed |= put_record(next, at, spare.data());
+      });
+    }
   }
-
-  FileHeader header;
-  std::vector<double> raw_keys;  // [batch][head][token][dim]
 
  private:
-  FileView<T> cache_;
-  std::vector<Position> ids_;
-  std::vector<unsigned char> records_;
-  std::vector<double> staging_;
+  Index listed() const { return header_.tokens - gap_in_file_.size(); }
+
+  void require_fit_in_batch() const {
+    require(header_.freed == 0, call_,
+            ": the saved sequence has freed tokens behind a window, so only a PagedKvCache can "
+            "load it");
+    require(header_.tokens <= cache_.shape().tokens, call_, ": the saved cache has ",
+            header_.tokens, " tokens, but the capacity is ", cache_.shape().tokens);
+    require(header_.evicted == 0 || (cache_.settings.rolling && cache_.kept() == header_.raw_keys),
+            call_, ": the saved cache has rolled, so it needs a rolling cache with keep_first = ",
+            header_.raw_keys);
+    require(std::min<Index>(cache_.kept(), header_.tokens) <= header_.raw_keys, call_,
+            ": keep_first is ", cache_.kept(), ", but the saved cache has the raw keys of only ",
+            header_.raw_keys, " tokens");
+  }
+
+  void require_fit_in_pool() const {
+    require(header_.evicted == 0, call_,
+            ": the saved cache has rolled, so only a rolling KvCache can load it");
+    const HeldSequence* old = cache_.find(ids_.first);
+    const Index gain = old ? store_.gain_from_cut(old->table, 0) : 0;
+    cache_.require_pages(call_, store_.pages_for(header_.tokens, header_.freed_tokens()) - gain);
+    const bool is_alone = store_.pool().free_pages() + gain == store_.pool().size();
+    if (!is_alone && header_.tokens > 0)
+      store_.tokens().data.layout.require_same(call_, header_.data());
+  }
+
+  HeldSequence without_tokens(Index row) const {
+    HeldSequence sequence = cache_.empty_sequence();
+    sequence.table.freed = header_.freed_tokens();
+    sequence.table.evicted = header_.evicted;
+    store_.reserve(sequence.table, header_.tokens);
+    sequence.transform = header_.transform();
+
+    PositionRun run{header_.start};
+    if (header_.axes > 0) {
+      const IdLayout layout{ids_.count, header_.axes};
+      run = PositionSource::of_ids(positions_.data(), layout, listed(), listed()).run(row);
+      run.gap = gap_in_file_;
+    }
+    sequence.positions = {run, header_.tokens, forgotten_of(header_.freed_tokens())};
+
+    const Index kept = std::min<Index>(cache_.kept(), header_.tokens);
+    for (Index head = 0; kept > 0 && head < header_.heads; ++head) {
+      std::copy_n(raw_keys_.data() + (row * header_.heads + head) * header_.raw_keys * header_.dim,
+                  kept * header_.dim, cache_.first_keys(sequence).row(0, head, 0));
+    }
+    return sequence;
+  }
+
+  /// Moves `next` past the record, and returns whether its key or value had overflowed.
+  bool put_record(const std::byte*& next, Location at, double* spare) const {
+    const Tokens& tokens = store_.tokens();
+    const auto put_row = [&](const AnyView& rows) {
+      const Index bytes = rows.row_bytes(rows.shape().dim);
+      std::copy_n(std::exchange(next, next + bytes), bytes, rows.address(at));
+    };
+    put_row(tokens.keys.rows);
+    put_row(tokens.values.rows);
+    const auto marks = static_cast<unsigned char>(*next++);
+    put_row(tokens.data.rows);
+    tokens.keys.norm(at.head, at.token) =
+        marks & key_overflowed ? overflowed : measure_token(tokens.keys.rows, at, spare);
+    tokens.values.norm(at.head, at.token) =
+        marks & value_overflowed ? overflowed : measure_token(tokens.values.rows, at, spare);
+    return marks != 0;
+  }
+
+  const char* call_;
+  CacheState& cache_;
+  PagedStore& store_ = cache_.store;
+  SequenceIds ids_;
+  CheckedInput in_;
+  FileHeader header_;
+  Range gap_in_file_;
+  std::vector<Position> positions_;
+  std::vector<std::byte> records_;
+  std::vector<double> raw_keys_;  // [batch][head][token][dim]
 };
 
 }  // namespace posenc::detail

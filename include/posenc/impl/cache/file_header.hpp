@@ -4,17 +4,18 @@
 
 #include "posenc/core/positions.hpp"
 #include "posenc/impl/cache/checked_stream.hpp"
-#include "posenc/impl/cache/data_store.hpp"
+#include "posenc/impl/cache/key_data.hpp"
 #include "posenc/impl/cache/key_transform.hpp"
 
 namespace posenc::detail {
 
-/// As it lies in the file, between the version and the first checksum.
+/// As it lies in the file, between the version and the label.
 struct FileHeader {
   using Field = std::int64_t;
 
   static constexpr std::array<unsigned char, 8> magic{0x89, 'P', 'E', 'K', 'V', '\r', '\n', 0x1A};
-  static constexpr std::uint32_t version = 1;
+  static constexpr std::uint32_t version = 2;
+  static constexpr std::uint32_t longest_label = 4096;
 
   // These must equal the cache's.
   Field storage = 0;
@@ -41,11 +42,6 @@ struct FileHeader {
   Range freed_tokens() const { return {first_freed, first_freed + freed}; }
   Index held() const { return tokens - freed; }
 
-  void set_positions(const PositionRun& run) {
-    axes = run.ids ? run.axes : 0;
-    start = run.ids ? 0 : run.start;
-  }
-
   void set_transform(const KeyTransform& transform) {
     flags |= transform.encodes() ? keys_encoded : 0;
     fingerprint = static_cast<Field>(transform.portable_hash().value_or(0));
@@ -65,14 +61,20 @@ struct FileHeader {
     return {token_data_bytes / Field{sizeof(double)}, (flags & data_summed) != 0};
   }
 
-  void write(CheckedOutput& out) const {
+  void write(const char* call, CheckedOutput& out, std::string_view label) const {
+    require(label.size() <= longest_label, call, ": the label has ", label.size(),
+            " bytes, but may have at most ", longest_label);
+    const auto label_size = static_cast<std::uint32_t>(label.size());
     out.write(magic.data(), std::ssize(magic));
     out.write(&version, 1);
     out.write(this, 1);
+    out.write(&label_size, 1);
+    out.write(label.data(), label_size);
     out.end_part();
   }
 
-  static FileHeader read(const char* call, CheckedInput& in) {
+  /// Returns the file's version.
+  std::uint32_t read(const char* call, CheckedInput& in, std::string_view label) {
     auto found_magic = magic;
     in.read(found_magic.data(), std::ssize(magic));
     require(found_magic == magic, call,
@@ -81,12 +83,19 @@ struct FileHeader {
     in.read(&found_version, 1);
     require(found_version <= version, call, ": the saved cache is newer than this posenc: it has ",
             "format version ", found_version, ", and the latest known is ", version);
-    FileHeader header;
-    in.read(&header, 1);
+    in.read(this, 1);
+    std::uint32_t label_size = 0;
+    if (found_version > 1) in.read(&label_size, 1);
+    require(label_size <= longest_label, call,
+            ": the saved cache is corrupt: its label is too long");
+    std::string found_label(label_size, ' ');
+    in.read(found_label.data(), label_size);
     in.end_part("header");
-    require(found_version > 0 && header.is_possible(), call,
+    require(found_version > 0 && is_possible(), call,
             ": the saved cache is corrupt: its header contradicts itself");
-    return header;
+    require(found_label == label, call, ": the saved cache has the label \"", found_label,
+            "\", but \"", label, "\" was asked for");
+    return found_version;
   }
 
   void require_shape_of(const char* call, const FileHeader& cache) const {

@@ -32,10 +32,6 @@ class KeyTransform {
     return other && (exact_ ? exact_ == other : portable_ == portable_hash_of(*other));
   }
 
-  static constexpr const char* advice =
-      "keys were encoded in another way; use the encoding that they were appended with, or store "
-      "them with KeyStorage::raw";
-
  private:
   std::optional<Fingerprint> exact_;
   std::optional<std::uint64_t> portable_;

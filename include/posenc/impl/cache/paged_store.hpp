@@ -1,8 +1,8 @@
-// Tokens in pages that sequences share, and copy before they write. Each head's slots lie together,
-// a page after another.
+// Tokens in pages that sequences share, and copy before they write.
 #pragma once
 
 #include <algorithm>
+#include <memory>
 #include <vector>
 
 #include "posenc/impl/cache/page_pool.hpp"
@@ -13,54 +13,67 @@ namespace posenc::detail {
 /// Where one sequence's tokens lie.
 struct PageTable {
   std::vector<Index> pages;  // Without those that lie wholly within `freed`.
-  Range freed;               // Tokens. It does not depend on the size of a page.
+  Range freed;               // The tokens behind a window, whatever the size of a page.
+  Index evicted = 0;         // The tokens that rolling has dropped.
 };
 
-/// No call fails or allocates, but `reserve` and `make_room_for`. The caller sees to it that there
-/// are free pages.
-template <class T>
+/// No call fails or allocates, but `reserve` and `data_for`. The caller sees to it that there are
+/// free pages.
 class PagedStore {
  public:
-  PagedStore(const Shape& shape, Index value_dim, Index page_size)
-      : page_size_(page_size),
-        tokens_({1, shape.heads, round_up(shape.tokens, page_size), shape.dim}, value_dim),
-        pool_(ceil_div(shape.tokens, page_size)) {}
+  /// With `kept`, each sequence rolls within one page; see PageList.
+  PagedStore(const TokenFormat& token_format, Index pages, Index size, std::optional<Index> kept)
+      : format(token_format),
+        page_size(size),
+        kept_(kept),
+        tokens_(format, pages * size, DataLayout{}),
+        pool_(pages) {}
 
-  /// Copies only the pages in use.
-  PagedStore(const PagedStore& other)
-      : PagedStore(other.shape(), other.value_dim(), other.page_size_) {
+  /// Takes over the first slots of each page in use, from a store of the same size.
+  void copy_from(const PagedStore& other, Index slots) {
     pool_ = other.pool_;
-    make_room_for(other.tokens_.data.layout());
+    replace_data(data_for(other.tokens_.data.layout));
     for (Index page = 0; page < pool_.size(); ++page) {
-      const Index slot = page * page_size_;
-      if (pool_.owners(page) > 0) tokens_.copy_tokens(other.tokens_, {0, slot, slot, page_size_});
+      if (pool_.owners(page) > 0)
+        tokens_.copy(other.tokens_, {0, page * page_size, page * page_size, slots});
     }
   }
-  PagedStore& operator=(const PagedStore&) = delete;
 
-  const Shape& shape() const { return tokens_.keys.view.shape(); }
-  Index value_dim() const { return tokens_.values.view.shape().dim; }
-  Index page_size() const { return page_size_; }
-  const KeysAndValues<T>& tokens() const { return tokens_; }
+  const Tokens& tokens() const { return tokens_; }
   const PagePool& pool() const { return pool_; }
-
   bool is_empty() const { return pool_.free_pages() == pool_.size(); }
-  void make_room_for(DataLayout layout) { tokens_.make_room_for(layout); }
-  void replace_data(DataStore data) { tokens_.data = std::move(data); }
+
+  /// Memory for key data in another layout than the store has, or else null.
+  std::unique_ptr<Owned<DataRows>> data_for(DataLayout layout) const {
+    if (layout == tokens_.data.layout) return nullptr;
+    return std::make_unique<Owned<DataRows>>(format, pool_.size() * page_size, layout);
+  }
+
+  /// No token may be held, unless the data is null.
+  void replace_data(std::unique_ptr<Owned<DataRows>> data) {
+    if (!data) return;
+    tokens_.data = *data;
+    data_ = std::move(data);
+  }
 
   PageList list(const PageTable& table) const {
-    return {table.pages.data(), pages_within(table.freed), table.freed};
+    return {table.pages.data(), page_size,          pages_within(table.freed),
+            table.freed,        kept_.value_or(-1), table.evicted};
+  }
+
+  Index slot_of(const PageTable& table, Index token) const {
+    return list(table).slots_from(token).begin;
   }
 
   /// How many pages hold a sequence of this size.
-  Index pages_for(Index size, Range freed) const {
-    const Range gone = pages_within(freed);
-    return ceil_div(size, page_size_) - (size > freed.begin ? gone.size() : 0);
+  Index pages_for(Index size, Range freed = {}) const {
+    return ceil_div(size, page_size) - (size > freed.begin ? pages_within(freed).size() : 0);
   }
 
-  /// The page that the next token would share with earlier ones, or else -1.
-  Index open_page(const PageTable& table, Index size) const {
-    return size % page_size_ == 0 ? -1 : list(table)[size / page_size_];
+  /// The page that a token appended at this index would have to copy first, or else -1.
+  Index shared_page_at(const PageTable& table, Index token) const {
+    const Index page = token % page_size == 0 ? -1 : list(table)[token / page_size];
+    return page >= 0 && pool_.owners(page) > 1 ? page : -1;
   }
 
   /// The pages that a table gives up if its freed tokens grow to these.
@@ -79,11 +92,19 @@ class PagedStore {
 
   void reserve(PageTable& table, Index size) const {
     const auto pages = static_cast<std::size_t>(pages_for(size, table.freed));
-    if (pages > table.pages.capacity()) table.pages.reserve(2 * pages);
+    if (pages > table.pages.capacity()) table.pages.reserve(2 * pages + 16);
   }
 
   void share(const PageTable& table) {
     for (const Index page : table.pages) pool_.share(page);
+  }
+
+  /// Replaces a table's last page by a copy of its first slots, if another table has it too.
+  void unshare(PageTable& table, Index slots) {
+    if (table.pages.empty() || pool_.owners(table.pages.back()) == 1) return;
+    const Index shared = std::exchange(table.pages.back(), pool_.take());
+    tokens_.copy(tokens_, {0, shared * page_size, table.pages.back() * page_size, slots});
+    pool_.release(shared);
   }
 
   void free_behind(PageTable& table, Range freed) {
@@ -101,44 +122,44 @@ class PagedStore {
     for (; std::ssize(table.pages) > kept; table.pages.pop_back())
       pool_.release(table.pages.back());
     if (size <= table.freed.begin) table.freed = {};
+    if (size == 0) table.evicted = 0;
   }
 
   /// Gives these tokens, which follow the table's last, slots that no other sequence shares.
   void open(PageTable& table, Range tokens) {
     if (tokens.empty()) return;
-    if (const Index page = open_page(table, tokens.begin); page >= 0 && pool_.owners(page) > 1) {
-      table.pages.back() = pool_.take();
-      tokens_.copy_tokens(tokens_, {0, page * page_size_, table.pages.back() * page_size_,
-                                    tokens.begin % page_size_});
-      pool_.release(page);
-    }
-    while (std::ssize(table.pages) < pages_for(tokens.end, table.freed))
+    if (const Index used = tokens.begin % page_size; used > 0) unshare(table, used);
+    for (Index more = pages_for(tokens.end, table.freed) - std::ssize(table.pages); more > 0;
+         --more)
       table.pages.push_back(pool_.take());
-  }
-
-  Index slot_of(const PageTable& table, Index token) const {
-    return list(table)[token / page_size_] * page_size_ + token % page_size_;
   }
 
   /// Sends a source's tokens, from `first` on, to the slots of these tokens, a run at a time.
   template <class Visit>
-  void for_each_move(const PageTable& table, Range tokens, Index first, const Visit& visit) const {
+  void for_each_move(const PageTable& table, Range tokens, Location first,
+                     const Visit& visit) const {
+    const PageList pages = list(table);
     for (Index token = tokens.begin; token < tokens.end;) {
-      const Index count = std::min(tokens.end - token, page_size_ - token % page_size_);
-      visit(TokenMove{0, first + token - tokens.begin, slot_of(table, token), count});
+      const Range slots = pages.slots_from(token);
+      const Index count = std::min(tokens.end - token, slots.size());
+      visit(TokenMove{first.batch, first.token + token - tokens.begin, slots.begin, count});
       token += count;
     }
   }
 
+  const TokenFormat format;
+  const Index page_size;
+
  private:
   Range pages_within(Range tokens) const {
     if (tokens.empty()) return {};
-    const Index first = ceil_div(tokens.begin, page_size_);
-    return {first, std::max(first, tokens.end / page_size_)};
+    const Index first = ceil_div(tokens.begin, page_size);
+    return {first, std::max(first, tokens.end / page_size)};
   }
 
-  Index page_size_;
-  KeysAndValues<T> tokens_;
+  std::optional<Index> kept_;
+  Owned<Tokens> tokens_;
+  std::unique_ptr<Owned<DataRows>> data_;
   PagePool pool_;
 };
 

@@ -1,153 +1,165 @@
-// The positions of a cache's tokens, oldest first. While they just count on, a start is enough.
-// Listed ids slide along rows of twice the capacity, so that rolling seldom has to move them.
+// The positions of a cached sequence. While they just count on, a start is enough. Otherwise they
+// are listed, but only for the tokens that the cache holds, so an old sequence costs no more than a
+// young one. As tokens go, the list slides along its rows, and seldom has to be moved.
 #pragma once
 
 #include <algorithm>
-#include <numeric>
-#include <utility>
 #include <vector>
 
 #include "posenc/core/positions.hpp"
-#include "posenc/impl/base/buffer.hpp"
+#include "posenc/detail/rows.hpp"
 
 namespace posenc::detail {
 
-class CachePositions {
- public:
-  CachePositions() = default;
-  CachePositions(Index batch, Index capacity, Index kept)
-      : batch_(batch), capacity_(capacity), kept_(kept) {}
+/// The freed tokens whose positions are forgotten. An erasure may start at the first, and a
+/// truncation may end at the last, so those two are remembered.
+inline Range forgotten_of(Range freed) {
+  return freed.size() > 2 ? Range{freed.begin + 1, freed.end - 1} : Range{};
+}
 
-  /// The other has the same batch, capacity and kept tokens.
-  void copy_from(const CachePositions& other) {
-    size_ = other.size_;
-    start_ = other.start_;
-    if (other.axes_ > 0) list(other.source(), other.axes_);
+class SequencePositions {
+ public:
+  SequencePositions() = default;
+
+  /// The first `size` tokens of a run, without those in the gap.
+  SequencePositions(const PositionRun& run, Index size, Range gap) {
+    const Index before = size > gap.begin && !gap.empty() ? gap.begin : size;
+    append(run, before);
+    if (before == size) return;
+    // The tokens in the gap count as whatever lets the others go on counting.
+    if (!is_listed()) counted_ = gap.end;
+    size_ = gap.end;
+    gap_ = gap;
+    append(run.from(gap.end), size - gap.end);
   }
 
   Index size() const { return size_; }
+  Index axes() const { return axes_; }
 
-  /// How many tokens an append of this many drops.
-  Index dropped_by(Index count) const { return std::max<Index>(0, size_ + count - capacity_); }
-
-  PositionSource source() const {
-    if (axes_ == 0) return {.given = true, .start = start_};
-    return PositionSource::of_ids(row(0, 0), {batch_, axes_}, size_, 2 * capacity_);
+  PositionRun run() const {
+    if (!is_listed()) return {start_};
+    return {.ids = ids_.data() + first_,
+            .axis_stride = axes_ > 1 ? room_ : 0,
+            .axes = axes_,
+            .gap = gap_};
   }
 
-  Position next(Index batch) const { return source().run(batch).after(size_ - 1); }
+  Position next() const { return run().after(size_ - 1); }
 
-  /// The positions of `count` new tokens: those given, or else one on from each sequence's last.
-  /// The result is valid until the next call.
-  PositionSource resolve(const PositionSource& given, Index count) {
-    if (given.given) return given;
-    if (axes_ == 0) return {.given = true, .start = start_ + size_};
-    next_.resize(static_cast<std::size_t>(batch_ * count));
-    for (Index batch = 0; batch < batch_; ++batch) {
-      std::iota(next_.begin() + batch * count, next_.begin() + (batch + 1) * count, next(batch));
+  /// Once it lists any, it has room for this many tokens, so that it need not allocate again.
+  void expect(Index tokens) { expected_ = tokens; }
+
+  /// Makes sure that appending these positions cannot fail.
+  void reserve(const PositionRun& added, Index count) {
+    if (counting(added, count) == count) return;
+    const Index rows = std::max(axes_, added.axes), needed = stored() + count;
+    const Index wanted = 2 * std::max(needed, expected_) + 16;
+    if (rows <= rows_ && 3 * needed <= 2 * room_ && room_ <= 16 * wanted) {
+      if (first_ + needed <= room_) return;
+      copy_rows({ids_.data(), room_}, rows_);
+      first_ = 0;
+      return;
     }
-    return PositionSource::of_ids(next_.data(), {batch_, 1}, count, count);
+    std::vector<Position> ids(static_cast<std::size_t>(rows * wanted));
+    copy_rows({ids.data(), wanted}, rows);
+    ids_ = std::move(ids);
+    first_ = 0;
+    room_ = wanted;
+    rows_ = rows;
   }
 
-  void require_axes(const PositionSource& added) const {
-    require(axes_ <= 1 || added.layout.axes == 1 || added.layout.axes == axes_,
-            "KvCache::append: the positions have ", added.layout.axes,
-            " axes, but the cache's have ", axes_);
-  }
-
-  /// Where the kept tokens will stand after an append that drops some: they move up by the gap that
-  /// this leaves. The result is valid until the next call.
-  PositionSource moved_kept(const PositionSource& added, Index count) {
-    const Index dropped = dropped_by(count);
-    if (counts_on(added)) return {.given = true, .start = added.start - size_ + dropped};
-    const Index axes = std::max(axes_, added.layout.axes);
-    moved_.clear();
-    for (Index line = 0; line < batch_ * axes; ++line) {
-      const PositionRun held = source().run(line / axes);
-      const PositionRun fresh = added.run(line / axes);
-      const auto at = [&](Index i) {
-        return i < size_ ? held.at(i, line % axes) : fresh.at(i - size_, line % axes);
-      };
-      const Position gap = at(kept_ + dropped) - at(kept_);
-      for (Index i = 0; i < kept_; ++i) moved_.push_back(at(i) + gap);
+  void append(const PositionRun& added, Index count) {
+    if (count == 0) return;
+    const Index counted = counting(added, count);
+    if (size_ == 0) start_ = added.at(0);
+    if (counted < count) {
+      reserve(added, count);
+      list(added, count);
     }
-    return PositionSource::of_ids(moved_.data(), {batch_, axes}, kept_, kept_);
+    counted_ += counted;
+    size_ += count;
+    axes_ = std::max(axes_, added.axes);
   }
 
-  /// Adds tokens, and drops as many after the kept ones as do not fit. It changes nothing if it
-  /// throws.
-  void append(const PositionSource& added, Index count) {
-    const Index dropped = dropped_by(count);
-    if (counts_on(added)) {
-      start_ = added.start - size_ + dropped;
-    } else {
-      const PositionSource moved = dropped > 0 ? moved_kept(added, count) : PositionSource{};
-      if (added.layout.axes > axes_) list(source(), added.layout.axes);
-      if (dropped > 0) {
-        slide(dropped);
-        write({0, kept_}, moved, 0);
-      }
-      const Index first = dropped > 0 ? std::max(kept_, size_ - dropped) : size_;
-      write({first, size_ + count - dropped}, added, first + dropped - size_);
-    }
-    size_ += count - dropped;
-  }
-
+  /// The size must not lie within the gap.
   void truncate(Index size) {
     size_ = size;
-    if (size > 0) return;
-    start_ = 0;
-    axes_ = 0;
+    counted_ = std::min(counted_, size);
+    if (size <= gap_.begin) gap_ = {};
+    if (size == 0) start_ = 0, axes_ = 1;
+  }
+
+  /// Widens the gap at its end. The later tokens keep their indices.
+  void forget(Range gap) {
+    if (is_listed() && gap.size() > gap_.size()) slide(gap.begin, gap.size() - gap_.size(), false);
+    gap_ = gap;
+  }
+
+  /// Drops some tokens after the first `kept`, whose positions move up to close the gap.
+  void evict(Index kept, Index dropped) {
+    if (is_listed()) {
+      slide(kept, dropped, true);
+      counted_ = 0;
+    } else {
+      start_ += dropped;
+      counted_ -= dropped;
+    }
+    size_ -= dropped;
   }
 
  private:
-  bool counts_on(const PositionSource& added) const {
-    return axes_ == 0 && !added.listed && (size_ == 0 || added.start == start_ + size_);
+  bool is_listed() const { return counted_ < size_; }
+  Index stored() const { return size_ - gap_.size(); }
+  Position* row(Index axis) { return ids_.data() + axis * room_ + first_; }
+
+  /// How many of these positions go on counting.
+  Index counting(const PositionRun& added, Index count) const {
+    if (is_listed() || added.axes > 1 || count == 0) return 0;
+    const Position first = size_ == 0 ? added.at(0) : start_ + size_;
+    if (!added.ids) return added.start == first ? count : 0;
+    Index same = 0;
+    while (same < count && added.at(same) == first + same) ++same;
+    return same;
   }
 
-  Position* row(Index batch, Index axis) const { return ids_.view().row(batch, axis, first_); }
-
-  /// From here on every position is stored, with this many axes.
-  void list(const PositionSource& held, Index axes) {
-    const Buffer<Position> old_ids =
-        std::exchange(ids_, Buffer<Position>({batch_, axes, 2 * capacity_, 1}));
-    axes_ = axes;
-    first_ = 0;
-    write({0, size_}, held, 0);
-  }
-
-  /// Gives these indices the source's positions, from its token `first` on.
-  void write(Range indices, const PositionSource& source, Index first) const {
-    for (Index line = 0; line < batch_ * axes_; ++line) {
-      const PositionRun run = source.run(line / axes_);
-      Position* ids = row(line / axes_, line % axes_);
-      for (Index i = indices.begin; i < indices.end; ++i)
-        ids[i] = run.at(first + i - indices.begin, line % axes_);
+  /// A single axis stands for all.
+  void copy_rows(Rows<Position> to, Index rows) {
+    for (Index axis = 0; is_listed() && axis < rows; ++axis) {
+      const Position* from = row(std::min(axis, rows_ - 1));
+      for (Index i = 0; i < stored(); ++i) to[axis][i] = from[i];
     }
   }
 
-  /// Lowers the index of each token that stays by `dropped`.
-  void slide(Index dropped) {
-    const Index from = first_ + kept_ + dropped;
-    first_ += dropped;
-    if (first_ <= capacity_) return;
-    first_ = 0;
-    const Index staying = size_ - kept_ - dropped;
-    if (staying <= 0) return;
-    for (Index batch = 0; batch < batch_; ++batch)
-      ids_.copy_tokens(ids_, batch, from, kept_, staying);
+  void list(const PositionRun& added, Index count) {
+    for (Index axis = 0; axis < rows_; ++axis) {
+      Position* ids = row(axis);
+      for (Index i = 0; !is_listed() && i < stored(); ++i)
+        ids[i] = start_ + i + (i < gap_.begin ? 0 : gap_.size());
+      for (Index i = 0; i < count; ++i)
+        ids[stored() + i] = added.at(i, std::min(axis, added.axes - 1));
+    }
   }
 
-  Index batch_ = 0;
-  Index capacity_ = 0;
-  Index kept_ = 0;
+  /// Takes `dropped` ids out after the first `kept`, by moving those few along the row.
+  void slide(Index kept, Index dropped, bool closes_gap) {
+    for (Index axis = 0; axis < rows_; ++axis) {
+      Position* ids = row(axis);
+      const Position rise = closes_gap ? ids[kept + dropped] - ids[kept] : 0;
+      for (Index i = kept - 1; i >= 0; --i) ids[i + dropped] = ids[i] + rise;
+    }
+    first_ += dropped;
+  }
+
   Index size_ = 0;
+  Index axes_ = 1;
   Position start_ = 0;
-  Index axes_ = 0;        // 0 while the positions count on from start_.
-  Buffer<Position> ids_;  // [batch][axis][2 * capacity]
-  Index first_ = 0;       // Where token 0 lies in each row.
-  std::vector<Position> next_;
-  std::vector<Position> moved_;
+  Index counted_ = 0;  // The first tokens, which count on from start_ on a single axis.
+  Range gap_;
+  Index expected_ = 0;
+  std::vector<Position> ids_;  // [rows_][room_], in use from first_ on.
+  Index rows_ = 0;
+  Index room_ = 0;
+  Index first_ = 0;
 };
 
 }  // namespace posenc::detail

@@ -1,114 +1,105 @@
-// The memory of a cache, whatever decides which token goes in which slot.
+// How tokens lie in a cache's memory, whatever decides which token goes in which slot. Each head's
+// slots lie together. Only this file and writer.hpp know what a slot holds.
 #pragma once
 
-#include <optional>
+#include <cstring>
 
-#include "posenc/impl/cache/data_store.hpp"
-#include "posenc/attention/passes.hpp"
+#include "posenc/impl/base/scratch.hpp"
+#include "posenc/impl/cache/key_data.hpp"
+#include "posenc/impl/call/key_store.hpp"
 
 namespace posenc::detail {
 
-/// Tokens are converted and encoded this many at a time.
-inline constexpr Index staged_tokens = 16;
-
-/// Tokens of one row of the batch that follow one another both in their source and in the cache.
+/// Tokens that follow one another both in their source and in their target.
 struct TokenMove {
-  Index batch = 0;
+  Index batch = 0;  // The source's row.
   Index from = 0;
   Index to = 0;
   Index count = 0;
 };
 
-/// How many values of T hold a key or value of this width.
-template <class T>
-constexpr Index stored_width(Index dim) {
-  return std::same_as<T, Int8> && dim >= 0 && dim <= max_elements ? dim + int8_scale_bytes : dim;
+/// What a cache's tokens are made of.
+struct TokenFormat {
+  AnyView type;  // An empty tensor in the storage type.
+  Index heads = 0;
+  Index dim = 0;
+  Index value_dim = 0;
+};
+
+/// Copies a move's tokens in every head, between two tensors of the same type and width.
+EIGEN_DONT_INLINE inline void copy_tokens(const AnyView& from, const AnyView& to, TokenMove move) {
+  const auto bytes = static_cast<std::size_t>(move.count * to.row_bytes(to.shape().dim));
+  for (Index head = 0; bytes > 0 && head < to.shape().heads; ++head)
+    std::memcpy(to.address({0, head, move.to}), from.address({0, head, move.from}), bytes);
+}
+
+/// A tensor of {1, heads, slots, dim}.
+inline AnyView take_slots(Arena& arena, const AnyView& type, Index heads, Index slots, Index dim) {
+  return type.like(arena.take<std::byte>({heads, slots, type.row_bytes(dim)}),
+                   {1, heads, slots, dim});
 }
 
 /// Keys or values, each with an upper bound on its norm, or else `overflowed`.
-template <class T>
-struct TokenStore {
-  TokenStore() = default;
-  explicit TokenStore(const Shape& shape)
-      : rows({shape.batch, shape.heads, shape.tokens, stored_width<T>(shape.dim)}),
-        norms({shape.batch, shape.heads, shape.tokens, 1}),
-        view(View<T>(rows.view().data(), shape, rows.view().strides())) {}
+struct TokenRows {
+  TokenRows() = default;
+  EIGEN_DONT_INLINE TokenRows(Arena& arena, const TokenFormat& format, Index slots, Index dim)
+      : rows(take_slots(arena, format.type, format.heads, slots, dim)),
+        norms(take_slots(arena, View<float>(), format.heads, slots, 1)) {}
 
-  void copy_tokens(const TokenStore& from, TokenMove move) const {
-    rows.copy_tokens(from.rows, move.batch, move.from, move.to, move.count);
-    norms.copy_tokens(from.norms, move.batch, move.from, move.to, move.count);
+  void copy(const TokenRows& from, TokenMove move) const {
+    copy_tokens(from.rows, rows, move);
+    copy_tokens(from.norms, norms, move);
   }
 
-  float& norm(Place place) const { return *norms.view().row(place.batch, place.head, place.token); }
+  /// [head][slot]
+  Rows<float> all_norms() const { return {norms.rows<float>({}).data, norms.shape().tokens}; }
+  float& norm(Index head, Index slot) const { return all_norms()[head][slot]; }
 
-  Buffer<T> rows;
-  Buffer<float> norms;
-  AnyView view;
+  AnyView rows;
+  AnyView norms;
+};
+
+/// Key data, in double. A row has the data of all the query heads that share a KV head.
+struct DataRows {
+  DataRows() = default;
+  DataRows(Arena& arena, const TokenFormat& format, Index slots, DataLayout kind)
+      : layout(kind), rows(take_slots(arena, View<double>(), format.heads, slots, kind.width)) {}
+
+  double* row(Index head, Index slot) const { return rows.rows<double>({0, head, slot}).data; }
+
+  /// Writes one token of a tensor. `previous` is the slot of the token before it, or negative.
+  void write(const AnyView& data, Index batch, Index token, Index slot, Index previous) const {
+    const Index each = data.shape().dim;
+    for (Index head = 0; head < rows.shape().heads; ++head) {
+      const double* before = layout.summed && previous >= 0 ? row(head, previous) : nullptr;
+      for (Index c = 0; c < layout.width; ++c) {
+        const Index query_head = (head * layout.width + c) / each;
+        row(head, slot)[c] =
+            data.value({batch, query_head, token}, c % each) + (before ? before[c] : 0);
+      }
+    }
+  }
+
+  DataLayout layout;
+  AnyView rows;
 };
 
 /// The keys, values and key data of the same tokens.
-template <class T>
-struct KeysAndValues {
-  KeysAndValues() = default;
-  KeysAndValues(const Shape& shape, Index value_dim, DataLayout layout = {})
-      : keys(shape),
-        values({shape.batch, shape.heads, shape.tokens, value_dim}),
-        data(shape, layout) {}
+struct Tokens {
+  Tokens(Arena& arena, const TokenFormat& format, Index slots, DataLayout layout)
+      : keys(arena, format, slots, format.dim),
+        values(arena, format, slots, format.value_dim),
+        data(arena, format, slots, layout) {}
 
-  /// The first append or load decides which data the tokens have. No token may be held if that
-  /// changes.
-  void make_room_for(DataLayout layout) {
-    if (layout != data.layout()) data = DataStore(keys.view.shape(), layout);
+  void copy(const Tokens& from, TokenMove move) const {
+    keys.copy(from.keys, move);
+    values.copy(from.values, move);
+    copy_tokens(from.data.rows, data.rows, move);
   }
 
-  void copy_tokens(const KeysAndValues& from, TokenMove move) const {
-    keys.copy_tokens(from.keys, move);
-    values.copy_tokens(from.values, move);
-    data.copy_tokens(from.data, move.batch, move.from, move.to, move.count);
-  }
-
-  TokenStore<T> keys;
-  TokenStore<T> values;
-  DataStore data;
-};
-
-/// How to encode the keys of a move.
-template <class S>
-struct KeyEncoding {
-  const Hooks<S>& hooks;
-  PositionRun positions;
-  Index first_head = 0;
-  bool shifts = false;  // They are encoded already, and the positions say how far to move them.
-};
-
-// Like the passes, these two are defined apart, in writer.hpp.
-
-/// Converts tokens, encodes them if told how, and measures them. Returns whether any overflowed.
-/// `staging` has room for `staged_tokens` in every head.
-template <class S>
-bool write_tokens(const AnyView& from, const AnyView& to, const View<float>& norms, TokenMove move,
-                  S* staging, const std::optional<KeyEncoding<S>>& encoding);
-
-/// An upper bound on the norm of a stored key or value. `staging` has room for one.
-template <std::same_as<double> S>
-float measure_token(const AnyView& stored, Place place, S* staging);
-
-/// Writes tokens into a cache's stores, through memory of its own.
-class TokenWriter {
- public:
-  TokenWriter() = default;
-  TokenWriter(Index heads, Index widest) : staging_({1, heads, staged_tokens, widest}) {}
-
-  /// Returns whether any token overflowed.
-  template <class S, class T>
-  bool write(const AnyView& from, const TokenStore<T>& to, TokenMove move,
-             const std::optional<KeyEncoding<S>>& encoding = {}) {
-    return write_tokens<S>(from, to.view, to.norms.view(), move,
-                           reinterpret_cast<S*>(staging_.view().data()), encoding);
-  }
-
- private:
-  Buffer<double> staging_;
+  TokenRows keys;
+  TokenRows values;
+  DataRows data;
 };
 
 }  // namespace posenc::detail

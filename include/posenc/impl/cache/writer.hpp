@@ -4,12 +4,13 @@
 #include <cmath>
 
 #include "posenc/impl/cache/storage.hpp"
+#include "posenc/policy/hooks.hpp"
 
 namespace posenc::detail {
 
 /// `spare` has room for a row.
 template <class S>
-bool is_finite_row(const AnyView& tensor, Place place, S* spare) {
+bool is_finite_row(const AnyView& tensor, Location place, S* spare) {
   if (tensor.codec()) {
     tensor.read(place, 1, Rows<S>{spare});
     return simd::all_finite<S>({spare}, 1, tensor.shape().dim);
@@ -42,56 +43,82 @@ class StoredNorm {
   double growth_;
 };
 
-template <std::same_as<double> S>
-float measure_token(const AnyView& stored, Place place, S* staging) {
+/// An upper bound on the norm of a stored key or value. `spare` has room for one.
+template <class S>
+float measure_token(const AnyView& stored, Location at, S* spare) {
   S norm = 0;
-  stored.read(place, 1, Rows<S>{staging});
-  simd::bound_norms<S>({staging}, 1, stored.shape().dim, &norm);
+  stored.read(at, 1, Rows<S>{spare});
+  simd::bound_norms<S>({spare}, 1, stored.shape().dim, &norm);
   return StoredNorm(stored)(norm);
 }
 
 template <class S>
-bool write_tokens(const AnyView& from, const AnyView& to, const View<float>& norms, TokenMove move,
-                  S* staging, const std::optional<KeyEncoding<S>>& encoding) {
-  const Shape& shape = from.shape();
-  const StoredNorm stored_norm(to);
-  bool any_overflowed = false;
-  for (Index done = 0; done < move.count; done += staged_tokens) {
-    const Index tokens = std::min(staged_tokens, move.count - done);
-    const Rows<S> rows{staging, shape.dim};
-    from.read({move.batch, 0, move.from + done}, shape.heads, tokens, rows);
-    if (encoding) {
-      TokenTile<S> tile({.data = staging,
-                         .heads = shape.heads,
-                         .tokens = tokens,
-                         .dim = shape.dim,
-                         .head_stride = tokens * shape.dim,
-                         .token_stride = shape.dim,
-                         .first_head = encoding->first_head,
-                         .positions = encoding->positions.from(done)});
-      encoding->shifts ? encoding->hooks.shift_keys(tile) : encoding->hooks.encode_keys(tile);
+class TokenWriter {
+ public:
+  TokenWriter(const TokenFormat& format, std::optional<Index> first_head, const Hooks<S>& hooks,
+              Scratch& scratch)
+      : hooks_(hooks),
+        first_head_(first_head.value_or(0)),
+        staging_(scratch.array<S>(format.heads * block * std::max(format.dim, format.value_dim))
+                     .data()) {}
+
+  /// The stage is none, keys or key_shift, and the positions are those of the move's tokens.
+  /// Returns whether any token overflowed. Only a hook can make it fail.
+  EIGEN_DONT_INLINE bool write(const AnyView& from, const TokenRows& to, TokenMove move,
+                               Stage stage = Stage::none, const PositionRun& positions = {}) const {
+    const Index heads = from.shape().heads, dim = from.shape().dim;
+    bool any_overflowed = false;
+    for (Index done = 0; done < move.count; done += block) {
+      const Index tokens = std::min(block, move.count - done);
+      from.read({move.batch, 0, move.from + done}, heads, tokens, Rows<S>{staging_, dim});
+      if (stage != Stage::none) {
+        TokenTile<S> tile({.data = staging_,
+                           .heads = heads,
+                           .tokens = tokens,
+                           .dim = dim,
+                           .head_stride = tokens * dim,
+                           .token_stride = dim,
+                           .first_head = first_head_,
+                           .positions = positions.from(done)});
+        stage == Stage::keys ? hooks_.encode_keys(tile) : hooks_.shift_keys(tile);
+      }
+      to.rows.write({0, 0, move.to + done}, heads, tokens, Rows<S>{staging_, dim});
+      any_overflowed |= measure(from, to, {move.batch, move.from + done, move.to + done, tokens});
     }
-    const Place place{move.batch, 0, move.to + done};
-    to.write(place, shape.heads, tokens, rows);
-    Place at = place;
-    for (Index first = 0; first < shape.heads * tokens; first += staged_tokens) {
-      S measured[staged_tokens];
-      const Index count = std::min(staged_tokens, shape.heads * tokens - first);
-      simd::bound_norms<S>(rows.from(first), count, shape.dim, measured);
-      for (Index i = 0; i < count; ++i) {
-        float& norm = *norms.row(at.batch, at.head, at.token);
-        norm = stored_norm(measured[i]);
-        if (norm > harmless_norm && !is_finite_row(to, at, rows[first])) {
+    return any_overflowed;
+  }
+
+ private:
+  /// Tokens are converted and encoded this many at a time.
+  static constexpr Index block = 16;
+
+  /// Sets the norms of the tokens that have just been written, and are still staged.
+  bool measure(const AnyView& from, const TokenRows& to, TokenMove move) const {
+    const Index count = from.shape().heads * move.count;
+    const Rows<S> rows{staging_, from.shape().dim};
+    const Rows<float> norms = to.all_norms().from(0, move.to);
+    const StoredNorm stored_norm(to.rows);
+    bool any_overflowed = false;
+    for (Index first = 0, head = 0, token = 0; first < count; first += block) {
+      S measured[block];
+      simd::bound_norms<S>(rows.from(first), std::min(block, count - first), rows.stride, measured);
+      for (Index i = 0; i < std::min(block, count - first); ++i) {
+        float& norm = norms[head][token] = stored_norm(measured[i]);
+        if (norm > harmless_norm && !is_finite_row(to.rows, {0, head, move.to + token}, rows[0])) {
           const bool was_finite =
-              is_finite_row(from, {at.batch, at.head, at.token - move.to + move.from}, rows[first]);
+              is_finite_row(from, {move.batch, head, move.from + token}, rows[0]);
           norm = was_finite ? overflowed : infinity<float>;
           any_overflowed |= was_finite;
         }
-        if (++at.token == place.token + tokens) at = {at.batch, at.head + 1, place.token};
+        if (++token == move.count) token = 0, ++head;
       }
     }
+    return any_overflowed;
   }
-  return any_overflowed;
-}
+
+  const Hooks<S>& hooks_;
+  Index first_head_;
+  S* staging_;
+};
 
 }  // namespace posenc::detail

@@ -2,6 +2,7 @@
 // caller's tensors, from running sums of those, or from a cache.
 #pragma once
 
+#include "posenc/impl/base/scratch.hpp"
 #include "posenc/impl/call/data_validation.hpp"
 #include "posenc/impl/call/layout.hpp"
 #include "posenc/policy/score_tile.hpp"
@@ -61,7 +62,7 @@ class CallData {
                                     Index column) const {
     require_column(kind, column, width_of(kind));
     const Range tokens = tokens_of(of, tile, kind);
-    // Sums that never turn have their extremes at the ends, but for those of a tree's drafts.
+    // A monotonic sum has its extremes at its ends. Drafts branch, so they are scanned.
     const bool is_monotone = is_sum(kind) && (wanted.key_max <= 0 || wanted.key_min >= 0);
     const Index last_settled = std::min(tokens.end, of.keys.count - std::ssize(of.drafts)) - 1;
     DataRange found{infinity<double>, -infinity<double>};
@@ -106,13 +107,12 @@ class CallData {
   EIGEN_DONT_INLINE void read_column(const Sequence& of, Index head, DataKind kind, Range tokens,
                                      Index column, Rows<double> to) const {
     if (kind != DataKind::query_data && call_.cached) {
-      const View<const double>& held = call_.cached->data;
+      const AnyView& held = *call_.cached->data;
       column += head % call_.group * wanted.key_width;
       return call_.store.for_each_run(
           of, head / call_.group, tokens, [&](const KeyRun& run, Index offset) {
-            const double* from = held.row(run.place.batch, run.place.head, run.place.token);
-            for (Index i = 0; i < run.count; ++i)
-              *to[offset + i] = from[i * held.strides().token + column];
+            const Rows<const double> from = held.rows<const double>(run.place);
+            for (Index i = 0; i < run.count; ++i) *to[offset + i] = from[i][column];
           });
     }
     const bool of_queries = kind == DataKind::query_data;
@@ -147,7 +147,7 @@ class CallData {
     }
   }
 
-  EIGEN_DONT_INLINE void validate_all() const {
+  POSENC_RARE void validate_all() const {
     const char* name = call_.name;
     const AnyTensor& key_data = call_.options.key_data;
     validate_data_shape(name, "query_data", call_.options.query_data, query_shape());
@@ -158,7 +158,7 @@ class CallData {
       const Sequence one = call_.sequence(index);
       const Extent& keys = one.keys;
       if (call_.cached) {
-        const Index held = call_.cached->data.shape().dim * call_.kv_heads;
+        const Index held = call_.cached->data->shape().dim * call_.kv_heads;
         require(keys.count == 0 || held == call_.heads * wanted.key_width, name,
                 ": the cache holds the key_data of ", held / wanted.key_width, " heads, but q has ",
                 call_.heads);

@@ -42,7 +42,7 @@ class CallMask : public MaskParts {
     padding = padding_flags_;
   }
 
-  EIGEN_DONT_INLINE void narrow_boolean() {
+  POSENC_RARE void narrow_boolean() {
     const View<const Flag> wide = *boolean;
     const auto [batch, heads, queries, keys] = wide.shape();
     const Strides& steps = wide.strides();

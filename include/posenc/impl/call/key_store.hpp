@@ -1,5 +1,4 @@
-// Where a call's keys and values are: in plain tensors, in the caller's pages, in a KvCache's ring
-// or in a PagedKvCache's pool.
+// Where a call's keys and values are: in plain tensors, in the caller's pages, or in a cache.
 #pragma once
 
 #include "posenc/arguments/options.hpp"
@@ -7,48 +6,29 @@
 
 namespace posenc::detail {
 
-/// The slots of a cache. The first `kept` never move; the others are reused in a circle.
-struct Ring {
-  Index capacity = 0;
-  Index kept = 0;
-  Index evicted = 0;
-
-  Index slot_of(Index index) const {
-    return index < kept || evicted == 0 ? index
-                                        : kept + (index - kept + evicted) % (capacity - kept);
-  }
-
-  /// How many tokens from this one on lie in consecutive slots, at most.
-  Index run_from(Index index) const {
-    return (index < kept && evicted > 0 ? kept : capacity) - slot_of(index);
-  }
-};
-
 /// Stands for the norm of a key or value that was finite until it was stored.
 inline constexpr float overflowed = -1;
 
 /// What a cache knows about its tokens.
 struct CachedKeys {
-  // A KvCache has these.
-  Ring ring = {};
-  Index size = 0;  // With pages, that of the step's longest sequence.
-  bool rolls = false;
-
-  // A PagedKvCache has these. Its slots are one row of the batch, a page after another.
-  Index page_size = 0;
+  /// Those of a step, or the rows of a batch.
   std::span<const Sequence> sequences = {};
+  bool is_step = false;
+  bool is_complete = false;  // The sequences need nothing from the call's options.
+  bool is_contiguous = false;
 
-  bool encoded = false;  // In every sequence.
+  Index longest = 0;
+  Index axes = 1;
+  bool encoded = true;  // In every sequence.
   bool any_overflowed = false;
-  PositionSource positions = {};  // With pages, only the number of axes.
-  View<const float> norms;        // One for each key, in the same slots.
-  View<const float> value_norms;
-  View<const double> data = {};  // A row has those of all the query heads that share the KV head.
+  Rows<const float> norms = {};  // [head][slot]
+  Rows<const float> value_norms = {};
+  const AnyView* data = nullptr;  // A row has that of all the query heads that share the KV head.
 };
 
 /// Some keys that lie one after another in memory.
 struct KeyRun {
-  Place place;
+  Location place;
   Index count = 0;
 };
 
@@ -62,8 +42,7 @@ class KeyStore {
         page_size_(stored.tokens),
         pages_(options.pages),
         cached_(cached) {
-    if (cached) shape_.tokens = cached->size;
-    if (cached && cached->page_size > 0) shape_.batch = sequences;
+    if (cached) shape_ = {std::ssize(cached->sequences), stored.heads, cached->longest, stored.dim};
     if (!pages_) return;
     const Index most = pages_.size() / std::max<Index>(sequences, 1);
     pages_per_sequence_ = std::clamp<Index>(options.pages_per_sequence.value_or(most), 0, most);
@@ -74,9 +53,7 @@ class KeyStore {
   /// The shape that the keys would have in a plain tensor.
   const Shape& shape() const { return shape_; }
 
-  bool is_contiguous() const {
-    return !pages_ && !(cached_ && (cached_->rolls || cached_->page_size > 0));
-  }
+  bool is_contiguous() const { return cached_ ? cached_->is_contiguous : !pages_; }
 
   /// The block table's entry for a key.
   Index page_of(const Extent& sequence, Index key) const {
@@ -94,14 +71,9 @@ class KeyStore {
       const Index within = keys.begin % page_size_;
       return {{in_pool(page) ? page : 0, head, within}, std::min(keys.size(), page_size_ - within)};
     }
-    if (const Index size = cached_ ? cached_->page_size : 0; size > 0) {
-      const Index within = keys.begin % size;
-      return {{0, head, of.pages[keys.begin / size] * size + within},
-              std::min(keys.size(), size - within)};
-    }
     if (cached_) {
-      return {{sequence.batch, head, cached_->ring.slot_of(keys.begin)},
-              std::min(keys.size(), cached_->ring.run_from(keys.begin))};
+      const Range slots = of.pages.slots_from(keys.begin);
+      return {{0, head, slots.begin}, std::min(keys.size(), slots.size())};
     }
     return {{sequence.batch, head, sequence.first + keys.begin}, keys.size()};
   }

@@ -6,10 +6,10 @@
 #include <algorithm>
 #include <cmath>
 
-#include "posenc/arguments/options.hpp"
-#include "posenc/impl/call/call_mask.hpp"
-#include "posenc/impl/call/call_tensors.hpp"
+#include "posenc/attention/passes.hpp"
 #include "posenc/detail/pair_block.hpp"
+#include "posenc/impl/call/call_mask.hpp"
+#include "posenc/impl/call/key_store.hpp"
 #include "posenc/policy/needs.hpp"
 
 namespace posenc::detail {
@@ -28,11 +28,12 @@ class CallLayout : public CallTensors {
         value_dim(v.shape().dim),
         scale(options.scale.value_or(1 / std::sqrt(std::max<Index>(dim, 1)))),
         softcap(options.softcap),
-        sequences(is_paged() ? std::ssize(cached->sequences)
-                             : layout_of(options.query_sequences).count(q.shape())),
+        sequences(is_step() ? std::ssize(cached->sequences)
+                            : layout_of(options.query_sequences).count(q.shape())),
         store(k.shape(), options, sequences, cached),
         query_source(source_of(options.query_positions)),
-        key_source(cached ? CallPositions(cached->positions) : source_of(options.key_positions)) {
+        key_source(cached ? CallPositions({.layout = {.axes = cached->axes}})
+                          : source_of(options.key_positions)) {
     drop_endless_softcap();
   }
 
@@ -53,20 +54,22 @@ class CallLayout : public CallTensors {
   }
 
   EIGEN_DONT_INLINE Sequence sequence(Index index) const {
-    Sequence found;
-    if (is_paged()) {
-      found = cached->sequences.data()[index];
-    } else {
+    const Index row = shares_keys ? 0 : index;
+    Sequence found = cached ? cached->sequences.data()[row] : Sequence{};
+    if (cached && cached->is_complete) return found;
+    if (!is_step()) {
       found.queries = layout_of(options.query_sequences).extent(q.shape(), index);
-      found.keys = layout_of(options.key_sequences).extent(store.shape(), shares_keys ? 0 : index);
+      found.keys = layout_of(options.key_sequences).extent(store.shape(), row);
+    }
+    if (!cached) {
       found.key_positions = key_source.run(found.keys.batch, found.keys.first);
-      found.keys_encoded = all_keys_encoded();
+      found.keys_encoded = options.keys_encoded;
     }
     found.number = index;
     found.diagonal = options.diagonal.value_or(found.keys.count - found.queries.count);
     if (query_source.given) {
       found.query_positions = query_source.run(found.queries.batch, found.queries.first);
-    } else if (!found.query_positions.ids && queries_have_positions(found)) {
+    } else if (queries_have_positions(found)) {
       found.query_positions = found.key_positions.from(found.diagonal);
     }
     if (mask.padding && (mask.first > 0 || mask.chunk > 0)) {
@@ -78,6 +81,7 @@ class CallLayout : public CallTensors {
     return found;
   }
 
+  bool is_step() const { return cached && cached->is_step; }
   bool all_keys_encoded() const { return cached ? cached->encoded : options.keys_encoded; }
 
   /// Null without a padding mask.
@@ -89,7 +93,7 @@ class CallLayout : public CallTensors {
   Index first_kv_head() const { return first_head / std::max<Index>(group, 1); }
 
   /// The index of a query's log-sum-exp.
-  Index row_of(const Place& query) const {
+  Index row_of(const Location& query) const {
     return (query.batch * heads + query.head) * q.shape().tokens + query.token;
   }
 
@@ -97,7 +101,7 @@ class CallLayout : public CallTensors {
 
   /// Whether the queries have positions of their own, or keys to take them from.
   bool queries_have_positions(const Sequence& of) const {
-    return query_source.given || !key_source.listed ||
+    return query_source.given || !of.key_positions.ids ||
            (of.diagonal >= 0 && of.diagonal + of.queries.count <= of.keys.count);
   }
 

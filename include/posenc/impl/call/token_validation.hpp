@@ -1,8 +1,8 @@
 // Refuses a call that runs one stage on one tensor, before anything is written.
 #pragma once
 
-#include "posenc/core/instruction_set.hpp"
 #include "posenc/attention/passes.hpp"
+#include "posenc/impl/simd/tier.hpp"
 
 namespace posenc::detail {
 

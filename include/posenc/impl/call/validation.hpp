@@ -1,9 +1,9 @@
 // Refuses an attention call whose arguments do not fit together, before anything is written.
 #pragma once
 
-#include "posenc/core/instruction_set.hpp"
 #include "posenc/impl/call/ambiguity.hpp"
 #include "posenc/impl/call/overlap.hpp"
+#include "posenc/impl/simd/tier.hpp"
 #include "posenc/policy/call.hpp"
 
 namespace posenc::detail {
@@ -91,7 +91,7 @@ inline void validate_numbers(const CallLayout& call) {
 }
 
 /// A block that the keys cut short would lack its later tokens.
-inline void validate_blocks(const CallLayout& call) {
+POSENC_RARE inline void validate_blocks(const CallLayout& call) {
   MaskBlock last;
   for (const MaskBlock& block : *call.mask.blocks) {
     require(block.sequence >= 0 && block.sequence < call.sequences, call.name,

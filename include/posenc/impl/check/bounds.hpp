@@ -11,7 +11,7 @@ namespace posenc::detail {
 /// tried, alone and in wider spans. NaN gives infinity.
 template <class S>
 double bound_excess_of(EncodedCall<S>& call, std::mt19937_64& random) {
-  Scratch scratch(nullptr);
+  Scratch scratch;
   call.data.prepare(scratch);
   const Index tokens = call.q.shape().tokens;
   const auto any_below = [&](Index end) {

@@ -152,7 +152,7 @@ class Decode {
   EIGEN_DONT_INLINE void merge(const Unit& unit, Range members, const AnyView& out) const {
     const Index chunks = split_of(unit).chunks;
     const Index count = unit.sequence.queries.count;
-    const Place first = unit.sequence.query_place(unit.kv_head * call_.group + members.begin, 0);
+    const Location first = unit.sequence.query_place(unit.kv_head * call_.group + members.begin, 0);
     const Partial<S> total = partial(unit, 0);
     for (Index i = 0, row = members.begin * count; i < members.size(); ++i) {
       for (Index query = 0; query < count; ++query, ++row) {
@@ -160,7 +160,7 @@ class Decode {
           total.sums[row] = {};
           std::fill_n(total.outputs[row], call_.value_dim, S{0});
         }
-        const SoftmaxSum all = chunks > 1 ? merge_row(unit, chunks, row) : total.sums[row];
+        const SoftmaxSum all = merge_row(unit, chunks, row);
         const double factor =
             finish_row(call_, {first.batch, first.head + i, first.token + query}, all);
         simd::scale_row(total.outputs[row], call_.value_dim, static_cast<S>(factor));
@@ -171,15 +171,11 @@ class Decode {
 
   /// Adds up a row's outputs in those of chunk 0.
   SoftmaxSum merge_row(const Unit& unit, Index chunks, Index row) const {
-    SoftmaxSum all = top_of(unit, chunks, row);
-    all.sum = 0;
-    for (Index chunk = 0; chunk < chunks; ++chunk) {
+    const Partial<S> total = partial(unit, 0);
+    SoftmaxSum all = total.sums[row];
+    for (Index chunk = 1; chunk < chunks; ++chunk) {
       const Partial<S> part = partial(unit, chunk);
-      const double keep = part.sums[row].sum == 0 ? 0 : std::exp(part.sums[row].above(all));
-      all.sum += keep * part.sums[row].sum;
-      simd::scale_row(part.outputs[row], call_.value_dim, static_cast<S>(keep));
-      if (chunk > 0)
-        simd::add_row(partial(unit, 0).outputs[row], part.outputs[row], call_.value_dim);
+      all.join(total.outputs[row], part.sums[row], part.outputs[row], call_.value_dim);
     }
     return all;
   }

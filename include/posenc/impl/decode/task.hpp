@@ -158,7 +158,7 @@ class DecodeTask {
   }
 
   /// Gives an origin to each row that needs one, and returns whether any does.
-  EIGEN_DONT_INLINE bool find_origins(SeenKeys rest) {
+  POSENC_RARE bool find_origins(SeenKeys rest) {
     std::fill_n(origins_, row_count(), -infinity<double>);
     for (Range keys; !(keys = take_tile(rest, tile_size())).empty();) {
       for (Index member = 0; member < heads_.size(); ++member) {
@@ -173,8 +173,7 @@ class DecodeTask {
   bool can_skip(Range keys, const SoftmaxSum* nearest) const {
     float key_norm = 0;
     call_.store.for_each_run(unit_->sequence, unit_->kv_head, keys, [&](const KeyRun& run, Index) {
-      const float* norms =
-          call_.cached->norms.row(run.place.batch, run.place.head, run.place.token);
+      const float* norms = call_.cached->norms[run.place.head] + run.place.token;
       key_norm = simd::largest_of(norms, run.count, key_norm);
     });
     const NegligibleKeys<S> negligible(call_, unit_->sequence.keys.count);

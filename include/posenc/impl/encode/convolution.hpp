@@ -5,10 +5,11 @@
 
 #include <numbers>
 
-#include "posenc/core/instruction_set.hpp"
-#include "posenc/impl/base/parallel_for.hpp"
-#include "posenc/impl/call/overlap.hpp"
 #include "posenc/attention/passes.hpp"
+#include "posenc/impl/base/parallel_for.hpp"
+#include "posenc/impl/base/scratch.hpp"
+#include "posenc/impl/call/overlap.hpp"
+#include "posenc/impl/simd/tier.hpp"
 
 namespace posenc::detail {
 
@@ -82,7 +83,7 @@ void convolution_pass(const AnyView& x, const ConvolutionKernel<S>& kernel,
   const Index workers = std::min(executor.threads(), tasks);
   Arena measure;
   PerWorker<ConvolutionTask<S>>(measure, workers, kernel, shape.tokens);
-  Scratch scratch(nullptr);
+  Scratch scratch;
   Arena arena = scratch.arena(measure.used());
   const PerWorker<ConvolutionTask<S>> own(arena, workers, kernel, shape.tokens);
   parallel_for(executor, workers, tasks, [&](Index task, Index worker) {

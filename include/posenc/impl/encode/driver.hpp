@@ -28,7 +28,7 @@ class TokenBlocks {
   /// The block where it lies if the tensor holds S, and else converted into `copy`.
   TokenBlock<S> read(Index task, std::vector<S>& copy) const {
     const AnyView& x = call_.x;
-    const Place place = place_of(task, 0);
+    const Location place = place_of(task, 0);
     TokenBlock<S> block{
         .heads = shape_.heads,
         .tokens = std::min(tokens_per_task, shape_.tokens - place.token),
@@ -57,7 +57,7 @@ class TokenBlocks {
       call_.x.write(place_of(task, head), block.tokens, block.rows(head));
   }
 
-  Place place_of(Index task, Index head) const {
+  Location place_of(Index task, Index head) const {
     return {task / per_sequence_, head, task % per_sequence_ * tokens_per_task};
   }
 

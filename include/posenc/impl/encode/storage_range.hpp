@@ -51,7 +51,7 @@ S gain_of(const TokenBlock<S>& block, Index head, Index token, Index channel,
 /// A tiny value is no loss by itself, as any rotation may cancel to one. It is a loss where the
 /// encoding shrinks its channel so much that even the token's largest value would be tiny there.
 template <class S>
-void require_storable(const TokenCall& call, const TokenBlock<S>& block, Place first,
+void require_storable(const TokenCall& call, const TokenBlock<S>& block, Location first,
                       FunctionRef<void(const TokenBlock<S>&)> encode) {
   const auto [type, least, limit] = *narrower_range<S>(call.x);
   const S tiny = call.stage == Stage::embedding ? 0 : least;  // Embedding only adds.

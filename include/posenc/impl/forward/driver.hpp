@@ -1,13 +1,14 @@
 // Sends each sequence of a call to the kernel that suits its numbers of queries and keys.
 #pragma once
 
-#include "posenc/impl/call/cache_validation.hpp"
-#include "posenc/impl/call/padding.hpp"
 #include "posenc/attention/passes.hpp"
+#include "posenc/impl/call/padding.hpp"
 #include "posenc/impl/decode/driver.hpp"
 #include "posenc/impl/prefill/driver.hpp"
 
 namespace posenc::detail {
+
+inline constexpr Index most_queries_to_decode = 64;
 
 /// The decoding kernel wastes no lanes and copies no cache, but pays more for each query. So it
 /// takes a sequence that has this many keys or more.
@@ -20,7 +21,8 @@ Index least_keys_to_decode(const EncodedCall<S>& call, Index queries) {
   // Prefill would copy a narrow cache, but may have the processor's bfloat16 product.
   const bool is_narrow = call.k.element_size() < 4 && !call.k.template holds<Eigen::bfloat16>();
   const bool fills_lanes = queries >= 30 && padded<float>(queries) * 10 <= queries * 11;
-  const bool suits_prefill = queries > 64 || only_prefill_skips || (fills_lanes && !is_narrow);
+  const bool suits_prefill =
+      queries > most_queries_to_decode || only_prefill_skips || (fills_lanes && !is_narrow);
   return suits_prefill ? never : 128;
 }
 
@@ -40,11 +42,21 @@ class Forward {
   Forward(const Forward&) = delete;
 
   Index bytes() const {
-    Arena prefill;
-    Arena decode;
-    if (many_.units > 0) Prefill<S>(prefill, call_, many_);
-    if (few_.units > 0) Decode<S>(decode, call_, few_);
-    return std::max(prefill.used(), decode.used());
+    return std::max(many_.units > 0 ? bytes_of<Prefill<S>>(call_, many_) : 0,
+                    few_.units > 0 ? bytes_of<Decode<S>>(call_, few_) : 0);
+  }
+
+  /// The same for any call with as many sequences, of at most this many queries and keys each.
+  Index most_bytes(Index queries, Index keys) const {
+    Load load = many_;
+    load.units = call_.sequences * call_.kv_heads;
+    load.most_queries = queries;
+    load.most_keys = keys;
+    load.total_keys = load.units * keys;
+    load.workers = call_.options.executor.threads();
+    const Index for_prefill = bytes_of<Prefill<S>>(call_, load);
+    load.most_queries = std::min(queries, most_queries_to_decode);
+    return std::max(for_prefill, queries > 0 ? bytes_of<Decode<S>>(call_, load) : 0);
   }
 
   void run(const Arena& scratch, const StorageProducts<S>& products, const AnyView& out) const {
@@ -85,18 +97,17 @@ class Forward {
 
 template <class S>
 std::size_t forward_bytes(const CallTensors& tensors, const Hooks<S>& hooks,
-                          const AttentionOptions& options, Index most_keys) {
+                          const AttentionOptions& options) {
   CallTensors measured = tensors;
   measured.runs_softmax = false;
   const EncodedCall<S> call(measured, hooks, options, KeysRead::within_window);
-  return static_cast<std::size_t>(call.data.bytes() + Forward<S>(call, most_keys).bytes());
+  return static_cast<std::size_t>(call.data.bytes() + Forward<S>(call, 0).bytes());
 }
 
 template <class S>
 EIGEN_DONT_INLINE void run_forward(EncodedCall<S>& call, const StorageProducts<S>& products,
-                                   const AnyView& out) {
+                                   const AnyView& out, Scratch& scratch) {
   const Forward<S> forward(call, 0);
-  Scratch scratch(call.options.workspace);
   const Arena arena = call.data.prepare(scratch, forward.bytes());
   clear_query_padding(call, out);
   forward.run(arena, products, out);
@@ -107,9 +118,9 @@ EIGEN_DONT_INLINE void forward_pass(const CallTensors& tensors, const Hooks<S>& 
                                     const AttentionOptions& options,
                                     const StorageProducts<S>& products, const AnyView& out) {
   EncodedCall<S> call(tensors, hooks, options, KeysRead::within_window);
-  if (call.cached) validate_cache(call);
   validate_output(call, out);
-  run_forward(call, products, out);
+  Scratch scratch(options.workspace);
+  run_forward(call, products, out, scratch);
 }
 
 }  // namespace posenc::detail

@@ -1,36 +1,18 @@
-// A layer's encoding and options, as the arguments of an attention call.
+// Builds the parts of a layer's encoding that have no learned tables.
 #pragma once
 
 #include <span>
 #include <string>
 
-#include "posenc/arguments/options.hpp"
-#include "posenc/encodings/absolute.hpp"
 #include "posenc/encodings/alibi.hpp"
-#include "posenc/encodings/deberta.hpp"
-#include "posenc/encodings/gated_t5_bias.hpp"
-#include "posenc/encodings/grid_bias.hpp"
 #include "posenc/encodings/grid_rope.hpp"
-#include "posenc/encodings/grid_vectors.hpp"
-#include "posenc/encodings/inkling.hpp"
-#include "posenc/encodings/shaw.hpp"
 #include "posenc/encodings/sinusoidal.hpp"
-#include "posenc/encodings/t5_bias.hpp"
-#include "posenc/encodings/transformer_xl.hpp"
+#include "posenc/hf/config.hpp"
 #include "posenc/impl/hf/describe.hpp"
 #include "posenc/policy/any_encoding.hpp"
 #include "posenc/policy/compose.hpp"
 
 namespace posenc::hf {
-
-/// What one layer passes to `attention`. The encoding carries the layer's mask, scale and softcap.
-/// The options start with the same, so they also serve an encoding that takes its place.
-template <ComputeScalar S>
-struct Layer {
-  AnyEncoding<S> encoding = {};
-  AttentionOptions options = {};
-};
-
 namespace detail {
 
 /// Positions that attention does without, but that `embed` must not leave out quietly.
@@ -81,42 +63,6 @@ AnyEncoding<S> make_scheme(const Stack& stack, const LayerRule& layer, Position 
                  SteppedQueryScale(growth->length, growth->rate, {.offset = growth->offset}));
 }
 
-/// Apart from the others, so that a program which passes no tables does not compile these.
-template <class S>
-AnyEncoding<S> make_scheme(const Stack& stack, const LayerRule& layer, Position tokens,
-                           std::span<const RowMatrix<S>> tables) {
-  const RelativeRule& relative = stack.relative;
-  const LayerInfo& info = layer.info;
-  switch (layer.scheme) {
-    case Scheme::t5:
-      return T5Bias<S>(tables[0], info.causal ? T5Direction::causal : T5Direction::bidirectional,
-                       {.max_distance = relative.max_distance});
-    case Scheme::gated_t5:
-      return GatedT5Bias<S>(tables[0], {.max_distance = relative.max_distance});
-    case Scheme::shaw:
-      return Shaw<S>(relative.left, relative.right, tables[0]);
-    case Scheme::transformer_xl:
-      return TransformerXl<S>(tables[0], tables[1], tables[2]);
-    case Scheme::deberta: {
-      const RowMatrix<S> none;
-      return Deberta<S>(info.heads, relative.has_position_keys ? tables[0] : none,
-                        relative.has_position_queries ? tables[relative.has_position_keys] : none,
-                        {.max_distance = relative.max_distance, .bucketed = relative.buckets > 0});
-    }
-    case Scheme::inkling: {
-      InklingOptions options;
-      if (const auto& growth = layer.query_growth) options = {growth->length, growth->rate};
-      return Inkling<S>(RowMatrix<S>(tables[0].transpose()), options);
-    }
-    case Scheme::grid_bias:
-      return GridBias<S>(*info.grid, tables[0]);
-    case Scheme::grid_vectors:
-      return GridVectors<S>(*info.grid, tables[0], tables[1]);
-    default:
-      return make_scheme<S>(stack, layer, tokens);
-  }
-}
-
 /// For a caller who has passed no table of positions.
 template <class S>
 AnyEncoding<S> make_embedding(const EmbeddingRule& rule) {
@@ -144,13 +90,16 @@ inline Mask make_mask(const LayerInfo& info) {
   return info.chunk ? mask & Mask::chunks(*info.chunk) : mask;
 }
 
+}  // namespace detail
+
 template <class S>
-Layer<S> make_layer(const Stack& stack, const LayerRule& layer, AnyEncoding<S> scheme,
-                    AnyEncoding<S> embedding) {
-  const Needs needs{make_mask(layer.info), layer.scale, stack.softcap, layer.info.has_sinks};
-  return {Compose(both(std::move(scheme), std::move(embedding)), needs),
-          {.mask = needs.mask, .scale = needs.scale, .softcap = needs.softcap}};
+AnyEncoding<S> Config::encoding(Index index, Position tokens, AnyEncoding<S>* scheme,
+                                AnyEncoding<S>* embedding) const {
+  return detail::both<S>(
+      detail::both(
+          scheme ? std::move(*scheme) : detail::make_scheme<S>(stack(), rule(index), tokens),
+          embedding ? std::move(*embedding) : detail::make_embedding<S>(stack().embedding)),
+      needs(index));
 }
 
-}  // namespace detail
 }  // namespace posenc::hf

@@ -9,27 +9,12 @@
 #include <initializer_list>
 #include <string_view>
 
+#include "posenc/hf/table_schemes.hpp"
 #include "posenc/impl/hf/keys.hpp"
 
 namespace posenc::hf::detail {
 
 enum class Architecture { decoder, encoder, encoder_decoder };
-
-/// Where positions enter attention.
-enum class Scheme {
-  rope,
-  none,
-  alibi,
-  t5,
-  gated_t5,
-  shaw,
-  transformer_xl,
-  deberta,
-  inkling,
-  grid_rope,
-  grid_bias,
-  grid_vectors,
-};
 
 /// What is added to the tokens before the first layer.
 enum class Embedding {

@@ -49,13 +49,6 @@ struct RopeRule {
   }
 };
 
-/// Queries grow with their position, by `rate` times a logarithm, once it passes `length`.
-struct QueryGrowth {
-  Position length = 0;
-  double rate = 0;
-  Position offset = 0;
-};
-
 enum class LayerType { full, sliding, chunked, linear };
 
 struct LayerRule {
@@ -66,18 +59,6 @@ struct LayerRule {
   /// Layers that rotate alike share it.
   std::shared_ptr<const RopeRule> rope = {};
   std::optional<QueryGrowth> query_growth = {};
-};
-
-/// The numbers of the schemes that have tables. Each sets those that it needs.
-struct RelativeRule {
-  Index buckets = 0;
-  Position max_distance = 0;
-  Index left = 0;
-  Index right = 0;
-  bool has_position_keys = false;
-  bool has_position_queries = false;
-  bool fits_tokens = false;
-  bool is_shared = false;
 };
 
 struct EmbeddingRule {

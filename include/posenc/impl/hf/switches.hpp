@@ -29,11 +29,13 @@ inline bool mentions_only(std::string_view key, std::string_view choices) {
 inline bool is_unset(const Value& value) {
   if (!value) return true;
   const Json& json = value.json();
+  // NOLINTNEXTLINE(readability-container-size-empty): to JSON, no string is empty.
   return json == "" || json == "default" || (json.is_object() && json.empty());
 }
 
 inline bool is_off(const Json& value) {
-  return value == false || value == 0 || value == "none" || value == "nope" || value.empty();
+  if (value.is_boolean()) return !value.get<bool>();
+  return value == 0 || value == "none" || value == "nope" || value.empty();
 }
 
 inline bool is_about_rope(std::string_view key) {

@@ -1,8 +1,8 @@
 // The tiles that the prefill and backward kernels work on.
 #pragma once
 
-#include "posenc/impl/call/scheduling.hpp"
 #include "posenc/detail/lanes.hpp"
+#include "posenc/impl/call/scheduling.hpp"
 
 namespace posenc::detail {
 
@@ -12,7 +12,7 @@ struct QueryTile {
   Index head = 0;
   Range queries = {};
 
-  Place place() const { return unit->sequence.query_place(head, queries.begin); }
+  Location place() const { return unit->sequence.query_place(head, queries.begin); }
 };
 
 /// A tile whose queries start on a cache line.

@@ -100,7 +100,7 @@ class QueryLanes {
   bool has_origins() const { return has_origins_; }
 
   /// Gives an origin to each query that needs one, and returns whether any does.
-  EIGEN_DONT_INLINE bool find_origins() {
+  POSENC_RARE bool find_origins() {
     if (!adds_bias(call_)) return false;
     std::fill_n(origins_, queries_.size(), -infinity<double>);
     walk(

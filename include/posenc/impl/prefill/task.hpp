@@ -159,7 +159,7 @@ class PrefillTask {
     });
   }
 
-  void finish(Place first, Index count, const AnyView& out) {
+  void finish(Location first, Index count, const AnyView& out) {
     if (!has_outputs_) clear_outputs();
     const Index width = call_.value_dim;
     set_zero(outputs_.from(width), padded<S>(width) - width);

@@ -3,9 +3,9 @@
 
 #include <vector>
 
+#include "posenc/attention/passes.hpp"
 #include "posenc/impl/call/encoded_call.hpp"
 #include "posenc/impl/call/padding.hpp"
-#include "posenc/attention/passes.hpp"
 #include "posenc/impl/call/visibility.hpp"
 #include "posenc/impl/reference/pair_bias.hpp"
 #include "posenc/impl/scores/dense_bias.hpp"
@@ -176,31 +176,20 @@ class ReferenceHead {
 
 template <class S>
 void reference_pass(const CallTensors& tensors, const Hooks<S>& hooks,
-                    const AttentionOptions& options, const AnyView& out,
-                    const std::optional<AnyView>& weights) {
+                    const AttentionOptions& options, const AnyView& out) {
   EncodedCall<S> call(tensors, hooks, options, KeysRead::all);
   validate_output(call, out);
-  const Shape all_weights = call.weights_shape();
-  if (weights) {
-    require_same_shape(call.name, "weights", weights->shape(), all_weights);
-    require_own_memory(call, {{"weights", *weights}, {"out", out}});
-  }
-  Scratch scratch(nullptr);
+  Scratch scratch;
   call.data.prepare(scratch);
   clear_query_padding(call, out);
-  if (weights) clear_padding(*weights, options.query_sequences);
   for (Index index = 0; index < call.sequences; ++index) {
     const Sequence sequence = call.sequence(index);
     for (Index head = 0; head < call.heads; ++head) {
       const ReferenceHead<S> reference(call, sequence, head);
       for (Index query = 0; query < sequence.queries.count; ++query) {
-        const Place place = sequence.query_place(head, query);
+        const Location place = sequence.query_place(head, query);
         const Values<double> row = reference.weights(query);
         out.write(place, 1, Rows<double>{reference.output(query, row).data()});
-        if (!weights) continue;
-        std::vector<double> placed(static_cast<std::size_t>(all_weights.dim));
-        std::copy_n(row.row(0), row.size(), placed.begin() + sequence.keys.first);
-        weights->write(place, 1, Rows<double>{placed.data()});
       }
     }
   }

@@ -1,8 +1,8 @@
 // AttentionOptions::bias, a tile at a time.
 #pragma once
 
-#include "posenc/impl/call/layout.hpp"
 #include "posenc/detail/lanes.hpp"
+#include "posenc/impl/call/layout.hpp"
 
 namespace posenc::detail {
 
@@ -30,13 +30,13 @@ class DenseBias {
   }
 
   /// Adds the rows of any tensor from `start` on, one to each query.
-  EIGEN_DONT_INLINE void add(const AnyView& bias, Place start, Index queries,
+  EIGEN_DONT_INLINE void add(const AnyView& bias, Location start, Index queries,
                              Grid<S> scores) const {
     const Index keys = bias.shape().dim;
     const Index step = scores.key_stride == 1 ? 1 : block;
     for (Index done = 0; done < queries; done += step) {
       const Index count = std::min(step, queries - done);
-      const Place first{start.batch, start.head, start.token + done};
+      const Location first{start.batch, start.head, start.token + done};
       const bool in_place = bias.in_whole_squares<S>(count) == count;
       if (!in_place) bias.read(first, count, rows_);
       if (scores.key_stride == 1) {

@@ -14,7 +14,7 @@ inline constexpr S no_maximum = std::numeric_limits<S>::lowest();
 
 /// Writes a query's log-sum-exp, and returns the factor that turns its weighted sum into its
 /// output.
-inline double finish_row(const CallLayout& call, const Place& query, SoftmaxSum keys) {
+inline double finish_row(const CallLayout& call, const Location& query, SoftmaxSum keys) {
   const AttentionOptions& options = call.options;
   if (options.log_sum_exp) {
     const double sink = options.sinks ? options.sinks[query.head] : -infinity<double>;

@@ -7,6 +7,9 @@
 #include <cstdlib>
 #include <string_view>
 
+#include "posenc/core/error.hpp"
+#include "posenc/core/instruction_set.hpp"
+
 #if defined(__x86_64__) && defined(__GNUC__) && !defined(EIGEN_DONT_VECTORIZE)
 #define POSENC_HAS_TIERS 1
 #else
@@ -113,6 +116,38 @@ inline Tier active_tier() {
   constexpr Tier lowest{POSENC_LOWEST_TIER};
   constexpr Tier highest{POSENC_HIGHEST_TIER};
   return std::clamp(tier_limit().tier, lowest, highest);
+}
+
+/// Every pass calls this first, as a leaf loop is too late to refuse.
+inline void require_known_cap() {
+  const char* unknown = tier_limit().unknown_cap;
+  require(*unknown == 0, "POSENC_MAX_ISA is '", unknown, "', but must be sse2, avx2 or avx512");
+}
+
+/// The vector instructions that this file's compiler flags give.
+constexpr std::string_view baseline_name() {
+#if defined(EIGEN_VECTORIZE_AVX512)
+  return "AVX-512";
+#elif defined(EIGEN_VECTORIZE_AVX2)
+  return "AVX2";
+#elif defined(EIGEN_VECTORIZE_AVX)
+  return "AVX";
+#elif defined(EIGEN_VECTORIZE_SSE2)
+  return "SSE2";
+#elif defined(EIGEN_VECTORIZE_NEON)
+  return "NEON";
+#elif defined(EIGEN_VECTORIZE)
+  return "other";
+#else
+  return "scalar";
+#endif
+}
+
+template <class>
+std::string_view active_tier_name() {
+  require_known_cap();
+  if (active_tier() == Tier::baseline) return baseline_name();
+  return active_tier() == Tier::avx2 ? "AVX2" : "AVX-512";
 }
 
 }  // namespace posenc::detail

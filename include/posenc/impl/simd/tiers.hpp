@@ -18,7 +18,7 @@
 #include <utility>
 
 #include "posenc/impl/simd/tier.hpp"
-#include "posenc/detail/operands.hpp"
+#include "posenc/detail/leaves.hpp"
 
 #if POSENC_HIGHEST_TIER > 0
 #include <immintrin.h>
@@ -60,7 +60,7 @@ __asm__(".ifndef posenc_moves_are_unaligned\n"
 POSENC_BEGIN_INTRINSICS
 POSENC_BEGIN_TARGET("avx2,fma,f16c,avx512f,avx512vl,avx512bw,avx512dq,avx512bf16")
 namespace posenc::detail::avx512_bfloat16 {
-using avx512::scale_rows, avx512::Vec, avx512::vector_registers;
+using avx512::is_fallback, avx512::scale_rows, avx512::Vec, avx512::vector_registers;
 #include "posenc/impl/simd/loops/product.hpp"
 
 #include "posenc/impl/simd/loops/bfloat16.hpp"
@@ -80,11 +80,13 @@ POSENC_END_INTRINSICS
 #endif
 
 #if POSENC_LOWEST_TIER >= 2 || POSENC_HIGHEST_TIER == POSENC_LOWEST_TIER
-#define POSENC_ON_ACTIVE_TIER(...) POSENC_ON_LOWEST_TIER(__VA_ARGS__)
+#define POSENC_ON_ACTIVE_TIER(uses_avx512, ...) POSENC_ON_LOWEST_TIER(__VA_ARGS__)
 #else
-#define POSENC_ON_ACTIVE_TIER(...)                      \
-  const Tier tier = active_tier();                      \
-  if (tier >= Tier::avx512) return avx512::__VA_ARGS__; \
-  if (tier == Tier::avx2) return avx2::__VA_ARGS__;     \
+#define POSENC_ON_ACTIVE_TIER(uses_avx512, ...)           \
+  const Tier tier = active_tier();                        \
+  if constexpr (uses_avx512) {                            \
+    if (tier >= Tier::avx512) return avx512::__VA_ARGS__; \
+  }                                                       \
+  if (tier >= Tier::avx2) return avx2::__VA_ARGS__;       \
   POSENC_ON_LOWEST_TIER(__VA_ARGS__)
 #endif

@@ -38,7 +38,7 @@ class KeyContentTile {
                      map.count, count);
       set_zero(room_.by_slot.from(map.count), map.slot_count() - map.count);
       set_zero(room_.by_query, padded<S>(pairs_.queries));
-      simd::transfer_slots<true>(room_.by_query, room_.by_slot, queries, keys, map);
+      simd::transfer_slots(true, room_.by_query, room_.by_slot, queries, keys, map);
       simd::transpose<S>(room_.by_query, room_.by_key, pairs_.queries, count, {&one, 0});
       simd::add_rows<S>(scores.from(first), room_.by_key, count, padded<S>(pairs_.queries));
     });
@@ -54,7 +54,7 @@ class KeyContentTile {
       const Index count = keys.tokens;
       simd::transpose<S>(d_scores.from(first), room_.by_query, count, pairs_.queries, {&scale_, 0});
       set_zero(room_.by_slot, map.slot_count());
-      simd::transfer_slots<false>(room_.by_query, room_.by_slot, queries, keys, map);
+      simd::transfer_slots(false, room_.by_query, room_.by_slot, queries, keys, map);
       set_zero(room_.key_lanes, padded<S>(width));
       simd::multiply(weighing<S>(rows_of(map), map.count, room_.by_slot, room_.key_lanes), width,
                      count);

@@ -51,7 +51,7 @@ class TileTransfer {
   }
 
   void in_lanes(const DistanceTerm<S>& term, Grid<S> by_slot) const {
-    simd::transfer_slots<gathers>(by_pair_.by_key(), by_slot.by_key(),
+    simd::transfer_slots(gathers, by_pair_.by_key(), by_slot.by_key(),
                                   PlaceRuns(pairs_.key_positions, pairs_.keys, term.axis),
                                   PlaceRuns(pairs_.query_positions, pairs_.queries, term.axis),
                                   term.map);

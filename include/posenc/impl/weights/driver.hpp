@@ -3,8 +3,9 @@
 
 #include <vector>
 
-#include "posenc/impl/call/cache_validation.hpp"
 #include "posenc/attention/passes.hpp"
+#include "posenc/impl/cache/step.hpp"
+#include "posenc/impl/call/cache_validation.hpp"
 #include "posenc/impl/weights/task.hpp"
 
 namespace posenc::detail {
@@ -68,7 +69,7 @@ class Weights {
  private:
   struct Job {
     QueryTile tile;
-    Place place;  // In the result.
+    Location place;  // In the result.
   };
 
   void list_jobs(const Unit& unit, std::vector<Job>& jobs) const {
@@ -127,11 +128,17 @@ void weights_pass(CallTensors tensors, const Hooks<S>& hooks, const AttentionOpt
 
   const auto all_keys = [](const Sequence& sequence) { return std::optional(sequence.keys.count); };
   const Load load(call, all_keys);
-  Arena measure;
-  Weights<S>(measure, call, load, heads, queries);
   Scratch scratch(options.workspace);
-  Arena arena = call.data.prepare(scratch, measure.used());
+  Arena arena = call.data.prepare(scratch, bytes_of<Weights<S>>(call, load, heads, queries));
   Weights<S>(arena, call, load, heads, queries).run(out, choice.scores);
+}
+
+template <class S>
+void cached_weights_pass(const CacheCall& call, const Hooks<S>& hooks,
+                         const AttentionOptions& options, const WeightsOptions& choice,
+                         const AnyView& out) {
+  Scratch scratch;
+  weights_pass(CacheStep(call, hooks, options, scratch).tensors(), hooks, options, choice, out);
 }
 
 }  // namespace posenc::detail

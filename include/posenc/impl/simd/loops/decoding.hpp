@@ -8,13 +8,19 @@ inline constexpr Index most_streamed_rows = vector_registers == 16 ? 20
                                             : sizeof(T) == 2       ? 5
                                                                    : 12;
 
+/// Strips serve every type with one product. Streams are compiled for each pair of types, so only
+/// the usual pairs have them.
+template <class S, class T>
+inline constexpr bool has_streams =
+    !is_fallback && !std::same_as<T, Int8> && std::same_as<S, double> == std::same_as<T, double>;
+
 template <class S, class T>
 void score_stream(const Stream& keys, Rows<const S> queries, Index rows, Rows<S> scores,
                   S* scratch) {
-  if constexpr (!std::same_as<T, Int8>) {
+  if constexpr (has_streams<S, T>) {
     if (rows <= most_streamed_rows<T>)
       return StreamProducts<S, T>::score(keys, queries, rows, scores);
-  } else if constexpr (has_pairs && std::same_as<S, float>) {
+  } else if constexpr (has_pairs && std::same_as<S, float> && std::same_as<T, Int8>) {
     if (IntegerProducts<Pairs<S>>::suit(rows, keys.width))
       return IntegerProducts<Pairs<S>>(keys, rows).score(queries, scores, scratch);
   }
@@ -24,10 +30,10 @@ void score_stream(const Stream& keys, Rows<const S> queries, Index rows, Rows<S>
 
 template <class S, class T>
 void weigh_stream(const Stream& values, Rows<const S> weights, Index rows, Rows<S> sums) {
-  if constexpr (!std::same_as<T, Int8>) {
+  if constexpr (has_streams<S, T>) {
     if (rows <= most_streamed_rows<T>)
       return StreamProducts<S, T>::weigh(values, weights, rows, sums);
-  } else if constexpr (has_pairs && std::same_as<S, float>) {
+  } else if constexpr (has_pairs && std::same_as<S, float> && std::same_as<T, Int8>) {
     if (IntegerProducts<Pairs<S>>::suit(rows, values.width))
       return IntegerProducts<Pairs<S>>(values, rows).weigh(weights, sums);
   }

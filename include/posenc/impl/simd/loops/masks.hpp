@@ -62,3 +62,13 @@ void drop(Rows<S> weights, Index rows, Index lanes, DropPattern pattern) {
     }
   }
 }
+
+template <class S>
+void copy_band(Rows<const S> from, Rows<S> to, const Band& band) {
+  change_band<false>(from, to, band);
+}
+
+template <class S>
+void hide_band(Rows<S> scores, const Band& band) {
+  change_band<true, S>({}, scores, band);
+}

@@ -5,7 +5,9 @@ void convert_rows(Rows<const From> from, Rows<To> to, Index rows, Index width) {
   using V = Vec<std::conditional_t<ComputeScalar<To>, To, From>>;
   for (Index row = 0; row < rows; ++row) {
     Index c = 0;
-    for (; c + 4 * V::size <= width; c += 4 * V::size) {
+    // Unrolling pays only in the usual conversions, and the others are long.
+    constexpr bool unrolls = !is_fallback && sizeof(From) <= 4 && sizeof(To) <= 4;
+    for (; unrolls && c + 4 * V::size <= width; c += 4 * V::size) {
       POSENC_UNROLL
       for (Index i = 0; i < 4 * V::size; i += V::size)
         V::load(from[row] + c + i).store(to[row] + c + i);

@@ -211,3 +211,10 @@ class SlotTransfer {
     }
   }
 };
+
+template <class S>
+void transfer_slots(bool gathers, Rows<S> by_pair, Rows<S> by_slot, const PlaceRuns& rows,
+                    const PlaceRuns& lanes, const RowMap& map) {
+  if (gathers) return SlotTransfer<S, true>::run(by_pair, by_slot, rows, lanes, map);
+  SlotTransfer<S, false>::run(by_pair, by_slot, rows, lanes, map);
+}

@@ -19,14 +19,17 @@ void convert_strip(RowList rows, Index row_width, Range channels, S* to) {
   for (const std::byte* row : rows) {
     const T* from = reinterpret_cast<const T*>(row) + channels.begin;
     const S scale = scale_of<S>(reinterpret_cast<const T*>(row), row_width);
-    constexpr Index run = 64;
-    Index c = width / run * run;
-    POSENC_UNROLL
-    for (Index first = 0; first < stride; first += run) {
-      if (first + run > width) continue;
+    Index c = 0;
+    if constexpr (!is_fallback && std::same_as<S, float> && sizeof(T) <= 4) {
+      constexpr Index run = 64;
+      c = width / run * run;
       POSENC_UNROLL
-      for (Index i = first; i < first + run; i += V::size)
-        load_scaled(from + i, scale).store(to + i);
+      for (Index first = 0; first < stride; first += run) {
+        if (first + run > width) continue;
+        POSENC_UNROLL
+        for (Index i = first; i < first + run; i += V::size)
+          load_scaled(from + i, scale).store(to + i);
+      }
     }
     if (c < width) {
       for (; c + V::size <= width; c += V::size) load_scaled(from + c, scale).store(to + c);
@@ -71,7 +74,7 @@ class StripProducts {
 
   void weigh(Rows<const S> weights, Rows<S> sums) {
     for_each_strip(value_channels, [&](Range keys, Range channels, Rows<const S> strip) {
-      multiply<S>({.c = sums.from(0, channels.begin),
+      simd::multiply<S>({.c = sums.from(0, channels.begin),
                    .a = weights.data + keys.begin,
                    .a_row_stride = weights.stride,
                    .a_step_stride = 1,

@@ -2,6 +2,7 @@
 #pragma once
 
 inline constexpr int vector_registers = 16;
+inline constexpr bool is_fallback = false;
 
 using Floats = __m256;
 using Doubles = __m256d;

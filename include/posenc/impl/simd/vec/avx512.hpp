@@ -2,6 +2,7 @@
 #pragma once
 
 inline constexpr int vector_registers = 32;
+inline constexpr bool is_fallback = false;
 
 using Floats = __m512;
 using Doubles = __m512d;

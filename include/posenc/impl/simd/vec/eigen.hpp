@@ -164,3 +164,7 @@ template <std::same_as<float> S>
 struct Pairs;
 
 inline constexpr bool has_pairs = false;
+
+/// Beside higher tiers, this one runs only on processors from before AVX2. It then has fewer shapes
+/// of block, so that it compiles sooner.
+inline constexpr bool is_fallback = POSENC_HIGHEST_TIER > 0;

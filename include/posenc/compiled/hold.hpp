@@ -1,0 +1,28 @@
+// What each part of posenc::compiled starts with. The parts instantiate all that the public headers
+// only declare when POSENC_COMPILED is defined.
+//
+// A user's files may have other flags than the parts. So nothing in them may make or free an Eigen
+// matrix (see platform/eigen_alignment.hpp), or make a default Executor.
+#pragma once
+
+#ifdef POSENC_VERSION
+#error "include posenc/compiled.hpp in a file that includes nothing else of posenc"
+#endif
+
+#define POSENC_BUILDS_KERNELS
+
+namespace posenc::detail {
+
+// `decltype` repeats each declaration, so that no signature is written twice.
+template <class Function>
+using Same = Function;
+#define POSENC_HOLD(...) template Same<decltype(__VA_ARGS__)> __VA_ARGS__;
+#define POSENC_HOLD_BOTH(name) POSENC_HOLD(name<float>) POSENC_HOLD(name<double>)
+
+#define POSENC_HOLD_CONVERSIONS(S) \
+  POSENC_HOLD(simd::convert_rows<S, float>) POSENC_HOLD(simd::convert_rows<S, double>) POSENC_HOLD(simd::convert_rows<S, Eigen::half>) POSENC_HOLD(simd::convert_rows<S, Eigen::bfloat16>) POSENC_HOLD(simd::convert_rows<Eigen::half, S>) POSENC_HOLD(simd::convert_rows<Eigen::bfloat16, S>)
+
+#define POSENC_HOLD_PRODUCT(name, S) \
+  POSENC_HOLD(name<S, float>) POSENC_HOLD(name<S, double>) POSENC_HOLD(name<S, Eigen::half>) POSENC_HOLD(name<S, Eigen::bfloat16>) POSENC_HOLD(name<S, Int8>)
+
+}  // namespace posenc::detail

@@ -1,0 +1,16 @@
+// A part of posenc::compiled: decoding's products in float.
+#pragma once
+
+#include "posenc/compiled/hold.hpp"
+
+#include "posenc/impl/simd/dispatch.hpp"
+
+namespace posenc::detail {
+
+// Another part has this one.
+extern POSENC_HOLD(simd::multiply<float>)
+
+POSENC_HOLD_PRODUCT(simd::score_stream, float)
+POSENC_HOLD_PRODUCT(simd::weigh_stream, float)
+
+}  // namespace posenc::detail

@@ -1,0 +1,46 @@
+// Attention over either cache.
+#pragma once
+
+#include "posenc/impl/cache/step.hpp"
+#include "posenc/impl/call/cache_validation.hpp"
+#include "posenc/impl/forward/cascade.hpp"
+
+namespace posenc::detail {
+
+template <class S>
+void cached_forward_pass(const CacheCall& over, const Hooks<S>& hooks,
+                         const AttentionOptions& options, const StorageProducts<S>& products,
+                         const AnyView& out) {
+  Scratch scratch(options.workspace);
+  const CacheStep step(over, hooks, options, scratch);
+  EncodedCall<S> call(step.tensors(), hooks, options, KeysRead::within_window);
+  validate_cache(call);
+  validate_output(call, out);
+  if (may_share_prefixes(call)) {
+    auto prefixes = scratch.make<SharedPrefixes>(call);
+    if (prefixes.find())
+      return scratch.make<Cascade<S>>(call).run(prefixes, products, out, scratch);
+  }
+  run_forward(call, products, out, scratch);
+}
+
+template <class S>
+std::size_t cached_forward_bytes(const CacheCall& over, const Hooks<S>& hooks,
+                                 const AttentionOptions& options) {
+  Scratch scratch;
+  const CacheStep step(over, hooks, options, scratch, /*is_future=*/true);
+  CallTensors tensors = step.tensors();
+  tensors.runs_softmax = false;
+  const EncodedCall<S> call(tensors, hooks, options, KeysRead::within_window);
+  const CacheState& cache = over.cache;
+  const Index most_keys =
+      cache.store.page_size * (cache.is_batch() ? 1 : cache.store.pool().size());
+  Index lists = step.bytes(), kernels = Forward<S>(call, most_keys).bytes();
+  if (may_share_prefixes(call)) {
+    lists += bytes_of<SharedPrefixes>(call) + bytes_of<Cascade<S>>(call);
+    kernels = std::max(kernels, Cascade<S>::most_kernel_bytes(call, most_keys));
+  }
+  return static_cast<std::size_t>(lists + kernels);
+}
+
+}  // namespace posenc::detail
