@@ -8,12 +8,11 @@ gtest=/usr/src/googletest/googletest
 # build_test NAME "TEST..." COMPILER FLAG...: makes the program $work/NAME.exe, with assertions on.
 # GoogleTest is built along with it, since the platform may have another ABI.
 build_test() {
-  local compile=("${@:3}" -isystem "$gtest/include" -pthread)
+  local compile=("${@:3}" -isystem "$gtest/include" -pthread) name
   "${compile[@]}" "${compile_flags[@]}" -O0 -w -I"$gtest" -include "$gtest/src/gtest-all.cc" \
     -c "$gtest/src/gtest_main.cc" -o "$work/$1.gtest.o"
-  # shellcheck disable=SC2086
-  printf '#include "tests/%s.cpp"\n' $2 >"$work/$1.cpp"
-  "${compile[@]}" "${compile_flags[@]}" -I. "$work/$1.cpp" "$work/$1.gtest.o" -o "$work/$1.exe"
+  for name in $2; do printf '#include "%s"\n' tests/*/"$name.cpp"; done >"$work/$1.cpp"
+  "${compile[@]}" "${compile_flags[@]}" -I. -Itests "$work/$1.cpp" "$work/$1.gtest.o" -o "$work/$1.exe"
 }
 
 # on_every_tier COMMAND...
@@ -60,7 +59,7 @@ stage_scalar() {
 
 # Clang 14's sanitizers cannot start under the widest address randomisation, hence setarch.
 stage_sanitizers() {
-  build_test sanitizers "${POSENC_SANITIZED_TEST:-kernels_test paged_histories_test}" clang++ -O1 \
+  build_test sanitizers "${POSENC_SANITIZED_TEST:-kernels_test cache_histories_test paged_histories_test}" clang++ -O1 \
     -gline-tables-only -fsanitize=address,undefined -fno-sanitize-recover=all
   on_every_tier setarch -R "$work/sanitizers.exe"
 }

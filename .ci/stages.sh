@@ -174,7 +174,7 @@ stage_tidy() {
   for unit in "$work"/tidy/*.cpp; do
     quietly clang-tidy --quiet --config-file=.clang-tidy "$unit" -- -std=c++20 -w -fopenmp \
       -DPOSENC_COMPILED \
-      -I"$root" -I"$root/include" -isystem /usr/include/eigen3 \
+      -I"$root" -I"$root/include" -I"$root/tests" -isystem /usr/include/eigen3 \
       -isystem "$(mpicxx --showme:incdirs | cut -d' ' -f1)" -DOMPI_SKIP_MPICXX \
       -isystem "$(python -m nanobind --include_dir)" \
       -isystem "$(python -c 'import sysconfig; print(sysconfig.get_path("include"))')" \

@@ -198,7 +198,6 @@ class ConfigFacts {
 
 /// All that a Config says of itself, for telling whether two files read alike.
 inline std::string summary(const posenc::hf::Config& config) {
-  using posenc::hf::detail::words;
   std::string text;
   for (const auto& stack : config.is_encoder_decoder()
                                ? std::vector{config.encoder(), config.decoder()}

@@ -1,14 +1,12 @@
-# Every *_test.cpp goes into one GoogleTest program.
+# Every subject's *_test.cpp goes into one GoogleTest program.
 include(GoogleTest)
 
-file(GLOB sources CONFIGURE_DEPENDS *_test.cpp)
-if(NOT sources)
-  return()
-endif()
+file(GLOB sources CONFIGURE_DEPENDS */*_test.cpp)
 
 add_library(posenc_test_options INTERFACE)
 target_link_libraries(posenc_test_options INTERFACE posenc_program_options GTest::gtest_main
                       nlohmann_json::nlohmann_json)
+target_include_directories(posenc_test_options INTERFACE .)
 # The kernels have their own flags, so more would only compile longer.
 target_compile_options(posenc_test_options INTERFACE $<$<CONFIG:Release>:-O1>)
 

@@ -1,5 +1,5 @@
 // Every encoding, set up as it was when tools/fixtures/real_tensors.py recorded its output.
-// The demo and tests/real_tensors_test.cpp both go through this list.
+// The demo and tests/encodings/real_tensors_test.cpp both go through this list.
 #pragma once
 
 #include <string>

@@ -48,7 +48,7 @@
 #else
 // The commonest encoding is built once too.
 extern template class posenc::Rope<float>;
-extern template class posenc::detail::HooksOf<float, posenc::Rope<float>>;
+extern template class posenc::detail::HooksOf<float, posenc::Rope<float> >;
 #endif
 
 #include "posenc/platform/restore_macros.hpp"

@@ -106,7 +106,7 @@ void bind_calls(nb::class_<Ring>& ring, nb::class_<Paged>& paged) {
         [&](auto& cache) {
           with_type<S>(k, [&]<class T>(T) {
             cache.append(view_of<const T>(k, "k"), view_of<const T>(v, "v"), encoding,
-                         (*options).key_positions, {(*options).key_data});
+                         {.positions = (*options).key_positions, .key_data = (*options).key_data});
           });
         },
         threads);

@@ -180,6 +180,32 @@ inline void add_bias(Call& call, pe::Shape shape, Random& random) {
   for (double& value : call.bias->data) value = random.one_in(5) ? -infinity : value;
 }
 
+inline Tensor<double> random_log_gates(pe::Shape shape, Random& random) {
+  Tensor<double> gates = random_tensor<double>(shape, random);
+  for (double& gate : gates.data) gate = -(std::abs(gate) + 0.125) / 16;
+  return gates;
+}
+
+// The tokens go through the grid in order, again and again. With ids of their own, they leap.
+inline Call on_grid(Call call, pe::PatchGrid grid) {
+  const Index step = call.key_ids.empty() ? 1 : 17;
+  const auto ids_of = [&](Index tokens, Index first) {
+    std::vector<Position> ids;
+    for (Index line = 0; line < 2 * call.batch; ++line) {
+      for (Index t = first; t < first + tokens; ++t) {
+        const Index patch = std::abs(t * step + line / 2) % grid.tokens() - grid.prefix;
+        ids.push_back(patch < 0 ? -1 : line % 2 == 0 ? patch / grid.columns : patch % grid.columns);
+      }
+    }
+    return ids;
+  };
+  call.axes = 2;
+  call.key_start = call.query_start = {};
+  call.key_ids = ids_of(call.keys, 0);
+  call.query_ids = ids_of(call.queries, call.own_key(0));
+  return call;
+}
+
 struct Variant {
   std::string name;
   Call call;

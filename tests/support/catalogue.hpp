@@ -14,15 +14,24 @@ struct Entry {
   pe::AnyEncoding<S> encoding;
   Formula formula;
   bool relative = true;  // Scores depend on positions through their distance alone.
+  Call call = {};        // For a fitted one, the call as it needs it.
+
+  // Whether the call lacks something that the encoding must refuse to do without.
+  bool lacks_own_keys() const {
+    return name.starts_with("forgetting") &&
+           (call.own_key(0) < 0 || call.own_key(call.queries - 1) >= call.keys);
+  }
 };
+
+// A plain encoding takes any call. A fitted one needs a grid, data for each token, or positions within a range.
+enum class Kind { plain, fitted };
 
 inline double wavy_bias(Index head, Position distance) {
   return std::sin(0.3 * double(distance) + double(head));
 }
 
-// Encodings that fit the call's heads and widths. Its width must be 4 or more.
 template <class S>
-std::vector<Entry<S>> catalogue(const Call& call) {
+std::vector<Entry<S>> plain_entries(const Call& call) {
   using pe::Pairing;
   namespace f = formula;
   Random random(call.seed + 1000);
@@ -89,6 +98,116 @@ std::vector<Entry<S>> catalogue(const Call& call) {
   add("dual chunks", pe::DualChunk<S>(rope, window + 3, 3),
       f::dual_chunk(turn, double(window + 3), 3), false);
   return all;
+}
+
+template <class S>
+std::vector<Entry<S>> fitted_entries(const Call& plain) {
+  namespace f = formula;
+  Random random(plain.seed + 2000);
+  const Index heads = plain.heads, dim = plain.dim;
+  const auto table = [&](Index rows, Index columns) -> Eigen::MatrixXd {
+    return random_matrix(rows, columns, random) / 2;
+  };
+  const auto with_data = [&](Index query_width, Index key_width) {
+    Call call = plain;
+    if (query_width > 0)
+      call.query_data =
+          random_tensor<double>({call.batch, heads, call.queries, query_width}, random);
+    if (key_width > 0)
+      call.key_data = random_log_gates({call.batch, heads, call.keys, key_width}, random);
+    return call;
+  };
+  std::vector<Entry<S>> all;
+  const auto add = [&](const char* name, const pe::AnyEncoding<S>& encoding, const Formula& formula,
+                       const Call& call) {
+    all.push_back({name, encoding, formula, false, call});
+  };
+
+  Position reach = 250 + plain.keys + plain.queries;
+  for (const auto* ids : {&plain.key_ids, &plain.query_ids}) {
+    for (const Position id : *ids) reach = std::max(reach, id + 1);
+  }
+  const auto keys = table(2 * reach + 1, heads * dim), u = table(heads, dim), v = table(heads, dim);
+  add("transformer-xl", pe::TransformerXl<S>(keys, u, v), f::transformer_xl(keys, u, v), plain);
+
+  add("xpos", pe::XPos<S>(dim / 2 * 2, {.scale_base = 4096}), f::xpos(dim / 2 * 2, 4096), plain);
+
+  const f::Rotation turn{f::frequencies(dim / 2 * 2)};
+  const f::Rotation last_pairs{f::frequencies(dim / 4 * 2), true, dim - dim / 4 * 2};
+  for (const f::Rotation& rotation : {turn, last_pairs}) {
+    const Eigen::ArrayXXd angles =
+        Eigen::VectorXd::LinSpaced(reach, 0, double(reach - 1)) *
+        Eigen::RowVectorXd::Map(rotation.frequencies.data(), std::ssize(rotation.frequencies));
+    const bool adjacent = rotation.adjacent;
+    Call from_zero = plain;
+    if (plain.queries > plain.keys) from_zero.query_start = 0;
+    add("rope from tables",
+        pe::TableRope<S>(2 * angles.cols(), adjacent ? pe::Pairing::adjacent : pe::Pairing::halves,
+                         angles.cos(), angles.sin(),
+                         {adjacent ? pe::RopePlacement::end : pe::RopePlacement::start}),
+        f::rope(rotation), from_zero);
+  }
+
+  for (const pe::PatchGrid grid : {pe::PatchGrid{7, 7}, {5, 19, 1}}) {
+    const auto biases =
+        table((2 * grid.rows - 1) * (2 * grid.columns - 1) + 3 * grid.prefix, heads);
+    add("grid bias", pe::GridBias<S>(grid, biases), f::grid_bias(grid, biases),
+        on_grid(plain, grid));
+  }
+  const pe::PatchGrid grid{6, 21}, with_registers{6, 21, 3};
+  const auto by_y = table(11, dim), by_x = table(41, dim);
+  add("grid vectors", pe::GridVectors<S>(grid, by_y, by_x), f::grid_vectors(by_y, by_x),
+      on_grid(plain, grid));
+  add("grid rope", pe::GridRope<S>(dim / 4 * 4, with_registers),
+      f::grid_rope(with_registers, dim / 4 * 4), on_grid(plain, with_registers));
+
+  const auto buckets = table(32, heads), key_rows = table(7, dim);
+  const auto value_rows = table(6, plain.value_dim + 1);
+  const auto t5_on = [&](Index axis) {
+    return pe::T5Bias<S>(buckets, pe::T5Direction::bidirectional, {.axis = axis});
+  };
+  add("t5 on two axes, and scrambled rows",
+      pe::Compose(t5_on(0), t5_on(1), Scrambled<S>(key_rows, value_rows, pe::Content::query)),
+      f::both(Scrambled<S>::formula(key_rows, value_rows, false),
+              [=](Meeting& m) {
+                for (const int axis : {0, 1})
+                  m.bias += buckets(f::t5_bucket(m.key_at[axis] - m.query_at[axis], false), m.head);
+              }),
+      on_grid(plain, grid));
+  add("scrambled rows in the content of turned keys",
+      pe::Compose(pe::GridRope<S>(dim / 4 * 4, grid),
+                  Scrambled<S>(key_rows, value_rows, pe::Content::key)),
+      f::both(f::grid_rope(grid, dim / 4 * 4), Scrambled<S>::formula(key_rows, value_rows, true)),
+      on_grid(plain, grid));
+
+  add(
+      "gated t5", pe::GatedT5Bias<S>(buckets, {.max_distance = 128}),
+      [=](Meeting& m) {
+        m.bias += m.query_data[0] * buckets(f::t5_bucket(m.distance(), false), m.head);
+      },
+      with_data(1, 0));
+  const auto profiles = table(40, 19);
+  add("inkling", pe::Inkling<S>(profiles, {.log_scaling_floor = 8}), f::inkling(profiles, 8),
+      with_data(19, 0));
+  add("forgetting", pe::Forgetting(), f::forgetting, with_data(0, 1));
+  add("forgetting, rope and alibi",
+      pe::Compose(pe::Rope<S>(dim / 2 * 2, pe::Pairing::halves), pe::Forgetting(),
+                  pe::Alibi<S>(heads)),
+      f::both(f::both(f::rope(turn), f::forgetting), f::alibi(heads)), with_data(0, 1));
+  add("nosy", Nosy(), Nosy::formula, with_data(2, 3));
+  return all;
+}
+
+// Encodings for the call's heads and widths. Its width must be 4 or more.
+template <class S>
+std::vector<Entry<S>> catalogue(const Call& call, Kind kind = Kind::plain) {
+  return kind == Kind::plain ? plain_entries<S>(call) : fitted_entries<S>(call);
+}
+
+template <class S>
+Entry<S> entry_named(const Call& call, const std::string& name) {
+  const std::vector<Entry<S>> all = catalogue<S>(call);
+  return all.at(std::ranges::find(all, name, &Entry<S>::name) - all.begin());
 }
 
 }  // namespace test

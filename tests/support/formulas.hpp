@@ -209,5 +209,64 @@ inline Formula dual_chunk(const Rotation& rotation, double size, double local) {
   };
 }
 
+inline Formula transformer_xl(const Eigen::MatrixXd& keys, const Eigen::MatrixXd& u,
+                              const Eigen::MatrixXd& v) {
+  return [=](Meeting& m) {
+    Vector with_v = m.q;
+    for (Index d = 0; d < u.cols(); ++d) with_v[d] += v(m.head, d);
+    m.bias += m.scale * (dot_with_row(with_v, keys, keys.rows() / 2 + m.distance(), m.head) +
+                         dot_with_row(m.k, u, m.head));
+  };
+}
+
+inline Formula grid_bias(pe::PatchGrid grid, const Eigen::MatrixXd& table) {
+  return [=](Meeting& m) {
+    const Index dy = m.query_at[0] - m.key_at[0], dx = m.query_at[1] - m.key_at[1];
+    const int classes = (m.query_at[0] < 0 ? 1 : 0) + (m.key_at[0] < 0 ? 2 : 0);
+    m.bias +=
+        table(classes > 0 ? table.rows() - 4 + classes
+                          : (dy + grid.rows - 1) * (2 * grid.columns - 1) + dx + grid.columns - 1,
+              m.head);
+  };
+}
+
+inline Formula grid_vectors(const Eigen::MatrixXd& by_y, const Eigen::MatrixXd& by_x) {
+  return [=](Meeting& m) {
+    m.bias += dot_with_row(m.q, by_y, m.query_at[0] - m.key_at[0] + by_y.rows() / 2) +
+              dot_with_row(m.q, by_x, m.query_at[1] - m.key_at[1] + by_x.rows() / 2);
+  };
+}
+
+inline Formula grid_rope(pe::PatchGrid grid, Index dim) {
+  Rotation rotation{frequencies(dim / 2, 100)};
+  for (Index m = 0; m < dim / 4; ++m) rotation.frequencies.push_back(rotation.frequencies[m]);
+  const auto turn = [=](Vector& x, const Coordinates& at) {
+    for (Index pair = 0; at[0] >= 0 && pair < dim / 2; ++pair) {
+      const double centre = pair < dim / 4 ? (double(at[0]) + 0.5) / double(grid.rows)
+                                           : (double(at[1]) + 0.5) / double(grid.columns);
+      rotation.turn_pair(x, pair, 2 * std::numbers::pi * (2 * centre - 1));
+    }
+  };
+  return [=](Meeting& m) {
+    turn(m.q, m.query_at);
+    turn(m.k, m.key_at);
+  };
+}
+
+inline Formula inkling(const Eigen::MatrixXd& table, double floor) {
+  return [=](Meeting& m) {
+    const double growth = 1 + 0.1 * std::log(std::max(1.0, double(m.query_at[0] + 1) / floor));
+    if (!m.call_has_scale) m.scale = 1 / double(m.q.size());
+    for (double& x : m.q) x *= growth;
+    if (m.distance() <= 0 && -m.distance() < table.rows())
+      m.bias += growth * dot_with_row(m.query_data, table, -m.distance());
+  };
+}
+
+inline void forgetting(Meeting& m) {
+  for (Index t = m.key + 1; t <= m.own_key; ++t) m.bias += m.head_key_data[t];
+  for (Index t = m.own_key + 1; t <= m.key; ++t) m.bias -= m.head_key_data[t];
+}
+
 }  // namespace formula
 }  // namespace test

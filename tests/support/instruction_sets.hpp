@@ -8,7 +8,7 @@
 namespace test {
 
 inline std::string_view best_instructions([[maybe_unused]] std::string_view cap) {
-  #if defined(__AVX512F__)
+#if defined(__AVX512F__)
   std::string_view flags = "AVX-512";
 #elif defined(__AVX2__)
   std::string_view flags = "AVX2";

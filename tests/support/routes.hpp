@@ -1,4 +1,4 @@
-// Other ways to make the same call: through a cache, through pages, inside a ragged batch, or as
+// Other ways to make the same call: through either cache, through pages, inside a ragged batch, or as
 // two shards that are merged. Each must give what the plain call should.
 #pragma once
 
@@ -9,13 +9,13 @@
 
 namespace test {
 
-enum class Route { plain, cache, rolled_cache, pages, ragged, merged };
+enum class Route { plain, cache, rolled_cache, pool, pages, ragged, merged };
 
 inline constexpr std::array routes{Route::plain, Route::cache,  Route::rolled_cache,
-                                   Route::pages, Route::ragged, Route::merged};
+                                   Route::pool, Route::pages, Route::ragged, Route::merged};
 
 inline std::ostream& operator<<(std::ostream& out, Route route) {
-  constexpr std::array names{"plain", "cache", "rolled cache", "pages", "ragged", "merged"};
+  constexpr std::array names{"plain", "cache", "rolled cache", "pool", "pages", "ragged", "merged"};
   return out << names[static_cast<std::size_t>(route)];
 }
 
@@ -30,6 +30,7 @@ class Router {
   Result<T> by(Route route) const {
     if (route == Route::cache) return through_cache(0);
     if (route == Route::rolled_cache) return through_cache(call_.keys / 3 + 1);
+    if (route == Route::pool) return through_pool();
     if (route == Route::pages) return through_pages();
     if (route == Route::ragged) return in_ragged_batch();
     if (route == Route::merged) return merged();
@@ -46,10 +47,10 @@ class Router {
   // `dropped` tokens of NaN go in first and are rolled out, so that the keys wrap around the ring.
   Result<T> through_cache(Index dropped) const {
     // A cache refuses queries that it has dropped, and a window that reaches dropped keys.
-    const Index none = call_.keys;
+    const Index none = pe::max_position;
     const Index left =
         std::min(call_.sliding.value_or(none + 1) - 1, call_.band ? call_.band->first : none);
-    const bool reaches_back = left < none && left > call_.own_key(0);
+    const bool reaches_back = (call_.sliding || call_.band) && left > call_.own_key(0);
     const bool counts_from_start = call_.first + call_.chunk > 0 || !call_.blocks.empty();
     if (reaches_back || counts_from_start || call_.keys < std::max<Index>(call_.queries, 1))
       dropped = 0;
@@ -65,19 +66,39 @@ class Router {
     const Index data_width = call_.key_data ? call_.key_data->shape.dim : 0;
     const Tensor<float> old_data({call_.batch, call_.heads, dropped, data_width}, -3);
     const std::vector<Position> old_ids(call_.axes * dropped, 0);
-    cache.append(old_k.view(), old_v.view(), encoding_,
-                 call_.key_ids.empty() ? pe::Positions::starting_at(start - dropped)
-                                       : pe::Positions::ids(old_ids, {.axes = call_.axes}),
-                 {.key_data = data_width > 0 ? old_data.view() : pe::AnyTensor()});
+    cache.append(old_k.view(), old_v.view(), encoding_, {.positions = call_.key_ids.empty() ? pe::Positions::starting_at(start - dropped)
+                                       : pe::Positions::ids(old_ids, {.axes = call_.axes}), .key_data = data_width > 0 ? old_data.view() : pe::AnyTensor()});
 
     pe::AttentionOptions options = options_of(call_);
     const pe::Positions positions = std::exchange(options.key_positions, {});
-    cache.append(problem_.k.view(), problem_.v.view(), encoding_, positions,
-                 {.key_data = std::exchange(options.key_data, {})});
+    cache.append(problem_.k.view(), problem_.v.view(), encoding_, {.positions = positions, .key_data = std::exchange(options.key_data, {})});
     Result<T> result(call_.out_shape());
     options.log_sum_exp = result.log_sum_exp;
     pe::attention(problem_.q.view(), cache, result.out.view(), encoding_, options);
     return result;
+  }
+
+  // Each row is a sequence of a PagedKvCache. A call that it would refuse takes the other cache.
+  Result<T> through_pool() const {
+    if (!call_.padding.empty() || call_.allowed.size() > 0 || call_.bias || call_.diagonal ||
+        call_.keys < std::max<Index>(call_.queries, 1))
+      return through_cache(0);
+    pe::PagedKvCache<T> pool({1, call_.key_heads, call_.batch * (call_.keys + 7), call_.dim},
+                             {.value_dim = call_.value_dim,
+                              .keys = sizeof(T) == 2 ? pe::KeyStorage::raw : pe::KeyStorage::automatic,
+                              .page_size = 7});
+    std::vector<pe::Chunk> step;
+    for (Index b = 0; b < call_.batch; ++b) step.push_back({100 - b, call_.keys});
+    const Call call = packed_call(0, 0);
+    pe::AttentionOptions options = options_of(call);
+    pool.append(step, packed_rows(problem_.k, 0).view(), packed_rows(problem_.v, 0).view(), encoding_,
+                {.positions = std::exchange(options.key_positions, {}),
+                 .key_data = std::exchange(options.key_data, {})});
+    for (pe::Chunk& chunk : step) chunk.tokens = call_.queries;
+    Result<T> all(call.out_shape());
+    options.log_sum_exp = all.log_sum_exp;
+    pe::attention(packed_rows(problem_.q, 0).view(), pool, step, all.out.view(), encoding_, options);
+    return unpacked(all, 0);
   }
 
   // The pages lie in reverse order, and NaN fills what is left of a sequence's last one.
@@ -133,6 +154,32 @@ class Router {
     return packed;
   }
 
+  // The call on one row, which starts with a stranger's queries and keys.
+  Call packed_call(Index queries, Index keys) const {
+    Call call = call_;
+    call.batch = 1;
+    call.queries = queries + call_.batch * call_.queries;
+    call.keys = keys + call_.batch * call_.keys;
+    if (!call.padding.empty()) call.padding.insert(call.padding.begin(), keys, 1);
+    if (!call.key_ids.empty()) call.key_ids = packed_ids(call_.key_ids, keys, call_.keys);
+    if (!call.query_ids.empty())
+      call.query_ids = packed_ids(call_.query_ids, queries, call_.queries);
+    if (call.key_data) call.key_data = packed_rows(*call_.key_data, keys);
+    if (call.query_data) call.query_data = packed_rows(*call_.query_data, queries);
+    return call;
+  }
+
+  Result<T> unpacked(const Result<T>& all, Index stranger) const {
+    Result<T> result(call_.out_shape());
+    auto log_sum_exp = result.log_sum_exp.begin();
+    for_each_row(call_.out_shape(), [&](Index b, Index h, Index t) {
+      const Index query = stranger + b * call_.queries + t;
+      result.out.set(b, h, t, all.out.values(0, h, query));
+      *log_sum_exp++ = all.log_sum_exp[h * all.out.shape.tokens + query];
+    });
+    return result;
+  }
+
   // The batch is packed into one row, behind a stranger that takes the other kernel.
   Result<T> in_ragged_batch() const {
     const Index queries = call_.queries > 12 ? 2 : 20, keys = 23;
@@ -141,17 +188,8 @@ class Router {
       query_offsets.push_back(queries + b * call_.queries);
       key_offsets.push_back(keys + b * call_.keys);
     }
-    Call call = call_;
-    call.batch = 1;
-    call.queries = query_offsets.back();
-    call.keys = key_offsets.back();
-    if (!call.padding.empty()) call.padding.insert(call.padding.begin(), keys, 1);
+    Call call = packed_call(queries, keys);
     for (pe::MaskBlock& block : call.blocks) ++block.sequence;
-    if (!call.key_ids.empty()) call.key_ids = packed_ids(call_.key_ids, keys, call_.keys);
-    if (!call.query_ids.empty())
-      call.query_ids = packed_ids(call_.query_ids, queries, call_.queries);
-    if (call.key_data) call.key_data = packed_rows(*call_.key_data, keys);
-    if (call.query_data) call.query_data = packed_rows(*call_.query_data, queries);
     if (call.bias) {
       call.bias.emplace(call.weights_shape());
       for_each_row(call_.q_shape(), [&](Index b, Index h, Index query) {
@@ -175,16 +213,7 @@ class Router {
     pe::AttentionOptions options = options_of(call);
     options.query_sequences = pe::Sequences::packed(query_offsets);
     options.key_sequences = pe::Sequences::packed(key_offsets);
-    const Result<T> all = packed.fused(encoding_, options);
-
-    Result<T> result(call_.out_shape());
-    auto log_sum_exp = result.log_sum_exp.begin();
-    for_each_row(call_.out_shape(), [&](Index b, Index h, Index t) {
-      const Index query = query_offsets[b + 1] + t;
-      result.out.set(b, h, t, all.out.values(0, h, query));
-      *log_sum_exp++ = all.log_sum_exp[h * call.queries + query];
-    });
-    return result;
+    return unpacked(packed.fused(encoding_, options), queries);
   }
 
   // One shard sees the first third of the keys and the sinks, and the other sees the rest.

@@ -8,7 +8,8 @@
 namespace test {
 
 inline std::string with_right_checksums(std::string file) {
-  constexpr std::size_t header = 8 + 4 + 16 * 8;
+  // From version 2 on, the size of an empty label follows.
+  const std::size_t header = 8 + 4 + 16 * 8 + (file.size() > 8 && file[8] > 1 ? 4 : 0);
   const auto seal = [&](std::size_t begin, std::size_t end) {
     std::uint32_t sum = 0xFFFFFFFF;
     for (std::size_t i = begin; i < end; ++i) {

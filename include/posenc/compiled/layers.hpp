@@ -7,7 +7,9 @@
 
 namespace posenc {
 
-template AnyEncoding<float> hf::Config::encoding(Index, Position, AnyEncoding<float>*, AnyEncoding<float>*) const;
-template AnyEncoding<double> hf::Config::encoding(Index, Position, AnyEncoding<double>*, AnyEncoding<double>*) const;
+template AnyEncoding<float> hf::Config::encoding(Index, Position, AnyEncoding<float>*,
+                                                 AnyEncoding<float>*) const;
+template AnyEncoding<double> hf::Config::encoding(Index, Position, AnyEncoding<double>*,
+                                                  AnyEncoding<double>*) const;
 
 }  // namespace posenc

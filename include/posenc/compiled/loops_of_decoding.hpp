@@ -10,7 +10,6 @@ namespace posenc::detail {
 // Another part has this one.
 extern POSENC_HOLD(simd::multiply<float>)
 
-POSENC_HOLD_PRODUCT(simd::score_stream, float)
-POSENC_HOLD_PRODUCT(simd::weigh_stream, float)
+    POSENC_HOLD_PRODUCT(simd::score_stream, float) POSENC_HOLD_PRODUCT(simd::weigh_stream, float)
 
 }  // namespace posenc::detail

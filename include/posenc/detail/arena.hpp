@@ -16,7 +16,8 @@ class Arena {
   template <class T>
   T* take(std::initializer_list<Index> extents) {
     if (extents.size() > 3)
-      return reinterpret_cast<T*>(take_bytes(sizeof(T), checked_product("workspace", extents), 1, 1));
+      return reinterpret_cast<T*>(
+          take_bytes(sizeof(T), checked_product("workspace", extents), 1, 1));
     const Index* size = extents.begin();
     return reinterpret_cast<T*>(take_bytes(sizeof(T), size[0], extents.size() > 1 ? size[1] : 1,
                                            extents.size() > 2 ? size[2] : 1));

@@ -6,7 +6,9 @@
 
 namespace posenc::detail::simd {
 
-#define POSENC_LEAF(Result, name, parameters, arguments) template <class S> Result name parameters;
+#define POSENC_LEAF(Result, name, parameters, arguments) \
+  template <class S>                                     \
+  Result name parameters;
 #include "posenc/detail/leaf_list.hpp"
 
 // These also depend on a storage type.

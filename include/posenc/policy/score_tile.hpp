@@ -1,8 +1,8 @@
 // The arguments of the hooks that add a bias, bound it and take its gradient.
 #pragma once
 
-#include "posenc/detail/function_ref.hpp"
 #include "posenc/detail/bias.hpp"
+#include "posenc/detail/function_ref.hpp"
 #include "posenc/detail/lanes.hpp"
 #include "posenc/policy/pair_tile.hpp"
 #include "posenc/policy/table.hpp"

@@ -1,10 +1,10 @@
 // An attention call with its encoding, validated. The kernels take all they know from here.
 #pragma once
 
+#include "posenc/detail/leaves.hpp"
 #include "posenc/impl/call/ambiguity.hpp"
 #include "posenc/impl/call/call_data.hpp"
 #include "posenc/impl/call/validation.hpp"
-#include "posenc/detail/leaves.hpp"
 #include "posenc/policy/hooks.hpp"
 
 namespace posenc::detail {

@@ -10,7 +10,11 @@ namespace posenc::detail::simd {
 template <class... Types>
 inline constexpr bool lacks_double = (!std::same_as<Types, double> && ...);
 
-#define POSENC_LEAF(Result, name, parameters, arguments) template <class S> Result name parameters { POSENC_ON_ACTIVE_TIER(lacks_double<S>, name<S> arguments); }
+#define POSENC_LEAF(Result, name, parameters, arguments)       \
+  template <class S>                                           \
+  Result name parameters {                                     \
+    POSENC_ON_ACTIVE_TIER(lacks_double<S>, name<S> arguments); \
+  }
 #include "posenc/detail/leaf_list.hpp"
 
 template <class From, class To>

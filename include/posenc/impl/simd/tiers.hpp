@@ -17,8 +17,8 @@
 #include <numbers>
 #include <utility>
 
-#include "posenc/impl/simd/tier.hpp"
 #include "posenc/detail/leaves.hpp"
+#include "posenc/impl/simd/tier.hpp"
 
 #if POSENC_HIGHEST_TIER > 0
 #include <immintrin.h>

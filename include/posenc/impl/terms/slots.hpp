@@ -52,9 +52,8 @@ class TileTransfer {
 
   void in_lanes(const DistanceTerm<S>& term, Grid<S> by_slot) const {
     simd::transfer_slots(gathers, by_pair_.by_key(), by_slot.by_key(),
-                                  PlaceRuns(pairs_.key_positions, pairs_.keys, term.axis),
-                                  PlaceRuns(pairs_.query_positions, pairs_.queries, term.axis),
-                                  term.map);
+                         PlaceRuns(pairs_.key_positions, pairs_.keys, term.axis),
+                         PlaceRuns(pairs_.query_positions, pairs_.queries, term.axis), term.map);
   }
 
   void each_pair(const DistanceTerm<S>& term, Grid<S> by_slot) const {

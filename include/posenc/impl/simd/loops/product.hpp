@@ -17,7 +17,9 @@ inline constexpr int product_vectors = vector_registers / 8;
 
 /// A block with fewer vectors takes more rows, so that enough sums are under way.
 template <int N>
-inline constexpr int product_rows = is_fallback ? 4 : N == product_vectors ? 6 : 8;
+inline constexpr int product_rows = is_fallback            ? 4
+                                    : N == product_vectors ? 6
+                                                           : 8;
 
 /// Where a block has got to in A and B. It is a copy, so that it stays in registers.
 template <int R, int N, class Step, class S>

@@ -75,14 +75,14 @@ class StripProducts {
   void weigh(Rows<const S> weights, Rows<S> sums) {
     for_each_strip(value_channels, [&](Range keys, Range channels, Rows<const S> strip) {
       simd::multiply<S>({.c = sums.from(0, channels.begin),
-                   .a = weights.data + keys.begin,
-                   .a_row_stride = weights.stride,
-                   .a_step_stride = 1,
-                   .b = strip,
-                   .steps = keys.size(),
-                   .accumulate = true,
-                   .ahead = &ahead_},
-                  rows_, channels.size());
+                         .a = weights.data + keys.begin,
+                         .a_row_stride = weights.stride,
+                         .a_step_stride = 1,
+                         .b = strip,
+                         .steps = keys.size(),
+                         .accumulate = true,
+                         .ahead = &ahead_},
+                        rows_, channels.size());
     });
   }
 
