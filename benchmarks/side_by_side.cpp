@@ -19,11 +19,12 @@ void layer(benchmark::State& state, const NamedEncoding& encoding, Index tokens)
 
   Samples rate, peak_share, cost, embed_time;
   for ([[maybe_unused]] auto iteration : state) {
-    const double peak = fma_burst_flops() / seconds(fma_burst);
     const double time = embed_time.emplace_back(seconds(calls.embed)) + seconds(calls.attention);
-    state.SetIterationTime(time);
+    state.PauseTiming();
+    const double peak = fma_burst_flops() / seconds(fma_burst);
     peak_share.push_back(rate.emplace_back(work.flops() / time) / peak);
     cost.push_back(time / seconds(unencoded));
+    state.ResumeTiming();
   }
   state.counters["GFLOP/s"] = median(rate) / 1e9;
   state.counters["%peak"] = 100 * median(peak_share);
@@ -44,7 +45,7 @@ int main(int argc, char** argv) {
     for (const bench::NamedEncoding& encoding : bench::all_encodings()) {
       const std::string name = encoding.name + "/" + std::to_string(tokens);
       benchmark::RegisterBenchmark(name.c_str(), bench::layer, encoding, tokens)
-          ->UseManualTime()
+          ->UseRealTime()
           ->Unit(benchmark::kMillisecond);
     }
   }

@@ -13,13 +13,15 @@ import torch
 import transformers
 import with_onnx
 import with_openvino
+import with_posenc
 import with_torch
 import with_transformers
 from problem import Layer, Problem
 from race import race
 from threadpoolctl import threadpool_info
 from tqdm import tqdm
-from with_posenc import Bridge
+
+import posenc
 
 RESULTS = Path(__file__).resolve().parents[2] / "build" / "peers"
 MODELS = [(32, 8, 128), (32, 32, 128), (9, 3, 64)]  # query heads, KV heads and width
@@ -135,7 +137,6 @@ def parse_arguments() -> argparse.Namespace:
     )
     parser.add_argument("--smoke", action="store_true", help="1/16 of each length, to see all run")
     parser.add_argument("--out", type=Path, default=RESULTS, help="the folder for results")
-    parser.add_argument("--bridge", type=Path, required=True, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     names = [row.name for row in rows(arguments.queries)]
     for part in arguments.rows:
@@ -148,23 +149,23 @@ def parse_arguments() -> argparse.Namespace:
     return arguments
 
 
-def versions(bridge: Bridge) -> str:
+def versions() -> str:
     blas = next(pool for pool in threadpool_info() if pool["user_api"] == "blas")
     kernels = f" ({blas['architecture']} kernels)" if "architecture" in blas else ""
     return (
-        f"posenc with {bridge.instruction_set()}; PyTorch {torch.__version__} on "
+        f"posenc with {posenc.active_instruction_set()}; PyTorch {torch.__version__} on "
         f"{blas['internal_api']} {blas['version']}{kernels}; "
         f"ONNX Runtime {onnxruntime.__version__}; OpenVINO {openvino.__version__.split('-')[0]}; "
         f"transformers {transformers.__version__}."
     )
 
 
-def measure(row: Row, bridge: Bridge, arguments: argparse.Namespace) -> report.Outcome:
+def measure(row: Row, arguments: argparse.Namespace) -> report.Outcome:
     # A copy, so that its tensors are freed when the row is done.
     shrinks = arguments.smoke and row.problem.tokens >= 512
     p = replace(row.problem, tokens=row.problem.tokens // (16 if shrinks else 1))
     peers = [with_transformers] if p.task == "layer" else [with_torch, with_onnx, with_openvino]
-    contenders = [bridge.contender(p), *(way for peer in peers for way in peer.contenders(p))]
+    contenders = [with_posenc.contender(p), *(way for peer in peers for way in peer.contenders(p))]
     seconds = 0 if arguments.smoke else row.effort * arguments.seconds
     queries = p.queries if row.name.startswith("queries/") else None
     return report.Outcome(row.name, row.title, queries, row.target, race(p, contenders, seconds))
@@ -173,15 +174,14 @@ def measure(row: Row, bridge: Bridge, arguments: argparse.Namespace) -> report.O
 def main() -> None:
     arguments = parse_arguments()
     torch.set_num_threads(1)
-    bridge = Bridge(arguments.bridge)
     parts = arguments.rows or [""]
     chosen = [row for row in rows(arguments.queries) if any(part in row.name for part in parts)]
-    caption = "A smoke run: its figures mean nothing." if arguments.smoke else versions(bridge)
+    caption = "A smoke run: its figures mean nothing." if arguments.smoke else versions()
     outcomes = []
     with tqdm(chosen, bar_format="{desc:28} {bar:20} {n}/{total} rows, {elapsed}") as progress:
         for row in progress:
             progress.set_description_str(row.name)
-            outcomes.append(measure(row, bridge, arguments))
+            outcomes.append(measure(row, arguments))
             # After each row, so that an interrupted run keeps what it has.
             (arguments.out / "peers.md").write_text(
                 f"{caption}\n\n{report.summary(outcomes)}\n{report.every_method(outcomes)}",

@@ -1,65 +1,89 @@
-"""posenc's way of solving each problem, through the C interface of bridge.cpp."""
+"""posenc's way of solving each problem, through its Python package."""
 
-import ctypes
-import weakref
-from pathlib import Path
+import math
+from collections.abc import Callable
 
 import torch
 from problem import Contender, Problem
 from torch import Tensor
 
+import posenc
+from posenc._stages import transform_in_place
+
 LIBRARY = "posenc"
-SIZES = ("batch", "heads", "kv_heads", "queries", "keys", "dim", "table_rows", "half", "causal")
-TENSORS = ("q", "k", "v", "out", "d_out", "d_q", "d_k", "d_v")
+Run = Callable[[], list[Tensor]]
 
 
-class Request(ctypes.Structure):
-    _fields_ = [
-        ("task", ctypes.c_char_p),
-        ("encoding", ctypes.c_char_p),
-        *((name, ctypes.c_ssize_t) for name in SIZES),
-        *((name, ctypes.c_void_p) for name in TENSORS),
-        ("tables", ctypes.c_void_p * 3),
-        ("d_tables", ctypes.c_void_p * 2),
-    ]
+def grid_of(p: Problem) -> posenc.PatchGrid:
+    return posenc.PatchGrid(math.isqrt(p.tokens), math.isqrt(p.tokens))
 
 
-def addresses(tensors: list[Tensor]) -> tuple[int, ...]:
-    return tuple(x.data_ptr() for x in tensors)
+def encoding_of(p: Problem, tables: list[Tensor]) -> posenc.Encoding:
+    makers: dict[str, Callable[[], posenc.Encoding]] = {
+        "none": posenc.NoEncoding,
+        "rope_halves": lambda: posenc.Rope(p.dim, posenc.Pairing.halves),
+        "rope_adjacent": lambda: posenc.Rope(p.dim, posenc.Pairing.adjacent),
+        "alibi": lambda: posenc.Alibi(p.heads),
+        "t5": lambda: posenc.T5Bias(tables[0], posenc.T5Direction.causal),
+        "shaw": lambda: posenc.Shaw(len(tables[0]) - 1, 0, tables[0], tables[1]),
+        "deberta": lambda: posenc.Deberta(p.heads, tables[0], tables[1]),
+        "conformer": lambda: posenc.TransformerXl(tables[0], tables[1], tables[2]),
+        "swin": lambda: posenc.GridBias(grid_of(p), tables[0]),
+        "sam": lambda: posenc.GridVectors(grid_of(p), tables[0], tables[1]),
+    }
+    return makers[p.encoding]()
 
 
-class Bridge:
-    def __init__(self, path: Path) -> None:
-        self._library = ctypes.CDLL(str(path))
-        self._library.bridge_prepare.restype = ctypes.c_void_p
-        self._library.bridge_instruction_set.restype = ctypes.c_char_p
+def prefill(p: Problem) -> Run:
+    encoding = encoding_of(p, p.tables)
+    return lambda: [posenc.attention(p.q, p.k, p.v, encoding, causal=p.causal)]
 
-    def instruction_set(self) -> str:
-        return self._library.bridge_instruction_set().decode()
 
-    def contender(self, p: Problem) -> Contender:
-        """It borrows the problem's tensors."""
-        out = p.q.clone()  # rotation works in place
-        request = Request(p.task.encode(), p.encoding.encode(), tables=addresses(p.tables))
-        request.heads, request.kv_heads, request.dim = p.heads, p.kv_heads, p.dim
-        request.queries, request.keys = p.queries, p.tokens
-        request.table_rows = len(p.tables[0]) if p.tables else 0
-        request.batch, request.half, request.causal = p.batch, p.storage == torch.float16, p.causal
-        request.q, request.k, request.v, request.out = addresses([p.q, p.k, p.v, out])
-        gradients = []
-        if p.task == "train":
-            gradients = [torch.zeros_like(x) for x in (p.q, p.k, p.v, *p.tables)]
-            request.d_out = p.d_out.data_ptr()
-            request.d_q, request.d_k, request.d_v = addresses(gradients[:3])
-            request.d_tables = addresses(gradients[3:])
+def decode(p: Problem) -> Run:
+    """Like ONNX Runtime's step, this one writes the newest tokens into the cache."""
+    cache = posenc.KvCache(heads=p.kv_heads, tokens=p.tokens, dim=p.dim, dtype=p.storage)
+    cache.append(p.k, p.v)
+    first = p.tokens - p.queries
+    k, v = p.k[:, :, first:], p.v[:, :, first:]
 
-        call = ctypes.c_void_p(self._library.bridge_prepare(ctypes.byref(request)))
-        contender = Contender(
-            LIBRARY, "", lambda: self._library.bridge_run(call), lambda: [out, *gradients]
-        )
-        # Holding the request keeps its strings alive for as long as the call.
-        weakref.finalize(contender, self._release, call, request)
-        return contender
+    def step() -> list[Tensor]:
+        cache.truncate(first)
+        cache.append(k, v)
+        return [cache.attention(p.q, causal=p.causal)]
 
-    def _release(self, call: ctypes.c_void_p, _request: Request) -> None:
-        self._library.bridge_release(call)
+    return step
+
+
+def rotate(p: Problem) -> Run:
+    """In place, as the peers and posenc's C++ call work."""
+    q, rope = p.q.clone(), encoding_of(p, [])._native(False)
+    return lambda: [transform_in_place("encode_queries", q, rope, None)]
+
+
+def train(p: Problem) -> Run:
+    leaves = [x.clone().requires_grad_() for x in (p.q, p.k, p.v, *p.tables)]
+    encoding = encoding_of(p, leaves[3:])
+
+    @torch.enable_grad()
+    def step() -> list[Tensor]:
+        out = posenc.attention(leaves[0], leaves[1], leaves[2], encoding, causal=p.causal)
+        return [out.detach(), *torch.autograd.grad(out, leaves, p.d_out)]
+
+    return step
+
+
+def layer(p: Problem) -> Run:
+    q, k, v = (x.view(p.batch, -1, p.heads, p.dim).transpose(1, 2) for x in (p.q, p.k, p.v))
+    encoding = encoding_of(p, p.tables)
+    ids = posenc.grid_ids(grid_of(p)) if p.encoding in ("swin", "sam") else None
+    return lambda: [posenc.attention(q, k, v, encoding, key_positions=ids).transpose(1, 2)]
+
+
+def contender(p: Problem) -> Contender:
+    run = {way.__name__: way for way in (prefill, decode, rotate, train, layer)}[p.task](p)
+    results: list[Tensor] = []
+
+    def timed() -> None:
+        results[:] = run()
+
+    return Contender(LIBRARY, "", timed, lambda: [results[0].reshape(p.q.shape), *results[1:]])

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "support/safetensors.hpp"
+#include "experiments/support/safetensors.hpp"
 
 namespace demo {
 

@@ -7,7 +7,7 @@
 #include <string>
 
 #include "posenc/hf_config.hpp"
-#include "tests/support/configs.hpp"
+#include "support/configs.hpp"
 
 namespace hf_config_input_test {
 

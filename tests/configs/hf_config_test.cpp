@@ -9,7 +9,7 @@
 #include <tuple>
 #include <vector>
 
-#include "tests/support/configs.hpp"
+#include "support/configs.hpp"
 
 namespace hf_config_test {
 

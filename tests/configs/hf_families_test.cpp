@@ -12,7 +12,7 @@
 
 #include "posenc/hf_config.hpp"
 #include "posenc/impl/hf/read_model.hpp"
-#include "support/config_facts.hpp"
+#include "tools/check_configs/config_facts.hpp"
 
 namespace hf_families_test {
 

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "posenc/hf_config.hpp"
-#include "tests/support/configs.hpp"
+#include "support/configs.hpp"
 
 namespace hf_published_test {
 

@@ -2,7 +2,7 @@
 #include <posenc/check_encoding.hpp>
 
 #include "support/refusals.hpp"
-#include "support/safetensors.hpp"
+#include "experiments/support/safetensors.hpp"
 #include "support/threads.hpp"
 #include "support/training.hpp"
 

@@ -11,7 +11,7 @@
 #include <sstream>
 #include <string>
 
-#include "support/safetensors.hpp"
+#include "experiments/support/safetensors.hpp"
 
 namespace {
 

@@ -1,5 +1,5 @@
 // The safetensors reader, on files spelt out byte by byte.
-#include "support/safetensors.hpp"
+#include "experiments/support/safetensors.hpp"
 
 #include <gtest/gtest.h>
 

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "benchmarks/train_short/training.hpp"
+#include "experiments/train_short/training.hpp"
 
 namespace train_short_test {
 

@@ -170,7 +170,7 @@ def test_the_report_shows_diverged_models_and_any_name_in_an_ascii_locale(saved)
     cells = [(8, 4, 1), (8, 6, 2), (16, "-nan", 1), (16, 5, 2), (32, "inf", 1), (32, 5, 2)]
     path = saved(HEADER, *(f"é|x,8,{n},{value},{seed},5,1,900,17" for n, value, seed in cells))
     output = subprocess.check_output(
-        [sys.executable, ROOT / "benchmarks/train_short/report.py", path],
+        [sys.executable, ROOT / "experiments/train_short/report.py", path],
         env=os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"},
     )
     assert r"| `é\|x` | 8 | 5.00 ± 1.41 | nan | inf |" in output.decode()

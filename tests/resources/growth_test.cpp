@@ -7,6 +7,7 @@
 
 #include <numeric>
 
+#include "posenc/impl/cache/positions.hpp"
 #include "support/means.hpp"
 #include "support/threads.hpp"
 #include "support/training.hpp"

@@ -1,5 +1,5 @@
 // Gradients against PyTorch's autograd (tools/fixtures/autograd.py).
-#include "support/safetensors.hpp"
+#include "experiments/support/safetensors.hpp"
 #include "support/training.hpp"
 
 namespace test::autograd_test {

@@ -2,7 +2,7 @@
 // and maybe a `part` and a `plan`. It answers in a line: a refusal, or what posenc makes of it.
 #include <iostream>
 
-#include "support/config_facts.hpp"
+#include "tools/check_configs/config_facts.hpp"
 
 int main() {
   for (std::string line; std::getline(std::cin, line);) {

@@ -1,4 +1,4 @@
-"""Numbers that Python and C++ both can make: support/config_facts.hpp has the same."""
+"""Numbers that Python and C++ both can make: tools/check_configs/config_facts.hpp has the same."""
 
 import functools
 import math
