@@ -8,25 +8,23 @@ HEADERS = Path(__file__).resolve().parent.parent / "include" / "posenc"
 
 # From the top down. A header includes only its own folder and those on later lines.
 LAYERS = [
-    ["hf_config.hpp"],
-    ["hf"],
-    ["posenc.hpp", "check_encoding.hpp"],
-    ["detail/check"],
-    ["attention"],
-    ["detail/forward", "detail/backward", "detail/weights"],
-    ["detail/prefill", "detail/decode", "detail/cache", "detail/encode", "detail/reference"],
-    ["detail/scores"],
-    ["detail/call"],
+    ["compiled.hpp", "hf_config.hpp"],
+    ["compiled", "posenc.hpp", "check_encoding.hpp"],
+    ["impl/engine.hpp", "impl/hf", "impl/check"],
+    ["impl/forward", "impl/backward", "impl/weights"],
+    ["impl/prefill", "impl/decode", "impl/cache", "impl/encode", "impl/reference"],
+    ["impl/scores"],
+    ["impl/call", "impl/terms"],
+    ["impl/simd", "impl/base"],
+    ["attention", "hf"],
     ["arguments", "encodings"],
     ["policy"],
-    ["detail/terms", "detail/tensor"],
-    ["detail/simd"],
-    ["detail/base"],
+    ["detail"],
     ["core"],
-    ["detail/platform"],
+    ["platform"],
 ]
 DEPTH = {part: depth for depth, layer in enumerate(LAYERS) for part in layer}
-KNOW_ENCODINGS = {"hf_config.hpp", "hf", "posenc.hpp", "encodings"}
+KNOW_ENCODINGS = {"compiled", "hf", "impl/hf", "posenc.hpp", "encodings"}
 INCLUDE = re.compile(r'["<]posenc/([\w/]+\.hpp)[">]')
 VECTOR_CODE = re.compile(r"\bVec<|\b_mm\d*_|\b__m\d+|Eigen::internal")
 
@@ -46,8 +44,8 @@ def faults(header: str, text: str) -> list[str]:
             found.append(f"includes {included}, but may know no encoding by name")
         elif other not in (own, None) and DEPTH[str(other)] <= DEPTH[own]:
             found.append(f"includes {included}, which is not in a layer below {own}")
-    if own != "detail/simd" and (code := VECTOR_CODE.search(text)):
-        found.append(f"has '{code[0]}', but vector code belongs in detail/simd")
+    if own != "impl/simd" and (code := VECTOR_CODE.search(text)):
+        found.append(f"has '{code[0]}', but vector code belongs in impl/simd")
     return found
 
 

@@ -121,7 +121,7 @@ stage_headers() {
   local header source compile=(clang++ "${compile_flags[@]}" -DPOSENC_COMPILED -x c++) headers
   python3 .ci/check_layers.py
   # Those left out are pieces of other headers.
-  headers=$(tracked 'include/*.hpp' | grep -vE '/simd/(loops/|vec/|for_each_tier)|/restore_macros')
+  headers=$(tracked 'include/*.hpp' | grep -vE '/simd/(loops/|vec/|for_each_tier)|/restore_macros|/leaf_list|/compiled[/.]')
   echo '#include <Eigen/Core>' >"$work/eigen.hpp"
   "${compile[@]}" -x c++-header -fpch-instantiate-templates "$work/eigen.hpp" -o "$work/eigen.pch"
   for header in $headers; do
@@ -160,7 +160,7 @@ stage_lint() {
   "$tools/bin/actionlint"
 }
 
-# The kernels are checked once, in src/compiled.cpp.
+# The engine is checked once, through compiled.hpp.
 # Eigen dominates each run, so a folder's files that have no entry point share a translation unit.
 stage_tidy() {
   local file unit status=0
@@ -168,9 +168,11 @@ stage_tidy() {
   mkdir "$work/tidy"
   for file in $(tracked '*.cpp' ':!tests/compile_errors'); do
     unit=${file%/*}.cpp
+    if [[ $file == tests/*_test.cpp ]]; then unit=tests.cpp; fi
     if grep -qE '^int main\(|LLVMFuzzerTestOneInput|include ".*cpp"' "$file"; then unit=$file; fi
     echo "#include \"$root/$file\"" >>"$work/tidy/${unit//\//-}"
   done
+  echo '#include <posenc/compiled.hpp>' >"$work/tidy/compiled.cpp"
   for unit in "$work"/tidy/*.cpp; do
     quietly clang-tidy --quiet --config-file=.clang-tidy "$unit" -- -std=c++20 -w -fopenmp \
       -DPOSENC_COMPILED \

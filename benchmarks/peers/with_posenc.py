@@ -8,7 +8,8 @@ from problem import Contender, Problem
 from torch import Tensor
 
 import posenc
-from posenc._stages import transform_in_place
+from posenc import _core
+from posenc._arrays import lend
 
 LIBRARY = "posenc"
 Run = Callable[[], list[Tensor]]
@@ -57,7 +58,12 @@ def decode(p: Problem) -> Run:
 def rotate(p: Problem) -> Run:
     """In place, as the peers and posenc's C++ call work."""
     q, rope = p.q.clone(), encoding_of(p, [])._native(False)
-    return lambda: [transform_in_place("encode_queries", q, rope, None)]
+
+    def in_place() -> list[Tensor]:
+        _core.transform(rope, "encode_queries", lend(q), None, 1)
+        return [q]
+
+    return in_place
 
 
 def train(p: Problem) -> Run:

@@ -53,8 +53,7 @@ Row largest_step(Heads heads) {
       steps.push_back(ratio_of(times[i], times[i - 1]));
     return std::ranges::max(steps, {}, [](const Measurement& step) { return median(step.ratios); });
   };
-  return {"one_more_query/" + name_of<T>(heads), "time / one fewer's, at worst",
-          measure};
+  return {"one_more_query/" + name_of<T>(heads), "time / one fewer's, at worst", measure};
 }
 
 /// One query over the caller's own encoded keys in half.

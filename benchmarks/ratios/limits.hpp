@@ -37,7 +37,8 @@ inline Row peak_share(Index tokens, Index dim) {
     return Measurement{result.ratios, work.flops() / result.denominator / 1e6,
                        fma_burst_flops() / result.numerator / 1e6, "GFLOP/s"};
   };
-  return {"prefill/" + std::to_string(tokens) + "x" + std::to_string(dim), "speed / FMA peak", measure};
+  return {"prefill/" + std::to_string(tokens) + "x" + std::to_string(dim), "speed / FMA peak",
+          measure};
 }
 
 /// An encoder's batch, with no mask.

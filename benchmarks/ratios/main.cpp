@@ -201,8 +201,7 @@ std::vector<Row> rows() {
       {"serve/nested_prefixes", "speed / unshared", nested_prefix_gain},
       {"serve/old_window", "time at ten times the age / at one", window_age_growth},
       {"serve/tree", "time / a chain's", tree_over_chain},
-      {"serve/bookkeeping", "time at ten times the pool / at one",
-       bookkeeping_growth},
+      {"serve/bookkeeping", "time at ten times the pool / at one", bookkeeping_growth},
       rope_alone("halves", pe::Pairing::halves),
       rope_alone("adjacent", pe::Pairing::adjacent),
 #ifdef _OPENMP

@@ -11,7 +11,7 @@ namespace bench {
 class Serving {
  public:
   explicit Serving(Index pool_tokens, std::optional<pe::CacheWindow> window = {})
- : cache({.heads = 8, .tokens = pool_tokens, .dim = 128}, {.window = window}) {}
+      : cache({.heads = 8, .tokens = pool_tokens, .dim = 128}, {.window = window}) {}
 
   /// The sequences take turns for each page, as they do while they decode.
   void grow(Index sequences, Index tokens) {

@@ -6,10 +6,10 @@
 
 #include "decode.hpp"
 #include "divergence.hpp"
+#include "experiments/support/safetensors.hpp"
 #include "passkey.hpp"
 #include "perplexity.hpp"
 #include "serve.hpp"
-#include "experiments/support/safetensors.hpp"
 
 namespace llama {
 namespace {

@@ -5,8 +5,8 @@
 #include <set>
 #include <string>
 
-#include "model.hpp"
 #include "experiments/support/safetensors.hpp"
+#include "model.hpp"
 
 namespace llama {
 namespace {

@@ -5,11 +5,11 @@
 
 #include "decode.hpp"
 #include "divergence.hpp"
+#include "experiments/support/safetensors.hpp"
 #include "methods.hpp"
 #include "passkey.hpp"
 #include "perplexity.hpp"
 #include "serve.hpp"
-#include "experiments/support/safetensors.hpp"
 
 namespace llama {
 namespace {

@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "model.hpp"
 #include "experiments/support/progress.hpp"
+#include "model.hpp"
 
 namespace llama {
 

@@ -4,9 +4,9 @@
 #include <string>
 #include <vector>
 
-#include "methods.hpp"
 #include "experiments/support/progress.hpp"
 #include "experiments/support/safetensors.hpp"
+#include "methods.hpp"
 
 namespace llama {
 

@@ -13,9 +13,9 @@
 #include <vector>
 
 #include "adam.hpp"
+#include "experiments/support/progress.hpp"
 #include "model.hpp"
 #include "recall.hpp"
-#include "experiments/support/progress.hpp"
 
 namespace train_short {
 

@@ -1,6 +1,6 @@
 // The call on Eigen matrices, and views of them.
-#include "support/refusals.hpp"
 #include "support/probes.hpp"
+#include "support/refusals.hpp"
 
 namespace test::matrices_test {
 

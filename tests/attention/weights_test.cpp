@@ -87,7 +87,8 @@ TEST(Weights, EqualTheReferencesInARaggedBatchWithDropout) {
   // With an identity matrix for its values, attention gives its weights.
   Tensor<float> identity({1, 2, 100, 100}), expected(problem.call.weights_shape());
   for_each_row(identity.shape, [&](Index, Index h, Index t) { identity.row(0, h, t)[t] = 1; });
-  pe::reference_attention(problem.q.view(), problem.k.view(), identity.view(), expected.view(), alibi, options);
+  pe::reference_attention(problem.q.view(), problem.k.view(), identity.view(), expected.view(),
+                          alibi, options);
   EXPECT_TRUE(close(weights_of(problem, alibi, options), expected));
   const Tensor<float> scores = weights_of(problem, alibi, options, {.scores = true});
   EXPECT_EQ(scores.row(0, 1, 0)[10], -infinity);

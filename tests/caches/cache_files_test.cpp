@@ -14,7 +14,9 @@ const pe::Rope<float> rope(6, pe::Pairing::halves);
 
 std::string fixture(const std::string& name, int version = 1) {
   std::ostringstream bytes;
-  bytes << std::ifstream(POSENC_FIXTURES "/caches/" + name + ".v" + std::to_string(version) + ".kv", std::ios::binary).rdbuf();
+  bytes << std::ifstream(POSENC_FIXTURES "/caches/" + name + ".v" + std::to_string(version) + ".kv",
+                         std::ios::binary)
+               .rdbuf();
   return bytes.str();
 }
 
@@ -97,7 +99,8 @@ TEST(CacheFiles, AnOldSequenceKeepsOnlyTheIdsThatItNeedsUnderItsLabel) {
   EXPECT_REFUSED("has the label \"layer 7\"", cache.load(0, file, "layer 8"));
   EXPECT_REFUSED("has the label \"layer 7\"", cache.load(0, file));
   cache.load(0, file, "layer 7");
-  EXPECT_TRUE(attends(over({0, 5, 6}, {0, 1000, 1001}), pe::Mask::sliding(2).with_first(1), 2e-5, cache, only(0, 1)));
+  EXPECT_TRUE(attends(over({0, 5, 6}, {0, 1000, 1001}), pe::Mask::sliding(2).with_first(1), 2e-5,
+                      cache, only(0, 1)));
 }
 
 TEST(CacheFiles, StreamsThatThrowAreReadAndRefusedLikeOthers) {
@@ -185,10 +188,14 @@ TEST(CacheFiles, EveryCutAndEveryFlippedBitIsRefused) {
   load(cache, fixture("float"), 0);
   const std::string whole = fixture("window", 2);
   for (std::size_t i = 0; i < whole.size(); ++i) {
-    EXPECT_REFUSED("is cut short, after " + std::to_string(i) + " bytes", load(cache, whole.substr(0, i), 0));
+    EXPECT_REFUSED("is cut short, after " + std::to_string(i) + " bytes",
+                   load(cache, whole.substr(0, i), 0));
     std::string flipped = whole;
     flipped[i] = char(flipped[i] ^ 1 << i % 8);
-    const char* cause = i < 8 ? "not a saved cache" : i < 12 ? "is newer" : i == 141 ? "is cut short" : "is corrupt";
+    const char* cause = i < 8      ? "not a saved cache"
+                        : i < 12   ? "is newer"
+                        : i == 141 ? "is cut short"
+                                   : "is corrupt";
     EXPECT_REFUSED(cause, load(cache, flipped, 1));
   }
   EXPECT_EQ(saved(cache, 0), fixture("float", 2));

@@ -37,7 +37,8 @@ struct Tokens {
   }
 
   void append(pe::KvCache<double>& cache, const std::vector<Index>& tokens) const {
-    cache.append(pick(all.k, tokens).view(), pick(all.v, tokens).view(), forgetting, {.key_data = pick(gates, tokens).view()});
+    cache.append(pick(all.k, tokens).view(), pick(all.v, tokens).view(), forgetting,
+                 {.key_data = pick(gates, tokens).view()});
   }
 
   void append(pe::PagedKvCache<double>& cache, std::int64_t sequence,
@@ -179,7 +180,8 @@ TEST(Forgetting, SkipsKeysThatHaveFadedAndNoOthers) {
       const Result<double> expected = problem.expected(formula::forgetting);
       if (fades) problem.v.set(0, 0, 1000, {not_a_number});
       pe::KvCache<float> cache(call.k_shape());
-      cache.append(problem.k.view(), problem.v.view(), forgetting, {.key_data = call.key_data->view()});
+      cache.append(problem.k.view(), problem.v.view(), forgetting,
+                   {.key_data = call.key_data->view()});
       Tensor<float> out(call.out_shape());
       pe::attention(problem.q.view(), cache, out.view(), forgetting, {.mask = pe::Mask::causal()});
       EXPECT_TRUE(close(out, expected.out)) << queries << " queries, fades: " << fades;

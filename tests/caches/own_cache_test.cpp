@@ -1,7 +1,7 @@
 // For an engine with its own cache: encoded keys, shifting, pages and merging.
-#include "support/refusals.hpp"
 #include "support/catalogue.hpp"
 #include "support/probes.hpp"
+#include "support/refusals.hpp"
 #include "support/training.hpp"
 
 namespace test::own_cache_test {

@@ -166,13 +166,15 @@ class History {
     check(step);
   }
 
-  void fail_to_append(const Step& step, const Problem<double>& all, const pe::AppendOptions& options) {
+  void fail_to_append(const Step& step, const Problem<double>& all,
+                      const pe::AppendOptions& options) {
     const auto fingerprint = entry_.encoding.key_fingerprint();
     if (!fingerprint || options_.keys == pe::KeyStorage::raw) return;  // No hook would run.
     const Index free_tokens = cache_.free_tokens();
     Index tokens_left = random_.between(0, all.call.keys - 1);
-    EXPECT_REFUSED("the hook has failed", cache_.append(step, all.k.view(), all.v.view(),
-                                                        Failing{*fingerprint, &tokens_left}, options));
+    EXPECT_REFUSED("the hook has failed",
+                   cache_.append(step, all.k.view(), all.v.view(),
+                                 Failing{*fingerprint, &tokens_left}, options));
     EXPECT_EQ(cache_.free_tokens(), free_tokens);
     EXPECT_EQ(cache_.sequences().size(), lists_.size());
     check_last_tokens();

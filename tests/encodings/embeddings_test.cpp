@@ -1,8 +1,8 @@
 // Resampled tables, 2-D sinusoids and convolutional positions (tools/fixtures/embeddings.py).
 #include <posenc/check_encoding.hpp>
 
-#include "support/refusals.hpp"
 #include "experiments/support/safetensors.hpp"
+#include "support/refusals.hpp"
 #include "support/threads.hpp"
 #include "support/training.hpp"
 

@@ -1,7 +1,7 @@
 // Known values and refusals of the encodings of encoders, vision and speech.
+#include "experiments/support/safetensors.hpp"
 #include "support/catalogue.hpp"
 #include "support/probes.hpp"
-#include "experiments/support/safetensors.hpp"
 #include "support/training.hpp"
 
 namespace test::encoder_encodings_test {

@@ -1,6 +1,6 @@
 // Angles at far positions, against mpmath (tools/fixtures/angles.py).
-#include "support/probes.hpp"
 #include "experiments/support/safetensors.hpp"
+#include "support/probes.hpp"
 
 namespace test::precision_test {
 

@@ -47,7 +47,8 @@ TEST(RealTensors, MatchTokenByTokenThroughACache) {
     pe::KvCache<float> cache(trial.k().shape());
     for (pe::Index t = 0; t < trial.k().shape().tokens; ++t) {
       pe::AttentionOptions options = trial.options(t, 1);
-      cache.append(trial.k().tokens(t, 1), trial.v().tokens(t, 1), entry.encoding, {.key_data = std::exchange(options.key_data, {})});
+      cache.append(trial.k().tokens(t, 1), trial.v().tokens(t, 1), entry.encoding,
+                   {.key_data = std::exchange(options.key_data, {})});
       pe::attention(trial.q().tokens(t, 1), cache, trial.out().tokens(t, 1), entry.encoding,
                     options);
     }

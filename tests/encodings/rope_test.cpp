@@ -1,6 +1,6 @@
 // Rotary embeddings: pairings, partial widths, amplitude and a user's own scaling.
-#include "support/refusals.hpp"
 #include "support/probes.hpp"
+#include "support/refusals.hpp"
 
 namespace test::rope_test {
 

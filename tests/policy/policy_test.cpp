@@ -1,7 +1,7 @@
 // Compose, AnyEncoding, tables, and what the library asks of a user's encoding.
+#include "support/probes.hpp"
 #include "support/problem.hpp"
 #include "support/refusals.hpp"
-#include "support/probes.hpp"
 #include "support/training.hpp"
 #include "support/user_encodings.hpp"
 

@@ -3,9 +3,9 @@
 #include <cstdlib>
 #include <sstream>
 
-#include "support/refusals.hpp"
 #include "support/catalogue.hpp"
 #include "support/means.hpp"
+#include "support/refusals.hpp"
 #include "support/training.hpp"
 
 namespace test::workspace_test {
@@ -210,7 +210,8 @@ TEST_F(Allocation, ALoadThatRunsOutOfMemoryCanBeRepeated) {
   pe::PagedKvCache<float> pool({.tokens = 256, .dim = 1});
   std::stringstream file;
   for (const int id : {1, 2}) feed(pool, id, Vector(id, id)), pool.save(id, file);
-  with_each_allocation_failing([&] { pool.load(3, file); }, [&] { EXPECT_FALSE(pool.contains(3)); });
+  with_each_allocation_failing([&] { pool.load(3, file); },
+                               [&] { EXPECT_FALSE(pool.contains(3)); });
   EXPECT_TRUE(close(means(pool, only(3, 1)), {1}));
 }
 
@@ -244,7 +245,9 @@ TEST_F(Allocation, NoneInAPagedStep) {
   Tensor<float> x = column(Vector(31)), out = x;
   const pe::NoEncoding none;
   pe::AttentionOptions options{.mask = pe::Mask::causal(), .executor = in_turn};
-  pe::Workspace workspace(pe::workspace_size(x.view(), pe::PagedKvCache<float>({.tokens = pool.capacity(), .dim = 1}), step, none, options));
+  pe::Workspace workspace(
+      pe::workspace_size(x.view(), pe::PagedKvCache<float>({.tokens = pool.capacity(), .dim = 1}),
+                         step, none, options));
   options.workspace = &workspace;
   const auto take_step = [&] {
     if (pool.fits(step)) pool.append(step, x.view(), x.view(), none);

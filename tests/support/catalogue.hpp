@@ -23,7 +23,8 @@ struct Entry {
   }
 };
 
-// A plain encoding takes any call. A fitted one needs a grid, data for each token, or positions within a range.
+// A plain encoding takes any call. A fitted one needs a grid, data for each token, or positions
+// within a range.
 enum class Kind { plain, fitted };
 
 inline double wavy_bias(Index head, Position distance) {

@@ -1,5 +1,5 @@
-// Other ways to make the same call: through either cache, through pages, inside a ragged batch, or as
-// two shards that are merged. Each must give what the plain call should.
+// Other ways to make the same call: through either cache, through pages, inside a ragged batch, or
+// as two shards that are merged. Each must give what the plain call should.
 #pragma once
 
 #include <array>
@@ -11,8 +11,8 @@ namespace test {
 
 enum class Route { plain, cache, rolled_cache, pool, pages, ragged, merged };
 
-inline constexpr std::array routes{Route::plain, Route::cache,  Route::rolled_cache,
-                                   Route::pool, Route::pages, Route::ragged, Route::merged};
+inline constexpr std::array routes{Route::plain, Route::cache,  Route::rolled_cache, Route::pool,
+                                   Route::pages, Route::ragged, Route::merged};
 
 inline std::ostream& operator<<(std::ostream& out, Route route) {
   constexpr std::array names{"plain", "cache", "rolled cache", "pool", "pages", "ragged", "merged"};
@@ -66,12 +66,16 @@ class Router {
     const Index data_width = call_.key_data ? call_.key_data->shape.dim : 0;
     const Tensor<float> old_data({call_.batch, call_.heads, dropped, data_width}, -3);
     const std::vector<Position> old_ids(call_.axes * dropped, 0);
-    cache.append(old_k.view(), old_v.view(), encoding_, {.positions = call_.key_ids.empty() ? pe::Positions::starting_at(start - dropped)
-                                       : pe::Positions::ids(old_ids, {.axes = call_.axes}), .key_data = data_width > 0 ? old_data.view() : pe::AnyTensor()});
+    cache.append(
+        old_k.view(), old_v.view(), encoding_,
+        {.positions = call_.key_ids.empty() ? pe::Positions::starting_at(start - dropped)
+                                            : pe::Positions::ids(old_ids, {.axes = call_.axes}),
+         .key_data = data_width > 0 ? old_data.view() : pe::AnyTensor()});
 
     pe::AttentionOptions options = options_of(call_);
     const pe::Positions positions = std::exchange(options.key_positions, {});
-    cache.append(problem_.k.view(), problem_.v.view(), encoding_, {.positions = positions, .key_data = std::exchange(options.key_data, {})});
+    cache.append(problem_.k.view(), problem_.v.view(), encoding_,
+                 {.positions = positions, .key_data = std::exchange(options.key_data, {})});
     Result<T> result(call_.out_shape());
     options.log_sum_exp = result.log_sum_exp;
     pe::attention(problem_.q.view(), cache, result.out.view(), encoding_, options);
@@ -83,21 +87,24 @@ class Router {
     if (!call_.padding.empty() || call_.allowed.size() > 0 || call_.bias || call_.diagonal ||
         call_.keys < std::max<Index>(call_.queries, 1))
       return through_cache(0);
-    pe::PagedKvCache<T> pool({1, call_.key_heads, call_.batch * (call_.keys + 7), call_.dim},
-                             {.value_dim = call_.value_dim,
-                              .keys = sizeof(T) == 2 ? pe::KeyStorage::raw : pe::KeyStorage::automatic,
-                              .page_size = 7});
+    pe::PagedKvCache<T> pool(
+        {1, call_.key_heads, call_.batch * (call_.keys + 7), call_.dim},
+        {.value_dim = call_.value_dim,
+         .keys = sizeof(T) == 2 ? pe::KeyStorage::raw : pe::KeyStorage::automatic,
+         .page_size = 7});
     std::vector<pe::Chunk> step;
     for (Index b = 0; b < call_.batch; ++b) step.push_back({100 - b, call_.keys});
     const Call call = packed_call(0, 0);
     pe::AttentionOptions options = options_of(call);
-    pool.append(step, packed_rows(problem_.k, 0).view(), packed_rows(problem_.v, 0).view(), encoding_,
+    pool.append(step, packed_rows(problem_.k, 0).view(), packed_rows(problem_.v, 0).view(),
+                encoding_,
                 {.positions = std::exchange(options.key_positions, {}),
                  .key_data = std::exchange(options.key_data, {})});
     for (pe::Chunk& chunk : step) chunk.tokens = call_.queries;
     Result<T> all(call.out_shape());
     options.log_sum_exp = all.log_sum_exp;
-    pe::attention(packed_rows(problem_.q, 0).view(), pool, step, all.out.view(), encoding_, options);
+    pe::attention(packed_rows(problem_.q, 0).view(), pool, step, all.out.view(), encoding_,
+                  options);
     return unpacked(all, 0);
   }
 

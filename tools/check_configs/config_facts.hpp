@@ -207,10 +207,13 @@ inline std::string summary(const posenc::hf::Config& config) {
       text += stack.describe(index);
       if (stack.has_attention(index)) {
         const posenc::hf::LayerInfo info = stack.layer_info(index);
-        text += words("; ", info.heads, " ", info.kv_heads, " ", info.head_dim, " ", info.value_dim,
-                      " ", info.kv_from.value_or(-1), " ", info.grid ? info.grid->tokens() : 0);
+        for (const posenc::Index size :
+             {info.heads, info.kv_heads, info.head_dim, info.value_dim, info.kv_from.value_or(-1),
+              info.grid ? info.grid->tokens() : 0})
+          text += " " + std::to_string(size);
         for (const auto& table : stack.tables(index, 1))
-          text += words("; ", table.shape.rows, " x ", table.shape.cols);
+          text +=
+              "; " + std::to_string(table.shape.rows) + " x " + std::to_string(table.shape.cols);
       }
       text += "\n";
     }

@@ -74,7 +74,7 @@ def as_page(name: Path, opening: str, code: str) -> str:
 def main() -> None:
     for path in HEADERS.rglob("*.hpp"):
         name = path.relative_to(HEADERS)
-        if name.parts[0] == "detail":
+        if name.parts[0] in ("compiled", "compiled.hpp", "detail", "impl", "platform"):
             continue
         header = path.read_text()
         code = public_code(header)

@@ -19,16 +19,17 @@ using Same = Function;
 #define POSENC_HOLD(...) template Same<decltype(__VA_ARGS__)> __VA_ARGS__;
 #define POSENC_HOLD_BOTH(name) POSENC_HOLD(name<float>) POSENC_HOLD(name<double>)
 
-#define POSENC_HOLD_CONVERSIONS(S)                                                           \
-  POSENC_HOLD(simd::convert_rows<S, float>)                                                  \
-  POSENC_HOLD(simd::convert_rows<S, double>) POSENC_HOLD(simd::convert_rows<S, Eigen::half>) \
-      POSENC_HOLD(simd::convert_rows<S, Eigen::bfloat16>)                                    \
-          POSENC_HOLD(simd::convert_rows<Eigen::half, S>)                                    \
-              POSENC_HOLD(simd::convert_rows<Eigen::bfloat16, S>)
+#define POSENC_HOLD_CONVERSIONS(S)                    \
+  POSENC_HOLD(simd::convert_rows<S, float>)           \
+  POSENC_HOLD(simd::convert_rows<S, double>)          \
+  POSENC_HOLD(simd::convert_rows<S, Eigen::half>)     \
+  POSENC_HOLD(simd::convert_rows<S, Eigen::bfloat16>) \
+  POSENC_HOLD(simd::convert_rows<Eigen::half, S>)     \
+  POSENC_HOLD(simd::convert_rows<Eigen::bfloat16, S>)
 
-#define POSENC_HOLD_PRODUCT(name, S)                             \
-  POSENC_HOLD(name<S, float>)                                    \
-  POSENC_HOLD(name<S, double>) POSENC_HOLD(name<S, Eigen::half>) \
-      POSENC_HOLD(name<S, Eigen::bfloat16>) POSENC_HOLD(name<S, Int8>)
+#define POSENC_HOLD_PRODUCT(name, S) \
+  POSENC_HOLD(name<S, float>)        \
+  POSENC_HOLD(name<S, double>)       \
+  POSENC_HOLD(name<S, Eigen::half>) POSENC_HOLD(name<S, Eigen::bfloat16>) POSENC_HOLD(name<S, Int8>)
 
 }  // namespace posenc::detail

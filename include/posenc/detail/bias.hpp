@@ -23,8 +23,8 @@ struct Bias {
   // A tile of one pair needs none of these.
   double* values = nullptr;  // Room for the differences, or for the queries and the keys.
   void* rounded = nullptr;   // Room for `rounded_size` values of the scores' type.
-  Grid<float> float_scores = {};
-  Grid<double> double_scores = {};
+  PairMatrix<float> float_scores = {};
+  PairMatrix<double> double_scores = {};
 
   bool uses_diagonals = false;
   bool uses_pairs = false;
@@ -109,10 +109,11 @@ class DifferenceSet {
 
 /// bias.values has one value for each of the differences between bias.places.
 template <class S>
-void add_by_difference(Bias& bias, const PairBlock& block, Interval differences, Grid<S> scores);
+void add_by_difference(Bias& bias, const PairBlock& block, Interval differences,
+                       PairMatrix<S> scores);
 
 /// bias.values has one term for each query, and then one for each key.
 template <class S>
-void add_by_token(Bias& bias, const PairBlock& block, Grid<S> scores);
+void add_by_token(Bias& bias, const PairBlock& block, PairMatrix<S> scores);
 
 }  // namespace posenc::detail

@@ -29,13 +29,13 @@ struct KeyContent {
 
 /// by_pair(query, key) += by_slot(query, the slot of their distance)
 template <class S>
-void gather_slots(const DistanceTerm<S>& term, const PairBlock& pairs, Grid<S> by_slot,
-                  Grid<S> by_pair);
+void gather_slots(const DistanceTerm<S>& term, const PairBlock& pairs, PairMatrix<S> by_slot,
+                  PairMatrix<S> by_pair);
 
 /// The reverse of gather_slots.
 template <class S>
-void scatter_slots(const DistanceTerm<S>& term, const PairBlock& pairs, Grid<S> by_slot,
-                   Grid<S> by_pair);
+void scatter_slots(const DistanceTerm<S>& term, const PairBlock& pairs, PairMatrix<S> by_slot,
+                   PairMatrix<S> by_pair);
 
 /// scores[key][query] += <key, the row of their distance>
 template <class S>
@@ -101,13 +101,13 @@ struct DistanceTerms {
     return for_each_slotted([](const DistanceTerm<S>&, Index) {});
   }
 
-  void gather(const PairBlock& pairs, Grid<S> by_slot, Grid<S> by_pair) const {
+  void gather(const PairBlock& pairs, PairMatrix<S> by_slot, PairMatrix<S> by_pair) const {
     for_each_slotted([&](const DistanceTerm<S>& term, Index first) {
       term.gather(term, pairs, by_slot.from(0, first), by_pair);
     });
   }
 
-  void scatter(const PairBlock& pairs, Grid<S> by_pair, Grid<S> by_slot) const {
+  void scatter(const PairBlock& pairs, PairMatrix<S> by_pair, PairMatrix<S> by_slot) const {
     for_each_slotted([&](const DistanceTerm<S>& term, Index first) {
       term.scatter(term, pairs, by_slot.from(0, first), by_pair);
     });

@@ -32,7 +32,7 @@ Rows<S> take_rows(Arena& arena, Index width, Index copies = 1) {
 }
 
 template <class S>
-Grid<S> grid_of(Rows<S> lanes) {
+PairMatrix<S> grid_of(Rows<S> lanes) {
   return {lanes.data, 1, lanes.stride};
 }
 

@@ -72,7 +72,7 @@ struct Band {
 
   /// The pairs of a grid whose key's number, less their query's, is among the offsets.
   template <class S>
-  static Band of(Grid<S> grid, Index queries, Index keys, Range offsets) {
+  static Band of(PairMatrix<S> grid, Index queries, Index keys, Range offsets) {
     if (grid.key_stride == 1) return {queries, keys, offsets};
     return {keys, queries, {1 - offsets.end, 1 - offsets.begin}};
   }
@@ -247,7 +247,7 @@ struct Rotation {
   Index tokens = 0;
   const double* positions = nullptr;  // [token][axis]
   double amplitude = 1;
-  bool adjacent = false;  // Channel 2m turns with 2m + 1, and else m with m + waves.
+  bool adjacent = false;  // Channel 2m pairs with 2m + 1, and else m with m + waves.
 };
 
 /// One token to rotate in place, in all its heads, by the caller's own sines and cosines.

@@ -27,7 +27,7 @@ struct Rows {
 
 /// Numbers for some queries and some keys (or table rows, or channels), in either kernel's layout.
 template <class S>
-struct Grid {
+struct PairMatrix {
   S* data = nullptr;
   Index query_stride = 0;
   Index key_stride = 0;
@@ -35,7 +35,7 @@ struct Grid {
   S& operator()(Index query, Index key) const {
     return data[query * query_stride + key * key_stride];
   }
-  Grid from(Index query, Index key = 0) const {
+  PairMatrix from(Index query, Index key = 0) const {
     return {data + query * query_stride + key * key_stride, query_stride, key_stride};
   }
 

@@ -35,15 +35,15 @@ class GridRope {
         waves_(make_waves(rotary_dim)) {}
 
   void check(const Call& call) const {
-    call.require(2 * waves_.size() <= call.dim(), "GridRope turns ", 2 * waves_.size(),
+    call.require(2 * waves_.size() <= call.dim(), "GridRope rotates ", 2 * waves_.size(),
                  " channels, but a head has only ", call.dim());
     detail::require_on_grid(call, "GridRope's grid", grid_);
   }
 
-  void encode_queries(TokenTile<S>& tile) const { turn(tile, 1); }
-  void encode_keys(TokenTile<S>& tile) const { turn(tile, 1); }
-  void encode_queries_backward(TokenTile<S>& tile) const { turn(tile, -1); }
-  void encode_keys_backward(TokenTile<S>& tile) const { turn(tile, -1); }
+  void encode_queries(TokenTile<S>& tile) const { rotate_by(tile, 1); }
+  void encode_keys(TokenTile<S>& tile) const { rotate_by(tile, 1); }
+  void encode_queries_backward(TokenTile<S>& tile) const { rotate_by(tile, -1); }
+  void encode_keys_backward(TokenTile<S>& tile) const { rotate_by(tile, -1); }
 
   std::optional<Fingerprint> key_fingerprint() const {
     const Fingerprint of_grid = Fingerprint("GridRope").with(grid_.rows).with(grid_.columns);
@@ -69,7 +69,7 @@ class GridRope {
     return Waves<S>(frequencies, axes);
   }
 
-  void turn(TokenTile<S>& tile, Position sign) const {
+  void rotate_by(TokenTile<S>& tile, Position sign) const {
     waves_.rotate(tile, options_.pairing, [&](Position position, Index axis) {
       return position < 0 ? 0 : sign * (2 * position + 1 - side(axis));
     });

@@ -51,7 +51,7 @@ class Rope {
   /// Encodes each token as if it stood at remap(position). Other encodings build on this.
   template <class Remap>
   void rotate(TokenTile<S>& tile, Remap&& remap) const {
-    turn(tile, remap, frequencies_.amplitude);
+    rotate_by(tile, remap, frequencies_.amplitude);
   }
 
   /// The backward pass of `rotate`: it rotates the other way, by the same amplitude.
@@ -61,7 +61,7 @@ class Rope {
   }
 
   void check(const Call& call) const {
-    call.require(rotary_dim() <= call.dim(), "Rope turns ", rotary_dim(),
+    call.require(rotary_dim() <= call.dim(), "Rope rotates ", rotary_dim(),
                  " channels, but a head has only ", call.dim());
     call.require(call.axes() == axes_.count ||
                      (call.axes() == 1 && (axes_.allows_single || call.runs(Stage::key_shift))),
@@ -75,7 +75,7 @@ class Rope {
   void encode_keys_backward(TokenTile<S>& tile) const { rotate_backward(tile, std::identity{}); }
 
   /// An encoded key carries the amplitude already.
-  void shift_keys(TokenTile<S>& tile) const { turn(tile, std::identity{}, 1); }
+  void shift_keys(TokenTile<S>& tile) const { rotate_by(tile, std::identity{}, 1); }
 
   std::optional<Fingerprint> key_fingerprint() const {
     if (frequencies_.depends_on_length) return std::nullopt;
@@ -137,7 +137,7 @@ class Rope {
   }
 
   template <class Remap>
-  void turn(TokenTile<S>& tile, Remap&& remap, double amplitude) const {
+  void rotate_by(TokenTile<S>& tile, Remap&& remap, double amplitude) const {
     const Index first = placement_ == RopePlacement::start ? 0 : tile.dim() - rotary_dim();
     waves_.rotate(tile, pairing_, remap, {.first_channel = first, .amplitude = amplitude});
   }

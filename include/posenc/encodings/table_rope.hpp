@@ -56,7 +56,7 @@ class TableRope {
 
   void check(const Call& call) const {
     call.require(owned_ || !fingerprint_, "TableRope has been moved from");
-    call.require(2 * pairs_ <= call.dim(), "TableRope turns ", 2 * pairs_,
+    call.require(2 * pairs_ <= call.dim(), "TableRope rotates ", 2 * pairs_,
                  " channels, but a head has only ", call.dim());
     call.require_positions("TableRope's tables", {0, positions_ - 1});
     if (owned_ || !call.positions()) return;
@@ -65,10 +65,10 @@ class TableRope {
     for (const Rows<const S>& table : {cosines_, sines_}) require_sound(table[last], last);
   }
 
-  void encode_queries(TokenTile<S>& tile) const { turn(tile, false); }
-  void encode_keys(TokenTile<S>& tile) const { turn(tile, false); }
-  void encode_queries_backward(TokenTile<S>& tile) const { turn(tile, true); }
-  void encode_keys_backward(TokenTile<S>& tile) const { turn(tile, true); }
+  void encode_queries(TokenTile<S>& tile) const { rotate_by(tile, false); }
+  void encode_keys(TokenTile<S>& tile) const { rotate_by(tile, false); }
+  void encode_queries_backward(TokenTile<S>& tile) const { rotate_by(tile, true); }
+  void encode_keys_backward(TokenTile<S>& tile) const { rotate_by(tile, true); }
 
   std::optional<Fingerprint> key_fingerprint() const { return fingerprint_; }
 
@@ -121,7 +121,7 @@ class TableRope {
     }
   }
 
-  void turn(TokenTile<S>& tile, bool backward) const {
+  void rotate_by(TokenTile<S>& tile, bool backward) const {
     const Index first = placement_ == RopePlacement::start ? 0 : tile.dim() - 2 * pairs_;
     const auto size = static_cast<std::size_t>(pairs_);
     for (Index token = 0; token < tile.tokens(); ++token) {

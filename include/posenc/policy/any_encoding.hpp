@@ -14,15 +14,18 @@ template <ComputeScalar S>
 class AnyEncoding {
  public:
   using Scalar = S;
-  static constexpr Stage stages = detail::first_stages;
+  static constexpr Stage stages = detail::all_stages;
 
   /// Holds NoEncoding, as does one that has been moved from.
   AnyEncoding() = default;
 
   template <detail::DeclaresStages E>
   requires(!std::same_as<E, AnyEncoding>) AnyEncoding(E encoding) {
-    detail::explain<detail::first_fault<E, S>()>();
-    if constexpr (Encoding<E, S>) held_ = std::make_unique<Held<E>>(std::move(encoding));
+    if constexpr (Encoding<E, S>) {
+      held_ = std::make_unique<Held<E>>(std::move(encoding));
+    } else {
+      detail::is_sound<E, S, true>();
+    }
   }
 
   AnyEncoding(const AnyEncoding& other) : held_(other.held_ ? other.held_->copy() : nullptr) {}

@@ -27,7 +27,6 @@ struct AllowedPositions {
 struct CallSummary {
   const char* name = "";
   Stage stages = Stage::none;
-  Stage undeclared = Stage::none;  // Those that the call would honour if the encoding had them.
   std::optional<HeadSlice> query_heads = {};
   std::optional<HeadSlice> kv_heads = {};
   Index dim = 0;
@@ -116,8 +115,6 @@ class Call {
   }
 
  private:
-  friend Stage undeclared_stages(const Call& call) { return call.summary_.undeclared; }
-
   void require_within(std::optional<Interval> used, const char* encoding, Interval allowed) const {
     if (!used) return;
     for (const Position position : {used->min, used->max}) {

@@ -68,10 +68,7 @@ class Compose {
 
   Needs needs(Index dim) const {
     Needs all;
-    each<Stage::none>([&](const auto& part) {
-      if (detail::has_all(detail::active_stages(part), Stage::needs))
-        detail::join_needs(all, detail::needs_of(part, dim));
-    });
+    each<Stage::needs>([&](const auto& part) { detail::join_needs(all, part.needs(dim)); });
     return all;
   }
 
@@ -122,15 +119,15 @@ class Compose {
 
   Position chunk_size() const {
     Position found = 0;
-    each<Stage::regions>([&](const auto& part) { found += detail::chunk_size_of(part); });
+    each<Stage::chunks>([&](const auto& part) { found += part.chunk_size(); });
     return found;
   }
 
   TokenData token_data() const {
     TokenData found;
-    each<Stage::none>([&](const auto& part) {
+    each<Stage::token_data>([&](const auto& part) {
       if (detail::has_all(detail::active_stages(part), Stage::token_data))
-        found = detail::token_data_of(part);
+        found = part.token_data();
     });
     return found;
   }

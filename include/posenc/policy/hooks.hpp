@@ -49,10 +49,6 @@ void check_call(const E& encoding, const Call& call) {
     if (!call.runs(E::stages)) return;
     call.require(call.axes() == 1 || declares<E>(Stage::axes), "the positions have ", call.axes(),
                  " axes, but the encoding reads only one");
-    call.require(
-        !has_any(E::stages, undeclared_stages(call)),
-        "a class that wraps an encoding with Stage::chunks, Stage::token_data or Stage::needs must "
-        "declare that stage, and forward its hook");
   }
   if constexpr (declares<E>(Stage::check)) encoding.check(call);
 }
@@ -67,24 +63,6 @@ std::optional<Fingerprint> key_fingerprint_of(const E& encoding) {
   } else {
     return std::nullopt;
   }
-}
-
-template <class E>
-Position chunk_size_of(const E& encoding) {
-  if constexpr (Composite<E> || declares<E>(Stage::chunks)) return encoding.chunk_size();
-  return 0;
-}
-
-template <class E>
-TokenData token_data_of(const E& encoding) {
-  if constexpr (Composite<E> || declares<E>(Stage::token_data)) return encoding.token_data();
-  return {};
-}
-
-template <class E>
-Needs needs_of(const E& encoding, Index dim) {
-  if constexpr (Composite<E> || declares<E>(Stage::needs)) return encoding.needs(dim);
-  return {};
 }
 
 template <class E>
@@ -103,7 +81,10 @@ class HooksOf final : public Hooks<S> {
   explicit HooksOf(const E& encoding) : encoding_(encoding) {}
 
   Stage stages() const override { return active_stages(encoding_); }
-  Needs needs(Index dim) const override { return needs_of(encoding_, dim); }
+  Needs needs(Index dim) const override {
+    if constexpr (declares<E>(Stage::needs)) return encoding_.needs(dim);
+    return {};
+  }
   void check(const Call& call) const override { check_call(encoding_, call); }
 
   void embed(TokenTile<S>& tile) const override {
@@ -125,8 +106,14 @@ class HooksOf final : public Hooks<S> {
     if constexpr (declares<E>(Stage::regions)) return encoding_.cuts();
     return {};
   }
-  Position chunk_size() const override { return chunk_size_of(encoding_); }
-  TokenData token_data() const override { return token_data_of(encoding_); }
+  Position chunk_size() const override {
+    if constexpr (declares<E>(Stage::chunks)) return encoding_.chunk_size();
+    return 0;
+  }
+  TokenData token_data() const override {
+    if constexpr (declares<E>(Stage::token_data)) return encoding_.token_data();
+    return {};
+  }
   void add_scores(ScoreTile& tile) const override {
     if constexpr (declares<E>(Stage::scores)) encoding_.add_scores(tile);
   }
@@ -170,7 +157,7 @@ template <class S, class E>
 decltype(auto) hooks_of(const E& encoding) {
   compile_only_with_nan_and_infinity();
   if constexpr (!Encoding<E, S>) {
-    explain<first_fault<E, S>()>();
+    is_sound<E, S, true>();
     static constexpr NoEncoding stand_in;
     return HooksOf<S, NoEncoding>(stand_in);
   } else if constexpr (std::same_as<E, AnyEncoding<S>>) {

@@ -50,9 +50,7 @@ constexpr Stage without(Stage stages, Stage unwanted) {
   return static_cast<Stage>(static_cast<unsigned>(stages) & ~static_cast<unsigned>(unwanted));
 }
 
-/// AnyEncoding's. It must not grow: a user's class that copies it would lack the new hooks.
-inline constexpr Stage first_stages = static_cast<Stage>((1U << 13) - 1);
-
+inline constexpr Stage all_stages = static_cast<Stage>(~0U);
 inline constexpr Stage distance_table_stages = Stage::key_vectors | Stage::value_vectors;
 inline constexpr Stage attention_stages =
     Stage::queries | Stage::keys | Stage::scores | distance_table_stages;

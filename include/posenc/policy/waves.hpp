@@ -4,7 +4,7 @@
 // each frequency is held in turns, as a coarse part whose product with a position is exact, plus
 // the rest. Whole turns drop out of that product, and the error does not grow with the position.
 //
-// That is done in double, once for each 32 positions. A small table turns the result on to the
+// That is done in double, once for each 32 positions. A small table rotates the result on to the
 // positions between.
 #pragma once
 

@@ -18,9 +18,9 @@ struct Proportional {
     require(fraction > 0 && fraction <= 1, call, ": fraction is ", fraction,
             "; set it above 0 and at most 1");
     require_positive("scaling::Proportional: factor", factor);
-    const auto turning = static_cast<Index>(fraction * static_cast<double>(rotary_dim) / 2);
+    const auto rotating = static_cast<Index>(fraction * static_cast<double>(rotary_dim) / 2);
     return detail::adjusted_frequencies(call, rotary_dim, base, [&](Index pair, long double plain) {
-      return pair < turning ? plain / factor : 0.0L;
+      return pair < rotating ? plain / factor : 0.0L;
     });
   }
 };

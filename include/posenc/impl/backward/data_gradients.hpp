@@ -30,7 +30,7 @@ class DataGradients {
     };
     TileData<double> data;
     data[DataKind::query_data] =
-        rows_of(queries_, query_shape_, of.query_place(tile.head, tile.queries.begin));
+        rows_of(queries_, query_shape_, of.query_location(tile.head, tile.queries.begin));
     data[summed_ ? DataKind::key_sum : DataKind::key_data] = keys_from(tile.keys.begin);
     if (summed_) data[DataKind::query_sum] = keys_from(of.diagonal + tile.queries.begin);
     return data;

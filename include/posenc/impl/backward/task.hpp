@@ -178,7 +178,7 @@ class BackwardTask {
     const AnyView d_bias = under_tile(view_of(tensors_.d_bias), sequence(), tile.keys);
     simd::transpose<S>(d_scores(tile), d_bias_rows_, tile.keys.size(), tile.queries.size(),
                        {&one, 0});
-    simd::add_rows<S>(d_bias.rows<S>(sequence().query_place(tile.head, tile.queries.begin)),
+    simd::add_rows<S>(d_bias.rows<S>(sequence().query_location(tile.head, tile.queries.begin)),
                       d_bias_rows_, tile.queries.size(), tile.keys.size());
   }
 

@@ -41,8 +41,8 @@ class EncodedCall : public CallLayout {
     require(std::max({std::abs(scale), cap, 1 / cap}) <= std::numeric_limits<S>::max(), name,
             ": the scale, ", scale, ", or softcap, ", cap, ", is out of the compute type's range");
     require(std::is_sorted(cuts.begin(), cuts.end()), name, ": the encoding's cuts must rise");
-    require(!uses(Stage::chunks) || (chunk > 0 && chunk <= max_position), name,
-            ": the encoding's chunk size is ", chunk, ", but must be in 1 to 2^32");
+    require(chunk >= 0 && chunk <= max_position, name, ": the encoding's chunk size is ", chunk,
+            ", but must be in 0 to 2^32");
     require(key_regions == 1 || !options.keys_encoded, name,
             ": keys_encoded is set, but an encoding with regions needs raw keys");
     for (Index index = 0; uses(attention_stages) && index < sequences; ++index) {
@@ -51,9 +51,7 @@ class EncodedCall : public CallLayout {
               " queries cannot take their positions from these ", one.keys.count,
               " keys' ids; set query_positions");
     }
-    CallSummary summary = summary_of(*this, read, uses(distance_table_stages));
-    summary.undeclared = without(Stage::chunks | Stage::token_data | Stage::needs, stages);
-    hooks.check(Call(summary));
+    hooks.check(Call(summary_of(*this, read, uses(distance_table_stages))));
     data.validate();
     if (uses(distance_table_stages)) measure_tables();
   }
@@ -128,7 +126,7 @@ class EncodedCall : public CallLayout {
   EIGEN_DONT_INLINE void read_content(const DistanceTerm<S>& term, const Sequence& of, Index head,
                                       Range queries, Rows<S> to) const {
     const AnyView& from = term.content == Content::query ? q : view_of(options.query_data);
-    from.read(of.query_place(head, queries.begin), queries.size(), to);
+    from.read(of.query_location(head, queries.begin), queries.size(), to);
     if (term.offsets) {
       const S* offset = term.offsets->values().data() + (first_head + head) * term.width;
       simd::add_rows<S>(to, {offset, 0}, queries.size(), term.width);
@@ -163,7 +161,8 @@ class EncodedCall : public CallLayout {
   /// not yet scaled.
   EIGEN_DONT_INLINE void read_queries(const Sequence& of, Range some_heads, Range queries,
                                       Index region, Rows<S> to) const {
-    q.read(of.query_place(some_heads.begin, queries.begin), some_heads.size(), queries.size(), to);
+    q.read(of.query_location(some_heads.begin, queries.begin), some_heads.size(), queries.size(),
+           to);
     if (!uses(Stage::queries)) return;
     TokenBlock<S> block = block_of(query_tile(of, some_heads.begin, queries, region, to));
     block.heads = some_heads.size();
@@ -186,7 +185,7 @@ class EncodedCall : public CallLayout {
   std::span<const Position> cuts;
   Index regions;
   Position chunk = uses(Stage::chunks) ? hooks.chunk_size() : 0;
-  Index key_regions = uses(Stage::chunks) ? 1 : regions;
+  Index key_regions = chunk > 0 ? 1 : regions;
   TableSizes tables;
   CallData data{*this, uses(Stage::token_data) ? hooks.token_data() : TokenData{}};
 

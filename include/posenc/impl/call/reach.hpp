@@ -2,7 +2,7 @@
 //
 // A query sees a run of keys around its own, and perhaps the first keys. Both ends of that run only
 // move forwards from one query to the next, so the first and last queries of a tile bound it all.
-// A draft stands where it would if its ancestors alone came before it, and sees no other draft.
+// A draft's index is the prefix's length plus its depth, and it sees no drafts but its ancestors.
 #pragma once
 
 #include <algorithm>
@@ -82,7 +82,7 @@ class Reach {
 
   /// Sets the scores of the pairs that are out of reach to minus infinity.
   template <class S>
-  void hide(const Tile& tile, Grid<S> scores) const {
+  void hide(const Tile& tile, PairMatrix<S> scores) const {
     if (!is_band()) return hide_by_query(tile, scores);
     const Range inside = keys_for_all(tile.queries);
     const auto hide_offsets = [&](Range offsets) {
@@ -155,12 +155,12 @@ class Reach {
   }
 
   template <class S>
-  EIGEN_DONT_INLINE void hide_by_query(const Tile& tile, Grid<S> scores) const {
+  EIGEN_DONT_INLINE void hide_by_query(const Tile& tile, PairMatrix<S> scores) const {
     if (covers(tile)) return;
     const Range keys = tile.keys;
     const Index settled = std::clamp(first_draft_, keys.begin, keys.end);
     for (Index query = tile.queries.begin; query < tile.queries.end; ++query) {
-      const Grid<S> row = scores.from(query - tile.queries.begin);
+      const PairMatrix<S> row = scores.from(query - tile.queries.begin);
       const Index own = standing(sequence_.diagonal + query);
       for (const Range hidden : {Range{0, begin_for(own)}, Range{first_end_, run_begin_for(own)},
                                  Range{end_for(own), settled}}) {

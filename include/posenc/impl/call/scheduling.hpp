@@ -60,7 +60,7 @@ struct Load {
 /// Goes through a load's units in order, as many at a time as fit a fixed amount of memory.
 class Rounds {
  public:
-  /// `room` counts in whatever `next` is told, and must be enough for the largest unit.
+  /// `room` is a round's capacity, in the units of `size_of`. It must hold the largest unit.
   Rounds(Arena& arena, const CallLayout& call, const Load& load, Index most_units, Index room)
       : call_(call),
         load_(load),

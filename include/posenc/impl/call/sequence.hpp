@@ -68,7 +68,7 @@ struct Sequence {
 
   Index number = 0;  // In the call.
 
-  Location query_place(Index head, Index query) const {
+  Location query_location(Index head, Index query) const {
     return {queries.batch, head, queries.first + query};
   }
 };

@@ -67,7 +67,7 @@ class Visibility : public Reach {
 
   /// Overwrites hidden scores, since adding minus infinity would leave a NaN as it is.
   template <class S>
-  EIGEN_DONT_INLINE void hide(const Tile& tile, Grid<S> scores) const {
+  EIGEN_DONT_INLINE void hide(const Tile& tile, PairMatrix<S> scores) const {
     Reach::hide(tile, scores);
     if (padding_) hide_unflagged(tile, {padding_ + tile.keys.begin, 0}, scores);
     if (!boolean_) return;
@@ -78,7 +78,7 @@ class Visibility : public Reach {
 
  private:
   template <class S>
-  static void hide_unflagged(const Tile& tile, Rows<const Flag> visible, Grid<S> scores) {
+  static void hide_unflagged(const Tile& tile, Rows<const Flag> visible, PairMatrix<S> scores) {
     const Index queries = tile.queries.size();
     if (scores.key_stride == 1)
       return simd::hide_unflagged(scores.by_query(), visible, queries, tile.keys.size());

@@ -60,8 +60,8 @@ class EncodingTrials {
     for (Index i = 0; i < shape_.tokens; ++i) {
       const Ids ids = ids_of({i, i + 1});
       embed(embeddings(x).tokens(i, 1), encoding_, positions_of(ids));
-      cache.append(at(k_).tokens(i, 1), at(v_).tokens(i, 1), encoding_, positions_of(ids),
-                   {.key_data = data_at(key_data_, {i, i + 1})});
+      cache.append(at(k_).tokens(i, 1), at(v_).tokens(i, 1), encoding_,
+                   {.positions = positions_of(ids), .key_data = data_at(key_data_, {i, i + 1})});
       attention(at(q_).tokens(i, 1), cache, at(out).tokens(i, 1), encoding_,
                 {.sinks = sinks(), .query_data = data_at(query_data_, {i, i + 1})});
     }

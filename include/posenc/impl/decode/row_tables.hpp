@@ -53,7 +53,7 @@ class RowTables {
       simd::scale_row(by_value_slot_[row], call_.tables.value_slots, keep);
   }
 
-  void add_weights(Index member, const PairBlock& pairs, Grid<S> weights) {
+  void add_weights(Index member, const PairBlock& pairs, PairMatrix<S> weights) {
     terms_of(member, Vectors::of_values).scatter(pairs, weights, grid(by_value_slot_, member));
   }
 
@@ -81,7 +81,7 @@ class RowTables {
     return terms_;
   }
 
-  Grid<S> grid(Rows<S> rows, Index member) const {
+  PairMatrix<S> grid(Rows<S> rows, Index member) const {
     return {rows[member * sequence_->queries.count], rows.stride, 1};
   }
 

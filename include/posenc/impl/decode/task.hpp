@@ -1,8 +1,8 @@
 // The kernel for a few queries over many keys. Channels lie in the lanes, so no lane is wasted.
 //
-// A task makes one pass over one chunk of one KV head, for all the queries of the heads that share
-// it. Each (head, query) is a row. A tile of up to 2048 keys is scored into rows that stay in the
-// second-level cache, the rows become weights, and the tile's values are weighed.
+// A task makes one pass over one segment of one KV head, for all the queries of the heads that
+// share it. Each (head, query) is a row. A tile of up to 2048 keys is scored into rows that stay in
+// the second-level cache, the rows become weights, and the tile's values are weighed.
 //
 // Each key and value is read from memory once, in its storage type, and serves as many
 // multiply-adds as there are rows. With few rows memory sets the pace (simd/loops/streams.hpp), and
@@ -20,7 +20,7 @@
 
 namespace posenc::detail {
 
-/// A chunk's result: for each row a softmax sum, and the values weighted on the same scale.
+/// A segment's result: for each row a softmax sum, and the values weighted on the same scale.
 template <class S>
 struct Partial {
   SoftmaxSum* sums = nullptr;
@@ -61,21 +61,21 @@ class DecodeTask {
     return call.has_bound() && call.options.skip_negligible && call.cached && !call.encodes_keys;
   }
 
-  /// `nearest` holds the sums of a chunk that is done already, if any. With `refines`, this chunk
-  /// is done too, and is run again only if its queries turn out to need origins.
+  /// `nearest` holds the sums of a segment that is done already, if any. With `refines`, this
+  /// segment is done too, and is run again only if its queries turn out to need origins.
   EIGEN_DONT_INLINE void run(const DecodeProducts<S>& products, const Unit& unit, Range heads,
-                             const SeenKeys& chunk, const SoftmaxSum* nearest, Partial<S> result,
+                             const SeenKeys& segment, const SoftmaxSum* nearest, Partial<S> result,
                              bool refines) {
     products_ = products;
     unit_ = &unit;
     heads_ = heads;
     count_ = unit.sequence.queries.count;
     outputs_ = result.outputs;
-    if (refines && !find_origins(chunk)) return;
-    start(chunk);
+    if (refines && !find_origins(segment)) return;
+    start(segment);
     const bool skipping = skips(call_);
-    const bool skips_all = skipping && nearest && can_skip(chunk, nearest);
-    SeenKeys rest{skips_all ? Range{} : chunk.run(), chunk.front};
+    const bool skips_all = skipping && nearest && can_skip(segment, nearest);
+    SeenKeys rest{skips_all ? Range{} : segment.run(), segment.front};
     if (!refines && surely_needs_origins(call_, unit.sequence, tile_of(0, unit.seen.hull())))
       find_origins(rest);
     const Index size = tile_size();
@@ -83,7 +83,8 @@ class DecodeTask {
     bool in_front = false;
     for (Range keys = take_tile(rest, size); !keys.empty(); keys = next_) {
       next_ = take_tile(rest, size);
-      if (keys.begin < chunk.begin && !std::exchange(in_front, true)) move_tables_to(chunk.front);
+      if (keys.begin < segment.begin && !std::exchange(in_front, true))
+        move_tables_to(segment.front);
       if (!skipping || !can_skip(keys, nearest)) attend(keys);
     }
     finish(result.sums);
@@ -126,15 +127,17 @@ class DecodeTask {
   }
 
   /// The rows of one head.
-  Grid<S> grid(Rows<S> rows, Index member) const { return {rows[member * count_], rows.stride, 1}; }
+  PairMatrix<S> grid(Rows<S> rows, Index member) const {
+    return {rows[member * count_], rows.stride, 1};
+  }
 
   SoftmaxSum sum_of(Index row) const {
     return {rows_[row].maximum, rows_[row].sum, has_origins_ ? origins_[row] : 0};
   }
 
-  void start(const SeenKeys& chunk) {
+  void start(const SeenKeys& segment) {
     const Index rows = row_count();
-    const Range regions = call_.regions_of(unit_->sequence, tile_of(0, chunk.hull()));
+    const Range regions = call_.regions_of(unit_->sequence, tile_of(0, segment.hull()));
     for (Index region = regions.begin; region < regions.end; ++region) {
       call_.read_queries(unit_->sequence, heads_, {0, count_}, region, queries(region));
       simd::scale_rows(queries(region), rows, call_.dim, static_cast<S>(call_.scale));
@@ -146,7 +149,7 @@ class DecodeTask {
     }
     std::fill_n(rows_, rows, Row{no_maximum<S>, 0});
     std::fill_n(outputs_.data, rows * outputs_.stride, S{0});
-    if (call_.uses(distance_table_stages)) tables_.start(unit_->sequence, heads_, chunk.run());
+    if (call_.uses(distance_table_stages)) tables_.start(unit_->sequence, heads_, segment.run());
   }
 
   /// The first keys get tables of their own, which spares all the rows between them and a window.
@@ -248,7 +251,7 @@ class DecodeTask {
   }
 
   void multiply_keys(Range keys) const {
-    const auto product = [&](Index region, Range part, Grid<S> grid) {
+    const auto product = [&](Index region, Range part, PairMatrix<S> grid) {
       const Rows<S> to = grid.by_query().from(0, part.begin);
       if (!call_.encodes_keys)
         return products_.score(lists_.keys(part, order_), queries(region), row_count(), to,

@@ -1,4 +1,4 @@
-// For positions with several axes: which of them turns each pair of RoPE, and how fast.
+// For positions with several axes: which of them rotates each pair of RoPE, and how fast.
 #pragma once
 
 #include "posenc/encodings/axial_rope.hpp"

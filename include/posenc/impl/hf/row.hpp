@@ -47,7 +47,7 @@ enum class Layers {
 /// Whether each type of layer has its own RoPE block, and which of them `rope_scaling` reaches.
 enum class RopeBlocks { shared, full_layers_scaled, all_layers_scaled, only_by_type };
 
-/// Which axis of a position turns each pair of RoPE.
+/// Which axis of a position rotates each pair of RoPE.
 enum class Axes {
   single,
   sectioned,

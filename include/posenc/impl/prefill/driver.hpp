@@ -88,7 +88,7 @@ class Prefill {
             least_units_each * largest <= share);
   }
 
-  /// It grows with the load whichever way is taken, so that a workspace for more keys suffices.
+  /// Both schedules reserve this, so more keys never need less scratch.
   Index keys_of_own_panels() const {
     return std::min(load_.workers, load_.units / least_units_each) *
            KeyPanels<S>::room_for(std::min(load_.most_keys, short_keys));

@@ -69,7 +69,7 @@ class LaneTables {
     const bool is_plain = term.content == Content::query && !term.offsets && !term.factor;
     if (is_plain && call_.q.template in_whole_squares<S>(count) == count) {
       const auto factor = static_cast<S>(term.factor_at(0, call_.scale));
-      const Location first = sequence.query_place(all.head, all.queries.begin);
+      const Location first = sequence.query_location(all.head, all.queries.begin);
       return simd::transpose<S>(call_.q.template rows<const S>(first), content_lanes_, count,
                                 term.width, {&factor, 0});
     }

@@ -12,7 +12,7 @@ struct QueryTile {
   Index head = 0;
   Range queries = {};
 
-  Location place() const { return unit->sequence.query_place(head, queries.begin); }
+  Location place() const { return unit->sequence.query_location(head, queries.begin); }
 };
 
 /// A tile whose queries start on a cache line.

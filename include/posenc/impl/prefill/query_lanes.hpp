@@ -174,7 +174,7 @@ class QueryLanes {
   /// Fills scores(tile) with the scaled products, after softcap.
   void multiply_keys(const LaneTile& tile, const KeyPanel<S>& panel) {
     steps_.multiply(unit_->sequence, tile, 1, grid_of(scores(tile)), grid_of(spare(tile)),
-                    [&](Index region, Range keys, Grid<S> to) {
+                    [&](Index region, Range keys, PairMatrix<S> to) {
                       project(tile, keys, panel.keys(region), call_.dim, lanes(region), to.by_key(),
                               call_.scale);
                     });
@@ -245,7 +245,7 @@ class QueryLanes {
     const Index direct = copies ? 0 : call_.q.template in_whole_squares<S>(queries_.size());
     if (direct > 0) {
       simd::transpose<S>(
-          call_.q.template rows<const S>(unit_->sequence.query_place(head_, queries_.begin)), to,
+          call_.q.template rows<const S>(unit_->sequence.query_location(head_, queries_.begin)), to,
           direct, call_.dim, {&scale, 0});
     }
     // A block at a time, and in the same place if it may be, so that it stays in the first-level

@@ -79,7 +79,7 @@ class ReferenceHead {
       row[key] = std::exp(row[key] - total.shift);
       total.sum += row[key];
     }
-    const double factor = finish_row(call_, sequence_.query_place(head_, query), total);
+    const double factor = finish_row(call_, sequence_.query_location(head_, query), total);
     for (Index key = 0; key < row.size(); ++key) row[key] *= factor * dropout_factor(query, key);
     return row;
   }
@@ -101,7 +101,7 @@ class ReferenceHead {
   double dense_bias(Index query, Index key) const {
     if (!call_.has_bias) return 0;
     return under_tile(view_of(call_.options.bias), sequence_, {key, key + 1})
-        .value(sequence_.query_place(head_, query), 0);
+        .value(sequence_.query_location(head_, query), 0);
   }
 
   /// The largest dense bias that a query sees. Left in, one of -1e30 would swamp even a double.
@@ -187,7 +187,7 @@ void reference_pass(const CallTensors& tensors, const Hooks<S>& hooks,
     for (Index head = 0; head < call.heads; ++head) {
       const ReferenceHead<S> reference(call, sequence, head);
       for (Index query = 0; query < sequence.queries.count; ++query) {
-        const Location place = sequence.query_place(head, query);
+        const Location place = sequence.query_location(head, query);
         const Values<double> row = reference.weights(query);
         out.write(place, 1, Rows<double>{reference.output(query, row).data()});
       }

@@ -26,7 +26,7 @@ class BiasAdder {
 
   /// T is S or double. Returns whether the bias was finite throughout.
   template <class T>
-  bool add(const Sequence& sequence, const Tile& where, Grid<T> scores) {
+  bool add(const Sequence& sequence, const Tile& where, PairMatrix<T> scores) {
     const PairBlock pairs = call_.pairs(sequence, where);
     if (call_.data.exists()) tile_data_ = call_.data.read(sequence, where, data_);
     Bias bias{.by_diagonal = by_diagonal_,
@@ -47,7 +47,7 @@ class BiasAdder {
 
  private:
   template <class T>
-  bool add_diagonals(const PairBlock& pairs, Grid<T> scores) const {
+  bool add_diagonals(const PairBlock& pairs, PairMatrix<T> scores) const {
     const Index count = pairs.diagonals();
     T* rounded = static_cast<T*>(rounded_);
     // Each row of scores takes a window of the diagonals, one before that of the row before it.
@@ -63,7 +63,7 @@ class BiasAdder {
   }
 
   template <class T>
-  bool add_pairs(const PairBlock& pairs, bool with_diagonals, Grid<T> scores) const {
+  bool add_pairs(const PairBlock& pairs, bool with_diagonals, PairMatrix<T> scores) const {
     const Rows<double> biases{by_pair_, pairs.queries};
     if (with_diagonals) {
       simd::add_rows<double>(biases, {by_diagonal_ + pairs.keys - 1, -1}, pairs.keys,

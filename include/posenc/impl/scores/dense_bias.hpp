@@ -7,7 +7,7 @@
 namespace posenc::detail {
 
 /// The part of a tensor with the weights' layout that lies under a tile. Its rows start at
-/// sequence.query_place().
+/// sequence.query_location().
 inline AnyView under_tile(const AnyView& pairs, const Sequence& sequence, Range keys) {
   const Index first = sequence.keys.first;
   return pairs.broadcast().columns({first + keys.begin, first + keys.end});
@@ -24,14 +24,14 @@ class DenseBias {
     lanes_ = {arena.take<S>({tile_keys, block}), block};
   }
 
-  void add(const Sequence& sequence, const Tile& tile, Grid<S> scores) const {
-    add(under_tile(bias_, sequence, tile.keys), sequence.query_place(tile.head, tile.queries.begin),
-        tile.queries.size(), scores);
+  void add(const Sequence& sequence, const Tile& tile, PairMatrix<S> scores) const {
+    add(under_tile(bias_, sequence, tile.keys),
+        sequence.query_location(tile.head, tile.queries.begin), tile.queries.size(), scores);
   }
 
   /// Adds the rows of any tensor from `start` on, one to each query.
   EIGEN_DONT_INLINE void add(const AnyView& bias, Location start, Index queries,
-                             Grid<S> scores) const {
+                             PairMatrix<S> scores) const {
     const Index keys = bias.shape().dim;
     const Index step = scores.key_stride == 1 ? 1 : block;
     for (Index done = 0; done < queries; done += step) {
@@ -51,7 +51,7 @@ class DenseBias {
 
   void look_ahead(const Sequence& sequence, const Tile& tile, Lookahead& ahead) const {
     under_tile(bias_, sequence, tile.keys)
-        .look_ahead(sequence.query_place(tile.head, tile.queries.begin),
+        .look_ahead(sequence.query_location(tile.head, tile.queries.begin),
                     bias_.shape().tokens == 1 ? 1 : tile.queries.size(), ahead);
   }
 

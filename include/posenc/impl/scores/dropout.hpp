@@ -17,7 +17,7 @@ inline std::uint64_t stirred(std::uint64_t state, Index number) {
 /// Multiplies the weights of a tile, or their gradients, by zero or by 1 / (1 - rate).
 template <class S>
 EIGEN_DONT_INLINE void apply_dropout(const CallLayout& call, const Sequence& sequence,
-                                     const Tile& tile, Grid<S> weights) {
+                                     const Tile& tile, PairMatrix<S> weights) {
   const auto [rate, seed] = call.options.dropout;
   const std::uint64_t own =
       stirred(stirred(stirred(seed.value_or(0), 0), sequence.number), call.first_head + tile.head);

@@ -10,8 +10,8 @@ namespace posenc::detail {
 /// Runs multiply(rows), which adds weights x rows to `sums`, so that a row of weight zero has no
 /// effect even if it holds NaN or infinity. `scratch` has room for the rows.
 template <class S, class Multiply>
-void multiply_visible(Rows<const S> rows, Index keys, Index width, Grid<S> weights, Index queries,
-                      Grid<S> sums, S* scratch, const Multiply& multiply) {
+void multiply_visible(Rows<const S> rows, Index keys, Index width, PairMatrix<S> weights,
+                      Index queries, PairMatrix<S> sums, S* scratch, const Multiply& multiply) {
   if (simd::all_finite(rows, keys, width)) return multiply(rows);
   const Rows<S> cleaned{scratch, width};
   const auto is_finite = [&](Index key) { return simd::all_finite(rows.from(key), 1, width); };

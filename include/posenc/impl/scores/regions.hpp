@@ -28,7 +28,7 @@ Range keys_at(const EncodedCall<S>& call, const PairBlock& pairs, Range distance
 /// Copies the pairs at these distances.
 template <class S>
 EIGEN_DONT_INLINE void copy_at(const EncodedCall<S>& call, const PairBlock& pairs, Range distances,
-                               Grid<S> from, Grid<S> to) {
+                               PairMatrix<S> from, PairMatrix<S> to) {
   if (call.chunk == 0 && pairs.has_even_diagonals()) {
     const Position first = pairs.distance(0, 0);
     const Range offsets{distances.begin - first, distances.end - first};

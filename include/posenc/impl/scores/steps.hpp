@@ -4,8 +4,8 @@
 //   multiply    1. the product of each region that the tile spans    2. softcap
 //   add_terms   3. the encoding's key tables    4. its bias    5. the dense bias    6. the mask
 //
-// A kernel supplies the product, and says with a Grid how it lays out its scores. For queries that
-// have origins (origins.hpp), steps 4 and 5 are summed in double and rounded once.
+// A kernel supplies the product, and says with a PairMatrix how it lays out its scores. For queries
+// that have origins (origins.hpp), steps 4 and 5 are summed in double and rounded once.
 #pragma once
 
 #include "posenc/impl/call/visibility.hpp"
@@ -20,7 +20,7 @@ namespace posenc::detail {
 template <class S>
 struct KeyTables {
   const DistanceTerms<S>& terms;
-  Grid<S> by_slot;             // The queries' products with their rows.
+  PairMatrix<S> by_slot;       // The queries' products with their rows.
   KeyContent<S> content = {};  // Only where the queries lie in the lanes.
 };
 
@@ -44,8 +44,8 @@ class ScoreSteps {
   /// product(region, keys, grid) must fill the grid with that region's products, for at least these
   /// keys of the tile.
   template <class Multiply>
-  void multiply(const Sequence& sequence, const Tile& tile, Index heads, Grid<S> scores,
-                Grid<S> spare, const Multiply& product) const {
+  void multiply(const Sequence& sequence, const Tile& tile, Index heads, PairMatrix<S> scores,
+                PairMatrix<S> spare, const Multiply& product) const {
     const Range regions = call_.regions_of(sequence, tile);
     const Index queries = tile.queries.size();
     if (regions.size() == 1) {
@@ -65,7 +65,7 @@ class ScoreSteps {
   /// For one head. `origins` has one for each of the tile's queries, or is null. Returns the tile's
   /// coverage, which is less than the mask's if the encoding's bias may have hidden a pair.
   Coverage add_terms(const Sequence& sequence, const Tile& tile, Coverage coverage,
-                     const KeyTables<S>& tables, Grid<S> scores, const double* origins) {
+                     const KeyTables<S>& tables, PairMatrix<S> scores, const double* origins) {
     if (call_.tables.reach_scores()) add_tables(call_.pairs(sequence, tile), tables, scores);
     bool is_finite = true;
     if (origins) {
@@ -83,14 +83,16 @@ class ScoreSteps {
   EIGEN_DONT_INLINE void find_largest_biases(const Sequence& sequence, const Tile& tile,
                                              double* largest) {
     sum_biases(sequence, tile, nullptr);
-    const Grid<double> biases = exact(tile);
+    const PairMatrix<double> biases = exact(tile);
     Visibility(call_, sequence).hide(tile, biases);
     for (Index i = 0; i < tile.queries.size(); ++i)
       largest[i] = simd::largest_of(&biases(i, 0), tile.keys.size(), largest[i]);
   }
 
  private:
-  Grid<double> exact(const Tile& tile) const { return {exact_, padded<S>(tile.keys.size()), 1}; }
+  PairMatrix<double> exact(const Tile& tile) const {
+    return {exact_, padded<S>(tile.keys.size()), 1};
+  }
 
   /// Fills exact(tile) with both biases, less any origins. Returns whether the encoding's is
   /// finite.
@@ -106,7 +108,7 @@ class ScoreSteps {
     if (!call_.has_bias) return is_finite;
     const AnyView dense = under_tile(view_of(call_.options.bias), sequence, tile.keys);
     for (Index i = 0; i < queries; ++i) {
-      dense.read(sequence.query_place(tile.head, tile.queries.begin + i), 1,
+      dense.read(sequence.query_location(tile.head, tile.queries.begin + i), 1,
                  Rows<double>{dense_row_});
       const double less = origin(i);
       for (Index key = 0; less != 0 && key < keys; ++key) dense_row_[key] -= less;
@@ -116,7 +118,7 @@ class ScoreSteps {
   }
 
   EIGEN_DONT_INLINE bool add_exactly(const Sequence& sequence, const Tile& tile,
-                                     const double* origins, Grid<S> scores) {
+                                     const double* origins, PairMatrix<S> scores) {
     const bool is_finite = sum_biases(sequence, tile, origins);
     const Index queries = tile.queries.size();
     const AnyView sums = head_major(exact_, {1, 1, queries, exact(tile).query_stride});
@@ -125,9 +127,10 @@ class ScoreSteps {
   }
 
   /// Adding a bias of minus infinity has left a NaN as it was, so this overwrites those scores.
-  EIGEN_DONT_INLINE void hide_by_bias(const Sequence& sequence, const Tile& tile, Grid<S> scores) {
+  EIGEN_DONT_INLINE void hide_by_bias(const Sequence& sequence, const Tile& tile,
+                                      PairMatrix<S> scores) {
     sum_biases(sequence, tile, nullptr);
-    const Grid<double> biases = exact(tile);
+    const PairMatrix<double> biases = exact(tile);
     for (Index query = 0; query < tile.queries.size(); ++query) {
       for (Index key = 0; key < tile.keys.size(); ++key) {
         if (biases(query, key) == -infinity<double>) scores(query, key) = -infinity<S>;
@@ -136,7 +139,7 @@ class ScoreSteps {
   }
 
   EIGEN_DONT_INLINE static void add_tables(const PairBlock& pairs, const KeyTables<S>& tables,
-                                           Grid<S> scores) {
+                                           PairMatrix<S> scores) {
     tables.terms.gather(pairs, tables.by_slot, scores);
     for (const DistanceTerm<S>& term : tables.terms) {
       if (term.content == Content::key) term.add_keys(term, pairs, tables.content, scores.by_key());
@@ -144,8 +147,8 @@ class ScoreSteps {
   }
 
   template <class Multiply>
-  void multiply_regions(const PairBlock& pairs, Range regions, Index heads, Grid<S> scores,
-                        Grid<S> spare, const Multiply& product) const {
+  void multiply_regions(const PairBlock& pairs, Range regions, Index heads, PairMatrix<S> scores,
+                        PairMatrix<S> spare, const Multiply& product) const {
     for (Index region = regions.begin; region < regions.end; ++region) {
       // The outer regions also take the hidden pairs beyond them, so that every score is written.
       const bool first = region == regions.begin;

@@ -8,7 +8,8 @@
 namespace posenc::detail {
 
 template <class S>
-void add_by_difference(Bias& bias, const PairBlock& block, Interval differences, Grid<S> scores) {
+void add_by_difference(Bias& bias, const PairBlock& block, Interval differences,
+                       PairMatrix<S> scores) {
   const Index count = differences.max - differences.min + 1;
   S* rounded = static_cast<S*>(bias.rounded) + line_values<S>;
   const Position *queries = bias.places, *keys = queries + block.queries;
@@ -25,7 +26,7 @@ void add_by_difference(Bias& bias, const PairBlock& block, Interval differences,
 }
 
 template <class S>
-void add_by_token(Bias& bias, const PairBlock& block, Grid<S> scores) {
+void add_by_token(Bias& bias, const PairBlock& block, PairMatrix<S> scores) {
   const double *queries = bias.values, *keys = queries + block.queries;
   // Running sums may outgrow even two floats, so what the queries' have in common is cancelled
   // first.

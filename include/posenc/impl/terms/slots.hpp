@@ -11,9 +11,9 @@ static_assert(std::max(tile_keys, tile_queries) <= PlaceRuns::capacity);
 template <bool gathers, class S>
 class TileTransfer {
  public:
-  TileTransfer(const PairBlock& pairs, Grid<S> by_pair) : pairs_(pairs), by_pair_(by_pair) {}
+  TileTransfer(const PairBlock& pairs, PairMatrix<S> by_pair) : pairs_(pairs), by_pair_(by_pair) {}
 
-  void run(const DistanceTerm<S>& term, Grid<S> by_slot) const {
+  void run(const DistanceTerm<S>& term, PairMatrix<S> by_slot) const {
     // Bounding ids takes as long as the leaf does to find that a tile is clipped.
     if (by_pair_.query_stride == 1 && pairs_.key_positions.ids) return in_lanes(term, by_slot);
     const Interval distances = pairs_.distances(term.axis);
@@ -31,8 +31,8 @@ class TileTransfer {
   static void join(S& pair, S& slot) { (gathers ? pair : slot) = pair + slot; }
 
   /// Far from the diagonal, all of a tile is clipped to the same row.
-  void one_slot(Grid<S> by_slot) const {
-    const Grid<S> by_pair = by_pair_;
+  void one_slot(PairMatrix<S> by_slot) const {
+    const PairMatrix<S> by_pair = by_pair_;
     const Index keys = pairs_.keys;
     if (by_pair.query_stride == 1) {
       const Rows<S> by_key = by_pair.by_key();
@@ -50,13 +50,13 @@ class TileTransfer {
     }
   }
 
-  void in_lanes(const DistanceTerm<S>& term, Grid<S> by_slot) const {
+  void in_lanes(const DistanceTerm<S>& term, PairMatrix<S> by_slot) const {
     simd::transfer_slots(gathers, by_pair_.by_key(), by_slot.by_key(),
                          PlaceRuns(pairs_.key_positions, pairs_.keys, term.axis),
                          PlaceRuns(pairs_.query_positions, pairs_.queries, term.axis), term.map);
   }
 
-  void each_pair(const DistanceTerm<S>& term, Grid<S> by_slot) const {
+  void each_pair(const DistanceTerm<S>& term, PairMatrix<S> by_slot) const {
     for (Index key = 0; key < pairs_.keys; ++key) {
       for (Index query = 0; query < pairs_.queries; ++query) {
         join(by_pair_(query, key),
@@ -66,18 +66,18 @@ class TileTransfer {
   }
 
   const PairBlock& pairs_;
-  Grid<S> by_pair_;
+  PairMatrix<S> by_pair_;
 };
 
 template <class S>
-void gather_slots(const DistanceTerm<S>& term, const PairBlock& pairs, Grid<S> by_slot,
-                  Grid<S> by_pair) {
+void gather_slots(const DistanceTerm<S>& term, const PairBlock& pairs, PairMatrix<S> by_slot,
+                  PairMatrix<S> by_pair) {
   TileTransfer<true, S>(pairs, by_pair).run(term, by_slot);
 }
 
 template <class S>
-void scatter_slots(const DistanceTerm<S>& term, const PairBlock& pairs, Grid<S> by_slot,
-                   Grid<S> by_pair) {
+void scatter_slots(const DistanceTerm<S>& term, const PairBlock& pairs, PairMatrix<S> by_slot,
+                   PairMatrix<S> by_pair) {
   TileTransfer<false, S>(pairs, by_pair).run(term, by_slot);
 }
 

@@ -35,7 +35,7 @@ void evaluate_waves(const WaveTable<S>& table, Index first, const double* positi
   }
 }
 
-/// A block of waves, as a base that is yet to be turned by a step from the table.
+/// A block of waves, as a base that is yet to be rotated by a step from the table.
 template <class S>
 struct SteppedWaves {
   const WaveBlock<S>* base;
