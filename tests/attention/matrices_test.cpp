@@ -93,7 +93,7 @@ TEST_F(Matrices, RefusesHeadsThatDoNotDivideTheColumns) {
                  pe::attention(empty, k, v, 4, alibi, options));
 }
 
-TEST(Matrices, EigenVectorsServeAsArrays) {
+TEST(EigenArguments, EigenVectorsServeAsArrays) {
   const Tensor<float> zeros({1, 1, 3, 2}), v({1, 1, 3, 1}, {1, 2, 4});
   Tensor<float> out({1, 1, 1, 1});
   Eigen::VectorXf log_sum_exp(1);
@@ -110,13 +110,13 @@ TEST(Matrices, EigenVectorsServeAsArrays) {
   static_assert(std::is_convertible_v<pe::Reals, pe::ConstReals>);
 }
 
-TEST(Matrices, ABatchSliceStartsAtItsSequence) {
+TEST(EigenArguments, ABatchSliceStartsAtItsSequence) {
   const Tensor<float> x({3, 1, 1, 2}, {0, 1, 2, 3, 4, 5});
   EXPECT_EQ(*x.view().batch(1, 2).row(1, 0, 0), 4);
   EXPECT_REFUSED("sequences", x.view().batch(2, 2));
 }
 
-TEST(Matrices, AMapWithAStrideOfZeroRepeatsItsRow) {
+TEST(EigenArguments, AMapWithAStrideOfZeroRepeatsItsRow) {
   const pe::RowMatrix<float> q{{1, 0, 0, 2}, {0, 3, 0, 0}, {0, 0, 5, 1}};
   const Eigen::Map<const pe::RowMatrix<float>, 0, Eigen::OuterStride<>> repeated(
       q.data(), 3, 4, Eigen::OuterStride<>(0));

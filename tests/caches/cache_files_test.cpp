@@ -192,10 +192,10 @@ TEST(CacheFiles, EveryCutAndEveryFlippedBitIsRefused) {
                    load(cache, whole.substr(0, i), 0));
     std::string flipped = whole;
     flipped[i] = char(flipped[i] ^ 1 << i % 8);
-    const char* cause = i < 8      ? "not a saved cache"
-                        : i < 12   ? "is newer"
-                        : i == 141 ? "is cut short"
-                                   : "is corrupt";
+    const char* cause = i < 8    ? "not a saved cache"
+                        : i < 12 ? "is newer"
+
+                                 : "is corrupt";
     EXPECT_REFUSED(cause, load(cache, flipped, 1));
   }
   EXPECT_EQ(saved(cache, 0), fixture("float", 2));

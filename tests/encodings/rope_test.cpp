@@ -82,8 +82,9 @@ TEST(Rope, RefusesBadInput) {
   EXPECT_REFUSED("rotary width is 1152921504606846976", Rope(Index{1} << 60, halves));
   for (const double base : {0.0, -1.0, infinity, not_a_number})
     EXPECT_REFUSED("base", Rope(4, halves, {.base = base}));
-  EXPECT_REFUSED("Rope turns 6 channels", encoded_key(Rope(6, halves), {1, 2, 3, 4}, 0));
-  EXPECT_REFUSED("Rope turns 6 channels", score(Rope(6, halves), {1, 2, 3, 4}, 0, {1, 2, 3, 4}, 0));
+  EXPECT_REFUSED("Rope rotates 6 channels", encoded_key(Rope(6, halves), {1, 2, 3, 4}, 0));
+  EXPECT_REFUSED("Rope rotates 6 channels",
+                 score(Rope(6, halves), {1, 2, 3, 4}, 0, {1, 2, 3, 4}, 0));
 }
 
 TEST(Rope, RefusesAScalingThatReturnsNonsense) {

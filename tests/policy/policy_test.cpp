@@ -90,24 +90,23 @@ TEST(AnyEncoding, WithoutGradientsIsRefusedNotSilentlyZero) {
   EXPECT_REFUSED("Stage::backward", backward(problem, composed, problem.q));
 }
 
-struct Wrapper {
-  static constexpr pe::Stage stages = pe::Stage::scores | pe::Stage::check;
+struct Derived : pe::AnyEncoding<float> {};
 
-  explicit Wrapper(pe::AnyEncoding<float> encoding) : held(std::move(encoding)) {}
-  void check(const pe::Call& call) const { held.check(call); }
-  void add_scores(pe::ScoreTile& tile) const { held.add_scores(tile); }
-
-  pe::AnyEncoding<float> held;
+struct LacksHooks {
+  static constexpr pe::Stage stages = pe::AnyEncoding<float>::stages;
+  void add_scores(pe::ScoreTile&) const {}
 };
 
-TEST(AnyEncoding, AWrapperThatDropsAStageIsRefused) {
-  const Problem<float> problem({.queries = 5, .keys = 5, .causal = true});
-  const pe::Rope<float> rope(16, pe::Pairing::halves);
-  EXPECT_TRUE(
-      close(problem.fused(Wrapper(pe::Alibi<float>(4))), problem.expected(formula::alibi(4))));
-  EXPECT_REFUSED("must declare that stage", problem.fused(Wrapper(pe::DualChunk(rope, 3, 1))));
-  EXPECT_REFUSED("must declare that stage", problem.fused(Wrapper(pe::Forgetting())));
-  EXPECT_REFUSED("must declare that stage", problem.fused(Wrapper(pe::Needs{.scale = 1})));
+TEST(AnyEncoding, AClassThatCopiesItsStagesNeedsEveryHook) {
+  static_assert(!pe::Encoding<LacksHooks>);
+  const Problem<float> problem({.queries = 20, .keys = 20, .causal = true});
+  for (const Entry<float>& entry : catalogue<float>(problem.call))
+    EXPECT_TRUE(close(problem.fused(Derived{entry.encoding}), problem.expected(entry.formula)))
+        << entry.name;
+  Tensor<float> k = problem.k;
+  EXPECT_REFUSED(
+      "regions",
+      pe::encode_keys(k.view(), Derived{entry_named<float>(problem.call, "rerope").encoding}));
 }
 
 TEST(Hooks, ASliceOfHeadsKeepsTheModelsNumbers) {

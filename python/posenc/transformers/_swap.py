@@ -1,6 +1,6 @@
 """Other encodings in place of a model's RoPE, one for each layer.
 
-A Rope turns the keys before the cache. Any other encoding runs inside attention, on raw keys.
+A Rope rotates the keys before the cache. Any other encoding runs inside attention, on raw keys.
 """
 
 import functools

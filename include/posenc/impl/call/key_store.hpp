@@ -72,6 +72,7 @@ class KeyStore {
       return {{in_pool(page) ? page : 0, head, within}, std::min(keys.size(), page_size_ - within)};
     }
     if (cached_) {
+      if (sequence.count == 0) return {};
       const Range slots = of.pages.slots_from(keys.begin);
       return {{0, head, slots.begin}, std::min(keys.size(), slots.size())};
     }

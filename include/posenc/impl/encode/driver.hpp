@@ -73,8 +73,7 @@ class TokenBlocks {
 template <class S>
 void encode_pass(const TokenCall& call, const Hooks<S>& hooks, const Executor& executor) {
   const Stage stage = call.stage;
-  const bool varies =
-      stage == Stage::queries ? hooks.uses(Stage::regions) : has_key_regions(hooks.stages());
+  const bool varies = !hooks.cuts().empty() && (stage == Stage::queries || hooks.chunk_size() == 0);
   require(stage == Stage::embedding || !varies, call.name,
           ": an encoding with regions has no single answer; pass raw tensors to attention");
   require(stage != Stage::key_shift || !hooks.uses(Stage::keys) || hooks.uses(stage), call.name,

@@ -130,8 +130,7 @@ class KeyPanel {
   static constexpr Index keys_per_norm = PanelMemory<S>::keys_per_norm;
 
   KeyRows<const S> in_place(const AnyView& tensor) const {
-    return {tensor.rows<const S>(
-        {unit_.sequence.keys.batch, unit_.kv_head, unit_.sequence.keys.first})};
+    return {tensor.rows<const S>(call_.store.run(unit_.sequence, unit_.kv_head, {}).place)};
   }
 
   Rows<S> key_rows(Index region) const {
