@@ -25,7 +25,7 @@ namespace {
 
 const Yardsticks& active() {
   using namespace posenc::detail;  // NOLINT(google-build-using-namespace)
-  POSENC_ON_ACTIVE_TIER(yardsticks);
+  POSENC_ON_ACTIVE_TIER(true, yardsticks);
 }
 
 }  // namespace

@@ -46,7 +46,7 @@ struct CallSummary {
 
 class Call {
  public:
-  /// Only the library builds one.
+  /// Only the library builds one, and it lasts only while the hook runs.
   explicit Call(const detail::CallSummary& summary) : summary_(summary) {}
 
   /// Whether the call uses any of these stages.
@@ -135,7 +135,7 @@ class Call {
     }
   }
 
-  detail::CallSummary summary_;
+  const detail::CallSummary& summary_;
 };
 
 }  // namespace posenc

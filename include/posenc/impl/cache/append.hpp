@@ -100,10 +100,11 @@ class Append {
     if (keys_wait) return run_with_waiting_keys(writer);
     for (Part& part : parts_) {
       store_.open(part.held->table, part.recent);
-      store_.for_each_move(part.held->table, part.recent, part.first_recent(), [&](TokenMove move) {
-        write_keys(writer, part, k_, part.positions.from(move.from - part.tokens.begin),
-                   store_.tokens().keys, move);
-      });
+      store_.for_each_move(
+          part.held->table, part.recent, part.first_recent(), [&](const TokenMove& move) {
+            write_keys(writer, part, k_, part.positions.from(move.from - part.tokens.begin),
+                       store_.tokens().keys, move);
+          });
     }
     for (Part& part : parts_) commit(writer, part);
   }
@@ -128,17 +129,22 @@ class Append {
 
   void plan(std::span<const Chunk> step) {
     const std::optional<Fingerprint> fingerprint = hooks_.key_fingerprint();
-    const KeyTransform usual(cache_.settings.keys == KeyStorage::raw ? std::nullopt : fingerprint);
     const Index count = cache_.is_batch() ? k_.shape().batch : std::ssize(step);
     const std::span<Part> room = scratch_.array<Part>(count);
-    stores_raw_keys_ = !usual.encodes();
     for (Index i = 0, first = 0; i < count; ++i) {
       const auto [id, tokens] = cache_.is_batch() ? Chunk{i, k_.shape().tokens} : step.data()[i];
       if (tokens == 0) continue;
-      Part part{id, cache_.is_batch() ? i : 0, {first, first + tokens}, nullptr, false, usual};
+      Part& part = *new (&room[parts_.size()]) Part;
+      part.id = id;
+      part.row = cache_.is_batch() ? i : 0;
+      part.tokens = {first, first + tokens};
       part.held = const_cast<HeldSequence*>(cache_.find(id));
       const Index size = part.held ? part.held->size() : 0;
-      if (size > 0) continue_from(*part.held, fingerprint, part);
+      if (size > 0) {
+        continue_from(*part.held, fingerprint, part);
+      } else if (cache_.settings.keys != KeyStorage::raw) {
+        part.transform = KeyTransform(fingerprint);
+      }
       if (cache_.settings.rolling)
         part.dropped = std::max<Index>(size + tokens - store_.page_size, 0);
       part.recent = {part.dropped > 0 ? std::max(cache_.kept(), size - part.dropped) : size,
@@ -148,8 +154,7 @@ class Append {
         require(parent >= -1 && parent < token, call_, ": token ", token, " of sequence ", id,
                 " has the parent ", parent, ", but needs -1 or an earlier token of its chunk");
       }
-      stores_raw_keys_ = (parts_.empty() || stores_raw_keys_) && !part.transform.encodes();
-      std::construct_at(&room[parts_.size()], part);
+      stores_raw_keys_ = stores_raw_keys_ && !part.transform.encodes();
       parts_ = room.first(parts_.size() + 1);
       first += cache_.is_batch() ? 0 : tokens;
     }
@@ -275,8 +280,9 @@ class Append {
       store_.open(table, {part.held->size(), part.recent.end});
       commit(writer, part);
       for (const Range tokens : {Range{0, kept}, part.recent}) {
-        store_.for_each_move(table, tokens, {0, 0, next},
-                             [&](TokenMove move) { store_.tokens().keys.copy(waiting, move); });
+        store_.for_each_move(table, tokens, {0, 0, next}, [&](const TokenMove& move) {
+          store_.tokens().keys.copy(waiting, move);
+        });
         next += tokens.size();
       }
     }
@@ -298,7 +304,7 @@ class Append {
   }
 
   static void write_keys(const TokenWriter<S>& writer, Part& part, const AnyView& from,
-                         const PositionRun& positions, const TokenRows& to, TokenMove move) {
+                         const PositionRun& positions, const TokenRows& to, const TokenMove& move) {
     const Stage stage = part.transform.encodes() ? Stage::keys : Stage::none;
     part.any_overflowed |= writer.write(from, to, move, stage, positions);
   }
@@ -309,7 +315,7 @@ class Append {
     const Index size = held.size();
     if (options_.key_data) write_data(part, held);
     held.table.evicted += part.dropped;
-    const auto write_values = [&](TokenMove move) {
+    const auto write_values = [&](const TokenMove& move) {
       part.any_overflowed |= writer.write(v_, store_.tokens().values, move);
     };
     if (part.dropped > 0)
@@ -348,7 +354,7 @@ class Append {
   const CallPositions given_ = source_of(options_.positions);
   Scratch scratch_{&cache_.spare};
   std::span<Part> parts_;
-  bool stores_raw_keys_ = false;
+  bool stores_raw_keys_ = true;
 };
 
 template <class S>

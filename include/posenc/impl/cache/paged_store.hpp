@@ -67,6 +67,7 @@ class PagedStore {
 
   /// How many pages hold a sequence of this size.
   Index pages_for(Index size, Range freed = {}) const {
+    if (size <= page_size && freed.empty()) return size > 0 ? 1 : 0;
     return ceil_div(size, page_size) - (size > freed.begin ? pages_within(freed).size() : 0);
   }
 

@@ -64,13 +64,20 @@ class TokenWriter {
 
   /// The stage is none, keys or key_shift, and the positions are those of the move's tokens.
   /// Returns whether any token overflowed. Only a hook can make it fail.
-  EIGEN_DONT_INLINE bool write(const AnyView& from, const TokenRows& to, TokenMove move,
+  EIGEN_DONT_INLINE bool write(const AnyView& from, const TokenRows& to, const TokenMove& move,
                                Stage stage = Stage::none, const PositionRun& positions = {}) const {
     const Index heads = from.shape().heads, dim = from.shape().dim;
     bool any_overflowed = false;
     for (Index done = 0; done < move.count; done += block) {
       const Index tokens = std::min(block, move.count - done);
-      from.read({move.batch, 0, move.from + done}, heads, tokens, Rows<S>{staging_, dim});
+      const Index first = move.from + done;
+      Rows<S> rows{staging_, dim};
+      // A single token that nothing changes, such as a decoding step's value, needs no copy.
+      if (tokens == 1 && stage == Stage::none && from.holds<S>() && !to.rows.codec()) {
+        rows = {from.rows<S>({move.batch, 0, first}).data, from.strides().head};
+      } else {
+        from.read({move.batch, 0, first}, heads, tokens, rows);
+      }
       if (stage != Stage::none) {
         TokenTile<S> tile({.data = staging_,
                            .heads = heads,
@@ -82,8 +89,8 @@ class TokenWriter {
                            .positions = positions.from(done)});
         stage == Stage::keys ? hooks_.encode_keys(tile) : hooks_.shift_keys(tile);
       }
-      to.rows.write({0, 0, move.to + done}, heads, tokens, Rows<S>{staging_, dim});
-      any_overflowed |= measure(from, to, {move.batch, move.from + done, move.to + done, tokens});
+      to.rows.write({0, 0, move.to + done}, heads, tokens, rows);
+      any_overflowed |= measure(rows, from, to, {move.batch, first, move.to + done, tokens});
     }
     return any_overflowed;
   }
@@ -92,21 +99,22 @@ class TokenWriter {
   /// Tokens are converted and encoded this many at a time.
   static constexpr Index block = 16;
 
-  /// Sets the norms of the tokens that have just been written, and are still staged.
-  bool measure(const AnyView& from, const TokenRows& to, TokenMove move) const {
+  /// Sets the norms of the tokens that have just been written from these rows.
+  bool measure(Rows<const S> rows, const AnyView& from, const TokenRows& to,
+               const TokenMove& move) const {
     const Index count = from.shape().heads * move.count;
-    const Rows<S> rows{staging_, from.shape().dim};
     const Rows<float> norms = to.all_norms().from(0, move.to);
     const StoredNorm stored_norm(to.rows);
     bool any_overflowed = false;
     for (Index first = 0, head = 0, token = 0; first < count; first += block) {
       S measured[block];
-      simd::bound_norms<S>(rows.from(first), std::min(block, count - first), rows.stride, measured);
+      simd::bound_norms<S>(rows.from(first), std::min(block, count - first), from.shape().dim,
+                           measured);
       for (Index i = 0; i < std::min(block, count - first); ++i) {
         float& norm = norms[head][token] = stored_norm(measured[i]);
-        if (norm > harmless_norm && !is_finite_row(to.rows, {0, head, move.to + token}, rows[0])) {
+        if (norm > harmless_norm && !is_finite_row(to.rows, {0, head, move.to + token}, staging_)) {
           const bool was_finite =
-              is_finite_row(from, {move.batch, head, move.from + token}, rows[0]);
+              is_finite_row(from, {move.batch, head, move.from + token}, staging_);
           norm = was_finite ? overflowed : infinity<float>;
           any_overflowed |= was_finite;
         }

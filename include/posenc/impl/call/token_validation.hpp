@@ -13,10 +13,6 @@ void validate_tokens(const TokenCall& call, const Hooks<S>& hooks) {
   const Index axes = call.positions.layout.axes;
   call.positions.require_fit(call.name, "positions", shape.batch, shape.tokens);
   require(call.first_head.value_or(0) >= 0, call.name, ": first_head must not be negative");
-  PositionBounds bounds;
-  for (Index batch = 0; batch < shape.batch; ++batch) {
-    bounds.add(call.name, call.positions.run(batch), shape.tokens, axes);
-  }
   CallSummary summary{.name = call.name,
                       .stages = call.stage,
                       .dim = shape.dim,
@@ -26,7 +22,9 @@ void validate_tokens(const TokenCall& call, const Hooks<S>& hooks) {
                       .stores_raw_keys = call.stores_raw_keys};
   const bool keys = has_any(call.stage, Stage::keys | Stage::key_shift);
   (keys ? summary.kv_heads : summary.query_heads) = HeadSlice{shape.heads, call.first_head};
-  if (call.stage != Stage::key_shift) summary.positions = bounds;
+  for (Index batch = 0; batch < shape.batch; ++batch)
+    summary.positions.add(call.name, call.positions.run(batch), shape.tokens, axes);
+  if (call.stage == Stage::key_shift) summary.positions = {};  // They are distances to move by.
   hooks.check(Call(summary));
 }
 

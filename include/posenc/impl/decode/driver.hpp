@@ -18,9 +18,14 @@ class Decode {
         rounds_(arena, call, load, Rounds::many_units(load), rows_in_round(load)),
         sums_(arena.take<SoftmaxSum>({rounds_.room()})),
         outputs_(arena.take<S>({rounds_.room(), stride_})),
-        tasks_(arena, load.workers, call, most_queries_) {}
+        workers_(load.workers),
+        memory_(arena, workers_, call, most_queries_),
+        tasks_(arena.take<DecodeTask<S>>({workers_})) {}
 
   void run(const DecodeProducts<S>& products, const AnyView& out) {
+    // Laying a task out again for each KV head would be a tenth of a short call.
+    for (Index worker = 0; worker < workers_; ++worker)
+      new (tasks_ + worker) DecodeTask<S>(memory_.make(worker, call_, most_queries_));
     const bool skips = DecodeTask<S>::skips(call_);
     const auto attend = [&](const Unit& unit, Index task, Index worker) {
       const Split split = split_of(unit);
@@ -112,9 +117,8 @@ class Decode {
     const SoftmaxSum* nearest =
         segment > 0 && DecodeTask<S>::skips(call_) ? partial(unit, 0).sums + row : nullptr;
     const Index head = unit.kv_head * call_.group;
-    tasks_.make(worker, call_, most_queries_)
-        .run(products, unit, {head + members.begin, head + members.end}, keys, nearest,
-             partial(unit, segment).from(row), refines);
+    tasks_[worker].run(products, unit, {head + members.begin, head + members.end}, keys, nearest,
+                       partial(unit, segment).from(row), refines);
   }
 
   /// Runs those segments again that may need origins and weigh enough to matter. This waits for all
@@ -164,7 +168,7 @@ class Decode {
           total.sums[row] = {};
           std::fill_n(total.outputs[row], call_.value_dim, S{0});
         }
-        const SoftmaxSum all = merge_row(unit, segments, row);
+        const SoftmaxSum all = segments > 1 ? merge_row(unit, segments, row) : total.sums[row];
         const double factor =
             finish_row(call_, {first.batch, first.head + i, first.token + query}, all);
         simd::scale_row(total.outputs[row], call_.value_dim, static_cast<S>(factor));
@@ -190,7 +194,9 @@ class Decode {
   Rounds rounds_;
   SoftmaxSum* sums_;
   S* outputs_;
-  PerWorker<DecodeTask<S>> tasks_;
+  Index workers_;
+  PerWorker<DecodeTask<S>> memory_;
+  DecodeTask<S>* tasks_;
 };
 
 }  // namespace posenc::detail

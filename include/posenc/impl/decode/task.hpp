@@ -71,6 +71,7 @@ class DecodeTask {
     heads_ = heads;
     count_ = unit.sequence.queries.count;
     outputs_ = result.outputs;
+    has_origins_ = false;
     if (refines && !find_origins(segment)) return;
     start(segment);
     const bool skipping = skips(call_);
