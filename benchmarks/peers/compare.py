@@ -35,7 +35,6 @@ class Row:
     name: str
     title: str
     problem: Problem
-    target: float | None = None  # posenc's speed over the fastest peer's
     effort: float = 1  # times --seconds
 
 
@@ -45,7 +44,6 @@ def query_rows(counts: list[int]) -> Iterator[Row]:
             f"queries/{heads}_{kv_heads}x{dim}/{kind}/{count}",
             f"{heads}/{kv_heads} × {dim}, {kind}",
             Problem("decode", "none", 4096, dim, heads, kv_heads, storage, new_tokens=count),
-            1.4,
             0.125,
         )
 
@@ -56,7 +54,6 @@ def short_rows() -> Iterator[Row]:
             f"prompt/{heads}_{kv_heads}x{dim}",
             f"RoPE prompt of 32 tokens, {heads}/{kv_heads} × {dim}",
             Problem("prefill", "rope_adjacent", 32, dim, heads, kv_heads),
-            1.5,
             0.25,
         )
     for batch, heads, tokens, dim in ENCODERS:
@@ -69,16 +66,16 @@ def short_rows() -> Iterator[Row]:
 
 
 def layer_rows() -> Iterator[Row]:
-    layers: list[tuple[Layer, str, tuple[int, int, int, int], float]] = [
-        ("deberta", "DeBERTa, 512 tokens", (1, 12, 512, 64), 4),
-        ("deberta", "DeBERTa, 2048 tokens", (1, 12, 2048, 64), 8),
-        ("conformer", "Conformer, 2048 frames", (1, 8, 2048, 64), 3),
-        ("sam", "SAM, 64 × 64 patches", (1, 12, 4096, 64), 2.5),
-        ("swin", "Swin, 512 windows of 7 × 7", (512, 3, 49, 32), 2),
+    layers: list[tuple[Layer, str, tuple[int, int, int, int]]] = [
+        ("deberta", "DeBERTa, 512 tokens", (1, 12, 512, 64)),
+        ("deberta", "DeBERTa, 2048 tokens", (1, 12, 2048, 64)),
+        ("conformer", "Conformer, 2048 frames", (1, 8, 2048, 64)),
+        ("sam", "SAM, 64 × 64 patches", (1, 12, 4096, 64)),
+        ("swin", "Swin, 512 windows of 7 × 7", (512, 3, 49, 32)),
     ]
-    for name, title, (batch, heads, tokens, dim), target in layers:
+    for name, title, (batch, heads, tokens, dim) in layers:
         p = Problem("layer", name, tokens, dim, heads, heads, batch=batch, causal=False)
-        yield Row(f"layer/{name}/{tokens}", title, p, target)
+        yield Row(f"layer/{name}/{tokens}", title, p)
 
 
 def rows(query_counts: list[int]) -> list[Row]:
@@ -87,10 +84,10 @@ def rows(query_counts: list[int]) -> list[Row]:
     prefill = Problem("prefill", "none", 2048)
     train = Problem("train", "none", 2048, dim=64)
     return [
-        Row("prefill/512", "Prefill, 512 tokens", replace(prefill, tokens=512), 1.8, 0.5),
-        Row("prefill/2048", "Prefill, 2048 tokens", prefill, 1.4),
-        Row("prefill/8192", "Prefill, 8192 tokens", replace(prefill, tokens=8192), 1.4, 4),
-        Row("prefill/width_64", "Prefill, 2048 tokens, width 64", replace(prefill, dim=64), 1.4),
+        Row("prefill/512", "Prefill, 512 tokens", replace(prefill, tokens=512), 0.5),
+        Row("prefill/2048", "Prefill, 2048 tokens", prefill),
+        Row("prefill/8192", "Prefill, 8192 tokens", replace(prefill, tokens=8192), 4),
+        Row("prefill/width_64", "Prefill, 2048 tokens, width 64", replace(prefill, dim=64)),
         Row(
             "prefill/rope", "RoPE prefill, 2048 tokens", replace(prefill, encoding="rope_adjacent")
         ),
@@ -99,23 +96,21 @@ def rows(query_counts: list[int]) -> list[Row]:
             "alibi",
             "ALiBi prefill, 32768 tokens, width 64",
             Problem("prefill", "alibi", 32768, dim=64),
-            10,
         ),
-        Row("decode/float", "Decoding, 32768 keys", decode, 1.7),
+        Row("decode/float", "Decoding, 32768 keys", decode),
         Row(
-            "decode/half", "Decoding, half cache", replace(decode, storage=torch.float16), None, 0.5
+            "decode/half", "Decoding, half cache", replace(decode, storage=torch.float16), 0.5
         ),
-        Row("rope_alone/halves", "RoPE alone, halves", rotate, None, 0.25),
+        Row("rope_alone/halves", "RoPE alone, halves", rotate, 0.25),
         Row(
             "rope_alone/adjacent",
             "RoPE alone, adjacent",
             replace(rotate, encoding="rope_adjacent"),
-            None,
             0.25,
         ),
-        Row("train/none", "Forward and backward", train, 1.3),
-        Row("train/t5", "Forward and backward, T5", replace(train, encoding="t5"), 3),
-        Row("train/shaw", "Forward and backward, Shaw", replace(train, encoding="shaw"), 3),
+        Row("train/none", "Forward and backward", train),
+        Row("train/t5", "Forward and backward, T5", replace(train, encoding="t5")),
+        Row("train/shaw", "Forward and backward, Shaw", replace(train, encoding="shaw")),
         *layer_rows(),
         *short_rows(),
         *query_rows(query_counts),
@@ -168,7 +163,7 @@ def measure(row: Row, arguments: argparse.Namespace) -> report.Outcome:
     contenders = [with_posenc.contender(p), *(way for peer in peers for way in peer.contenders(p))]
     seconds = 0 if arguments.smoke else row.effort * arguments.seconds
     queries = p.queries if row.name.startswith("queries/") else None
-    return report.Outcome(row.name, row.title, queries, row.target, race(p, contenders, seconds))
+    return report.Outcome(row.name, row.title, queries, race(p, contenders, seconds))
 
 
 def main() -> None:

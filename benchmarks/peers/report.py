@@ -19,7 +19,6 @@ class Outcome:
     name: str
     title: str
     queries: int | None  # set in a sweep, whose rows share a title
-    target: float | None
     results: list[Result]  # posenc's comes first
 
     def leads(self) -> list[float]:
@@ -41,15 +40,11 @@ def table(header: list[str], rows: list[list[str]]) -> str:
 def summary_row(outcome: Outcome) -> list[str]:
     best, ratios = best_by_library(outcome.results), outcome.leads()
     low, middle, high = np.quantile(ratios, [0.25, 0.5, 0.75])
-    verdict = ["", ""]
-    if outcome.target is not None:
-        verdict = [f"≥ {outcome.target:g}", "yes" if middle >= outcome.target else "**no**"]
     times = [milliseconds(best[library]) if library in best else "" for library in LIBRARIES]
     return [
         outcome.title + (f", queries: {outcome.queries}" if outcome.queries else ""),
         *times,
         f"{middle:.2f}",
-        *verdict,
         f"{low:.2f}–{high:.2f}",
         f"{len(ratios)}",
     ]
@@ -57,7 +52,7 @@ def summary_row(outcome: Outcome) -> list[str]:
 
 def summary(outcomes: list[Outcome]) -> str:
     times = [f"{library}, ms" for library in LIBRARIES]
-    header = ["Problem", *times, "Speed / fastest peer's", "Target", "Met", "Quartiles", "Rounds"]
+    header = ["Problem", *times, "Speed / fastest peer's", "Quartiles", "Rounds"]
     return table(header, [summary_row(outcome) for outcome in outcomes])
 
 

@@ -1,6 +1,6 @@
 // Refuses the relaxed arithmetic that posenc cannot be right under: masks are minus infinity, and
 // hidden keys may hold NaN. Clang's other relaxations are harmless, as the sums whose order matters
-// are fenced (as_rounded in detail/simd).
+// are fenced (as_rounded in impl/simd).
 #pragma once
 
 #if defined(__FAST_MATH__) || defined(__ASSOCIATIVE_MATH__) || __FINITE_MATH_ONLY__ || \
