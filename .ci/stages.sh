@@ -57,6 +57,11 @@ fetching_consumer() {
 stage_consumers() {
   installed_consumer posenc
   fetching_consumer compiled -DOWN_EIGEN="$tools/include/eigen3"
+  say "Consumer without CMake"
+  g++ "${compile_flags[@]}" -x c++ -c - -o "$work/consumers/posenc.o" <<<'#include <posenc/compiled.hpp>'
+  g++ "${compile_flags[@]}" -DPOSENC_COMPILED examples/first_use.cpp "$work/consumers/posenc.o" \
+    -o "$work/consumers/plain"
+  "$work/consumers/plain"
 }
 
 stage_more_consumers() {

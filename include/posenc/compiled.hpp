@@ -4,11 +4,13 @@
 
 #include "posenc/platform/hide_macros.hpp"
 
+// This part declares a loop that a later one defines.
+#include "posenc/compiled/loops_of_decoding.hpp"
+
 #include "posenc/compiled/backward.hpp"
 #include "posenc/compiled/forward.hpp"
 #include "posenc/compiled/loops_in_double.hpp"
 #include "posenc/compiled/loops_in_float.hpp"
-#include "posenc/compiled/loops_of_decoding.hpp"
 #include "posenc/compiled/tokens.hpp"
 
 // The encodings of a config's layers call the reader, so neither is built without the other.

@@ -36,24 +36,19 @@ Json t5_buckets(pe::T5Direction direction) {
   return points;
 }
 
-/// With queries and keys of zero, a weight's logarithm is its bias, less a constant in each row.
-/// The bias on the diagonal is 0, which gives that constant.
+/// With queries and keys of zero, a score is its bias.
 Json alibi_bias() {
   constexpr Index heads = 8, tokens = 48;
   const Matrix zeros = Matrix::Zero(tokens, heads);
-  Matrix out = zeros;
-  Matrix weights(heads * tokens, tokens);
+  Matrix scores(heads * tokens, tokens);
   const auto input = pe::view(zeros, heads);
-  pe::reference_attention(
-      input, input, input, pe::view(out, heads), pe::Alibi<double>(heads),
-      {.mask = pe::Mask::causal()},
-      pe::head_major(weights.data(), {.heads = heads, .tokens = tokens, .dim = tokens}));
+  pe::attention_weights(
+      input, input,
+      pe::head_major(scores.data(), {.heads = heads, .tokens = tokens, .dim = tokens}),
+      pe::Alibi<double>(heads), {.mask = pe::Mask::causal()}, {.scores = true});
   Json by_head = Json::array();
-  for (Index head = 0; head < heads; ++head) {
-    const Matrix logs =
-        weights.middleRows(head * tokens, tokens).unaryExpr([](double w) { return std::log(w); });
-    by_head.push_back(rows_of(logs.colwise() - logs.diagonal()));  // Masked keys become null.
-  }
+  for (Index head = 0; head < heads; ++head)
+    by_head.push_back(rows_of(scores.middleRows(head * tokens, tokens)));  // Masked keys are null.
   return by_head;
 }
 

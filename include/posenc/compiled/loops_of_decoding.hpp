@@ -8,8 +8,9 @@
 namespace posenc::detail {
 
 // Another part has this one.
-extern POSENC_HOLD(simd::multiply<float>)
+extern template void simd::multiply(const Product<float>&, Index, Index);
 
-    POSENC_HOLD_PRODUCT(simd::score_stream, float) POSENC_HOLD_PRODUCT(simd::weigh_stream, float)
+POSENC_HOLD_PRODUCT(simd::score_stream, float)
+POSENC_HOLD_PRODUCT(simd::weigh_stream, float)
 
 }  // namespace posenc::detail
