@@ -1,5 +1,5 @@
 // A hook that takes the wrong kind of tile.
-// Error: Stage::scores goes with `void add_scores(ScoreTile&) const`
+// Error: declares Stage::scores, but has no `void add_scores(ScoreTile&) const`
 #include <posenc/posenc.hpp>
 
 struct Mine {

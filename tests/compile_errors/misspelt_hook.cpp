@@ -1,5 +1,5 @@
 // A misspelt hook must not become attention without positions.
-// Error: Stage::scores goes with `void add_scores(ScoreTile&) const`
+// Error: declares Stage::scores, but has no `void add_scores(ScoreTile&) const`
 #include <posenc/posenc.hpp>
 
 struct Mine {

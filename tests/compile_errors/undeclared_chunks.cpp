@@ -1,5 +1,5 @@
 // Without its stage, the chunk size would be ignored, and the cuts would count positions.
-// Error: Stage::chunks goes with `Position chunk_size() const`
+// Error: has `Position chunk_size() const`, but does not declare Stage::chunks
 #include <posenc/posenc.hpp>
 
 struct Mine {

@@ -1,5 +1,5 @@
 // A hook whose stage is not declared would never run.
-// Error: Stage::scores goes with `void add_scores(ScoreTile&) const`
+// Error: has `void add_scores(ScoreTile&) const`, but does not declare Stage::scores
 #include <posenc/posenc.hpp>
 
 struct Mine {

@@ -12,9 +12,10 @@
 //                    Empty if encoded keys must not be cached. Regions need it only with chunks.
 //   key_shift      void shift_keys(TokenTile<S>&) const      A token's position is how far to move.
 //   regions        std::span<const Position> cuts() const    Rising; each starts a region.
-//   chunks         Position chunk_size() const               With regions: cuts count chunks,
-//   unless 0. token_data     TokenData token_data() const scores         void
-//   add_scores(ScoreTile&) const score_bound    double score_bound(const ScoreSpan&) const
+//   chunks         Position chunk_size() const               With regions, whose cuts count chunks.
+//   token_data     TokenData token_data() const
+//   scores         void add_scores(ScoreTile&) const
+//   score_bound    double score_bound(const ScoreSpan&) const
 //   key_vectors    void add_key_vectors(DistanceVectors<S>&) const
 //   value_vectors  void add_value_vectors(DistanceVectors<S>&) const
 //   needs          Needs needs(Index dim) const              `dim` is the width of a query.
@@ -106,17 +107,23 @@ constexpr bool has_key_regions(Stage stages) {
   } else
 
 /// A stage goes with its hook, and a hook with its stage.
-#define POSENC_PAIR(stage, signature, ...)           \
-  POSENC_RULE(                                       \
-      "Stage::" #stage " goes with `" signature "`", \
-      declares<E>(Stage::stage) == requires(const E& e, E& writable) { __VA_ARGS__; })
+#define POSENC_PAIR(stage, signature, ...)                                              \
+  POSENC_RULE(                                                                          \
+      "the encoding declares Stage::" #stage ", but has no `" signature "`",            \
+      !declares<E>(Stage::stage) || requires(const E& e, E& writable) { __VA_ARGS__; }) \
+  POSENC_RULE(                                                                          \
+      "the encoding has `" signature "`, but does not declare Stage::" #stage,          \
+      declares<E>(Stage::stage) || !requires(const E& e, E& writable) { __VA_ARGS__; })
 
-/// Stage::backward needs the hook wherever the condition holds.
-#define POSENC_BACKWARD(condition, hook, Tile)                    \
-  POSENC_RULE(                                                    \
-      "Stage::backward needs `void " #hook "(" #Tile "&) const`", \
-      !(declares<E>(Stage::backward) && (condition)) ||           \
-          requires(const E& e) { e.hook(any<Tile>()); })
+/// Stage::backward needs the hook wherever the condition holds, and the hook needs the stage.
+#define POSENC_BACKWARD(condition, hook, Tile)                              \
+  POSENC_RULE(                                                              \
+      "Stage::backward needs `void " #hook "(" #Tile "&) const`",           \
+      !(declares<E>(Stage::backward) && (condition)) ||                     \
+          requires(const E& e) { e.hook(any<Tile>()); })                    \
+  POSENC_RULE(                                                              \
+      "the encoding has `" #hook "`, but does not declare Stage::backward", \
+      declares<E>(Stage::backward) || !requires(const E& e) { e.hook(any<Tile>()); })
 
 template <class T>
 T& any();
