@@ -96,7 +96,7 @@ class CacheHandle {
   CacheState* state_;
 };
 
-/// Attention over a cache. A batch has no step.
+/// Attention over a cache. The step is empty for a KvCache.
 struct CacheCall {
   template <class Cache>
   CacheCall(const char* call, const AnyView& queries, const Cache& keys,

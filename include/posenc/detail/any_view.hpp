@@ -136,7 +136,7 @@ class AnyView {
     for (Index i = 0; i < heads; ++i, ++place.head) write(place, count, from.from(i * count));
   }
 
-  /// How many of these tokens a loop over whole squares of S can use where they lie.
+  /// How many of these tokens simd::transpose can use where they lie, as it moves whole squares.
   template <class S>
   Index in_whole_squares(Index count) const {
     return holds<S>() && shape_.dim % line_values<S> == 0 ? count / line_values<S> * line_values<S>

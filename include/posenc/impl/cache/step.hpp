@@ -23,7 +23,7 @@ class CacheStep {
     return {call_.name, call_.q, tokens.keys.rows, tokens.values.rows, &cached_};
   }
 
-  /// The most that it takes of its scratch memory.
+  /// The most scratch memory that it takes.
   Index bytes() const {
     const Index count = std::ssize(cached_.sequences);
     return round_up(count * Index{sizeof(Sequence)}, cache_line) + round_up(count * 8, cache_line);
@@ -104,7 +104,7 @@ class CacheStep {
 
   const CacheCall& call_;
   CachedKeys cached_;
-  Sequence only_;  // It saves a call on one sequence an allocation.
+  Sequence only_;  // Avoids an allocation where there is one sequence.
 };
 
 }  // namespace posenc::detail

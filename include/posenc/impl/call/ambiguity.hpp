@@ -40,7 +40,7 @@ inline void require_both_lengths(const CallLayout& call) {
 
 /// Flags for each pair may be the whole mask, or only add to the encoding's. Both readings agree if
 /// the flags hide all that the encoding's mask does.
-POSENC_RARE inline void require_one_reading(const CallLayout& call) {
+POSENC_RARE inline void require_unambiguous_mask(const CallLayout& call) {
   const View<const Flag>& flags = *call.mask.boolean;
   const MaskParts& own = parts_of(call.options.mask);
   // A single row of flags is a padding mask.

@@ -33,10 +33,10 @@ class EncodedCall : public CallLayout {
         cuts(hooks.cuts()),
         regions(std::ssize(cuts) + 1) {
     shows_indices = uses(Stage::indices);
-    if (uses(Stage::needs)) meet(hooks.needs(dim));
+    if (uses(Stage::needs)) apply_needs(hooks.needs(dim));
     validate(*this);
     if (uses_diagonal()) require_both_lengths(*this);
-    if (inherits_mask && mask.boolean) require_one_reading(*this);
+    if (inherits_mask && mask.boolean) require_unambiguous_mask(*this);
     const double cap = softcap.value_or(1);
     require(std::max({std::abs(scale), cap, 1 / cap}) <= std::numeric_limits<S>::max(), name,
             ": the scale, ", scale, ", or softcap, ", cap, ", is out of the compute type's range");
@@ -68,7 +68,7 @@ class EncodedCall : public CallLayout {
         cuts(whole.cuts),
         regions(whole.regions),
         tables(whole.tables) {
-    if (uses(Stage::needs)) meet(hooks.needs(dim));
+    if (uses(Stage::needs)) apply_needs(hooks.needs(dim));
   }
 
   bool uses(Stage any) const { return has_any(stages, any); }

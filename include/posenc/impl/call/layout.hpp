@@ -38,7 +38,7 @@ class CallLayout : public CallTensors {
   }
 
   /// Fills in what the call leaves out.
-  EIGEN_DONT_INLINE void meet(const Needs& needs) {
+  EIGEN_DONT_INLINE void apply_needs(const Needs& needs) {
     const MaskParts& needed = parts_of(needs.mask);
     require(!needed.padding && !needed.boolean && !needed.blocks, name,
             ": the encoding's mask has flags or blocks, which belong to a call");

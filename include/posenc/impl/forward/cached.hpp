@@ -8,11 +8,11 @@
 namespace posenc::detail {
 
 template <class S>
-void cached_forward_pass(const CacheCall& over, const Hooks<S>& hooks,
+void cached_forward_pass(const CacheCall& cache_call, const Hooks<S>& hooks,
                          const AttentionOptions& options, const StorageProducts<S>& products,
                          const AnyView& out) {
   Scratch scratch(options.workspace);
-  const CacheStep step(over, hooks, options, scratch);
+  const CacheStep step(cache_call, hooks, options, scratch);
   EncodedCall<S> call(step.tensors(), hooks, options, KeysRead::within_window);
   validate_cache(call);
   validate_output(call, out);
@@ -25,14 +25,14 @@ void cached_forward_pass(const CacheCall& over, const Hooks<S>& hooks,
 }
 
 template <class S>
-std::size_t cached_forward_bytes(const CacheCall& over, const Hooks<S>& hooks,
+std::size_t cached_forward_bytes(const CacheCall& cache_call, const Hooks<S>& hooks,
                                  const AttentionOptions& options) {
   Scratch scratch;
-  const CacheStep step(over, hooks, options, scratch, /*is_future=*/true);
+  const CacheStep step(cache_call, hooks, options, scratch, /*is_future=*/true);
   CallTensors tensors = step.tensors();
-  tensors.runs_softmax = false;
+  tensors.runs_softmax = false;  // As in forward_bytes.
   const EncodedCall<S> call(tensors, hooks, options, KeysRead::within_window);
-  const CacheState& cache = over.cache;
+  const CacheState& cache = cache_call.cache;
   const Index most_keys =
       cache.store.page_size * (cache.is_batch() ? 1 : cache.store.pool().size());
   Index lists = step.bytes(), kernels = Forward<S>(call, most_keys).bytes();

@@ -37,7 +37,7 @@ class Cascade {
 
   /// The most that the kernels take for the shared runs.
   static Index most_kernel_bytes(const EncodedCall<S>& call, Index most_keys) {
-    return Forward<S>(call, 0).most_bytes(room_for(call), std::min(most_keys, longest_piece));
+    return Forward<S>(call).most_bytes(room_for(call), std::min(most_keys, longest_piece));
   }
 
   void run(const SharedPrefixes& prefixes, const StorageProducts<S>& products, const AnyView& out,

@@ -20,6 +20,7 @@ Index least_keys_to_decode(const EncodedCall<S>& call, Index queries) {
   const bool only_prefill_skips = PrefillTask<S>::skips(call) && !DecodeTask<S>::skips(call);
   // Prefill would copy a narrow cache, but may have the processor's bfloat16 product.
   const bool is_narrow = call.k.element_size() < 4 && !call.k.template holds<Eigen::bfloat16>();
+  // Prefill pads its queries to whole vectors, which may waste at most a tenth.
   const bool fills_lanes = queries >= 30 && padded<float>(queries) * 10 <= queries * 11;
   const bool suits_prefill =
       queries > most_queries_to_decode || only_prefill_skips || (fills_lanes && !is_narrow);
@@ -30,25 +31,25 @@ Index least_keys_to_decode(const EncodedCall<S>& call, Index queries) {
 template <class S>
 class Forward {
  public:
-  /// Plans for sequences that may grow to `most_keys`, and so may pass from one kernel to the
-  /// other.
-  Forward(const EncodedCall<S>& call, Index most_keys)
+  /// With `most_keys`, it sizes a workspace for sequences that may grow so long, and may pass from
+  /// one kernel to the other on their way.
+  explicit Forward(const EncodedCall<S>& call, std::optional<Index> most_keys = {})
       : call_(call),
         prefill_keys_{call, most_keys, false},
         decode_keys_{call, most_keys, true},
-        many_(call, prefill_keys_),
-        few_(call, decode_keys_) {}
+        prefill_load_(call, prefill_keys_),
+        decode_load_(call, decode_keys_) {}
 
   Forward(const Forward&) = delete;
 
   Index bytes() const {
-    return std::max(many_.units > 0 ? bytes_of<Prefill<S>>(call_, many_) : 0,
-                    few_.units > 0 ? bytes_of<Decode<S>>(call_, few_) : 0);
+    return std::max(prefill_load_.units > 0 ? bytes_of<Prefill<S>>(call_, prefill_load_) : 0,
+                    decode_load_.units > 0 ? bytes_of<Decode<S>>(call_, decode_load_) : 0);
   }
 
   /// The same for any call with as many sequences, of at most this many queries and keys each.
   Index most_bytes(Index queries, Index keys) const {
-    Load load = many_;
+    Load load = prefill_load_;
     load.units = call_.sequences * call_.kv_heads;
     load.most_queries = queries;
     load.most_keys = keys;
@@ -60,17 +61,17 @@ class Forward {
   }
 
   void run(const Arena& scratch, const StorageProducts<S>& products, const AnyView& out) const {
-    if (Arena arena = scratch; many_.units > 0)
-      Prefill<S>(arena, call_, many_).run(products.prefill, out);
-    if (Arena arena = scratch; few_.units > 0)
-      Decode<S>(arena, call_, few_).run(products.decode, out);
+    if (Arena arena = scratch; prefill_load_.units > 0)
+      Prefill<S>(arena, call_, prefill_load_).run(products.prefill, out);
+    if (Arena arena = scratch; decode_load_.units > 0)
+      Decode<S>(arena, call_, decode_load_).run(products.decode, out);
   }
 
  private:
   /// How many keys of a sequence one of the kernels works on, if it takes the sequence.
   struct KeysTaken {
     const EncodedCall<S>& call;
-    Index most_keys;
+    std::optional<Index> most_keys;
     bool decodes;
 
     std::optional<Index> operator()(const Sequence& sequence) const {
@@ -79,11 +80,12 @@ class Forward {
       const MaskParts& mask = call.mask;
       const Index reach = queries + std::ssize(sequence.drafts) + mask.first + mask.behind() +
                           std::min(mask.right, mask.chunk > 0 ? mask.chunk : mask.right);
-      const Index keys =
-          std::min(std::max(sequence.keys.count, most_keys) - sequence.first_key, reach);
+      const Index keys = std::min(
+          std::max(sequence.keys.count, most_keys.value_or(0)) - sequence.first_key, reach);
       const Index least = least_keys_to_decode(call, queries);
       if (decodes) return keys >= least ? std::optional(keys) : std::nullopt;
-      if (least == 0 || (keys >= least && most_keys == 0)) return std::nullopt;
+      // A sequence that is still growing goes to prefill until it has `least` keys.
+      if (least == 0 || (keys >= least && !most_keys)) return std::nullopt;
       return std::min(keys, least);
     }
   };
@@ -91,23 +93,23 @@ class Forward {
   const EncodedCall<S>& call_;
   KeysTaken prefill_keys_;
   KeysTaken decode_keys_;
-  Load many_;
-  Load few_;
+  Load prefill_load_;
+  Load decode_load_;
 };
 
 template <class S>
 std::size_t forward_bytes(const CallTensors& tensors, const Hooks<S>& hooks,
                           const AttentionOptions& options) {
   CallTensors measured = tensors;
-  measured.runs_softmax = false;
+  measured.runs_softmax = false;  // Sinks take no memory, so they need not be given yet.
   const EncodedCall<S> call(measured, hooks, options, KeysRead::within_window);
-  return static_cast<std::size_t>(call.data.bytes() + Forward<S>(call, 0).bytes());
+  return static_cast<std::size_t>(call.data.bytes() + Forward<S>(call).bytes());
 }
 
 template <class S>
 EIGEN_DONT_INLINE void run_forward(EncodedCall<S>& call, const StorageProducts<S>& products,
                                    const AnyView& out, Scratch& scratch) {
-  const Forward<S> forward(call, 0);
+  const Forward<S> forward(call);
   const Arena arena = call.data.prepare(scratch, forward.bytes());
   clear_query_padding(call, out);
   forward.run(arena, products, out);

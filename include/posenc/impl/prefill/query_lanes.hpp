@@ -197,8 +197,8 @@ class QueryLanes {
     if (call_.drops) apply_dropout(call_, unit_->sequence, tile, grid_of(weights));
   }
 
-  /// Adds a tile's keys or values, weighted, to what `old` says of the sums. Hidden ones have no
-  /// effect.
+  /// Adds a tile's keys or values, weighted, to the sums, which `old` rescales first. Hidden ones
+  /// have no effect.
   void weigh_visible(const LaneTile& tile, KeyRows<const S> all_rows, Index width, Rows<S> weights,
                      Rows<S> all_sums, OldSums<S> old = {}) {
     const Rows<const S> rows = all_rows.from(tile.keys.begin);
