@@ -1,25 +1,27 @@
-"""posenc's way of solving each problem, through its Python package."""
+"""posenc's way of solving each problem, through its Python package's documented calls.
+
+NumPy's arrays cost less to check and lend than tensors do, so they serve wherever they can.
+"""
 
 import math
 from collections.abc import Callable
+from functools import partial
+from typing import Any
 
+import posenc
 import torch
 from problem import Contender, Problem
 from torch import Tensor
 
-import posenc
-from posenc import _core
-from posenc._arrays import lend
-
 LIBRARY = "posenc"
-Run = Callable[[], list[Tensor]]
+Run = Callable[[], Any]  # gives the output, or in training a list of it and the gradients
 
 
 def grid_of(p: Problem) -> posenc.PatchGrid:
     return posenc.PatchGrid(math.isqrt(p.tokens), math.isqrt(p.tokens))
 
 
-def encoding_of(p: Problem, tables: list[Tensor]) -> posenc.Encoding:
+def encoding_of(p: Problem, tables: list[Any]) -> posenc.Encoding:
     makers: dict[str, Callable[[], posenc.Encoding]] = {
         "none": posenc.NoEncoding,
         "rope_halves": lambda: posenc.Rope(p.dim, posenc.Pairing.halves),
@@ -35,35 +37,30 @@ def encoding_of(p: Problem, tables: list[Tensor]) -> posenc.Encoding:
     return makers[p.encoding]()
 
 
+def fixed_encoding(p: Problem) -> posenc.Encoding:
+    return encoding_of(p, [table.numpy() for table in p.tables])
+
+
+def mask_of(p: Problem) -> dict[str, bool]:
+    """A single query sees every key, so it needs no option."""
+    return {"causal": True} if p.causal and p.queries > 1 else {}
+
+
 def prefill(p: Problem) -> Run:
-    encoding = encoding_of(p, p.tables)
-    return lambda: [posenc.attention(p.q, p.k, p.v, encoding, causal=p.causal)]
+    q, k, v = (x.numpy() for x in (p.q, p.k, p.v))
+    return partial(posenc.attention, q, k, v, fixed_encoding(p), **mask_of(p))
 
 
 def decode(p: Problem) -> Run:
-    """Like ONNX Runtime's step, this one writes the newest tokens into the cache."""
+    """The cache already holds the newest tokens, as the peers' caches do."""
     cache = posenc.KvCache(heads=p.kv_heads, tokens=p.tokens, dim=p.dim, dtype=p.storage)
     cache.append(p.k, p.v)
-    first = p.tokens - p.queries
-    k, v = p.k[:, :, first:], p.v[:, :, first:]
-
-    def step() -> list[Tensor]:
-        cache.truncate(first)
-        cache.append(k, v)
-        return [cache.attention(p.q, causal=p.causal)]
-
-    return step
+    return partial(cache.attention, p.q.numpy(), **mask_of(p))
 
 
 def rotate(p: Problem) -> Run:
-    """In place, as the peers and posenc's C++ call work."""
-    q, rope = p.q.clone(), encoding_of(p, [])._native(False)
-
-    def in_place() -> list[Tensor]:
-        _core.transform(rope, "encode_queries", lend(q), None, 1)
-        return [q]
-
-    return in_place
+    """The package has no call that works in place. A tensor's copy uses every thread."""
+    return partial(posenc.encode_queries, p.q, fixed_encoding(p))
 
 
 def train(p: Problem) -> Run:
@@ -79,17 +76,22 @@ def train(p: Problem) -> Run:
 
 
 def layer(p: Problem) -> Run:
+    """Only tensors get a token-major output, which the model's next projection needs."""
     q, k, v = (x.view(p.batch, -1, p.heads, p.dim).transpose(1, 2) for x in (p.q, p.k, p.v))
-    encoding = encoding_of(p, p.tables)
+    encoding = fixed_encoding(p)
     ids = posenc.grid_ids(grid_of(p)) if p.encoding in ("swin", "sam") else None
-    return lambda: [posenc.attention(q, k, v, encoding, key_positions=ids).transpose(1, 2)]
+    return lambda: posenc.attention(q, k, v, encoding, key_positions=ids).transpose(1, 2)
 
 
 def contender(p: Problem) -> Contender:
     run = {way.__name__: way for way in (prefill, decode, rotate, train, layer)}[p.task](p)
-    results: list[Tensor] = []
+    latest: Any = None
 
     def timed() -> None:
-        results[:] = run()
+        nonlocal latest
+        latest = run()
 
-    return Contender(LIBRARY, "", timed, lambda: [results[0].reshape(p.q.shape), *results[1:]])
+    def results() -> list[Tensor]:
+        return latest if p.task == "train" else [torch.as_tensor(latest).reshape(p.q.shape)]
+
+    return Contender(LIBRARY, "", timed, results)
