@@ -42,6 +42,7 @@ class Problem:
     batch: int = 1
     causal: bool = True
     new_tokens: int = 1
+    threads: int = 1
 
     @property
     def queries(self) -> int:
@@ -125,8 +126,9 @@ class Problem:
         return self.tables[0].T[None, :, self.t5_buckets()].contiguous()
 
     def _storable(self, values: Tensor) -> Tensor:
-        # Rounded once here, so that every library starts from the same numbers.
-        return values.to(self.storage).float()
+        # Rounded once here, so that every library starts from the same numbers. Eight bits are
+        # left to the libraries, whose formats differ.
+        return values if self.storage == torch.int8 else values.to(self.storage).float()
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from torch.nn.functional import pad
 LIBRARY = "ONNX Runtime"
 GQA = "GroupQueryAttention"
 MHA = "MultiHeadAttention"
-LARGEST_SCORE_MATRIX = 4 << 30  # bytes; kernels that build one are left out beyond this
+LARGEST_SCORE_MATRIX = 1 << 30  # bytes; kernels that build one are left out beyond this
 
 
 @dataclass
@@ -28,11 +28,11 @@ class Operator:
     attributes: dict[str, float]
     environment: dict[str, str] = field(default_factory=dict)
 
-    def bind(self, method: str, result: Tensor) -> Contender:
+    def bind(self, method: str, result: Tensor, threads: int) -> Contender:
         """`result` is a view of the first output, shaped like q."""
         inputs = {f"input{i}": x for i, x in enumerate(self.inputs) if x is not None}
         outputs = {f"output{i}": x for i, x in enumerate(self.outputs)}
-        session = self._session(inputs, outputs)
+        session = self._session(inputs, outputs, threads)
         binding = session.io_binding()
         for bind, tensors in ((binding.bind_input, inputs), (binding.bind_output, outputs)):
             for name, x in tensors.items():
@@ -44,7 +44,7 @@ class Operator:
         )
 
     def _session(
-        self, inputs: dict[str, Tensor], outputs: dict[str, Tensor]
+        self, inputs: dict[str, Tensor], outputs: dict[str, Tensor], threads: int
     ) -> onnxruntime.InferenceSession:
         places = ["" if x is None else f"input{i}" for i, x in enumerate(self.inputs)]
         node = helper.make_node(self.name, places, list(outputs), domain="com.microsoft")
@@ -64,7 +64,7 @@ class Operator:
             ir_version=10,
         )
         options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = 1
+        options.intra_op_num_threads = threads
         with patch.dict(os.environ, self.environment):
             return onnxruntime.InferenceSession(
                 model.SerializeToString(), options, providers=["CPUExecutionProvider"]
@@ -122,7 +122,7 @@ def group_query_attention(p: Problem, flash: bool) -> Contender:
     elif p.encoding == "t5":
         operator.inputs += [None, None, None, p.t5_bias()]
     method = GQA if flash else f"{GQA}, flash kernel off"
-    return operator.bind(method, head_major(out, p.heads)[..., : p.dim])
+    return operator.bind(method, head_major(out, p.heads)[..., : p.dim], p.threads)
 
 
 def multi_head_attention(p: Problem) -> Contender:
@@ -143,7 +143,7 @@ def multi_head_attention(p: Problem) -> Contender:
     if p.encoding == "t5":
         operator.inputs += [None, None, p.t5_bias()]
     method = f"{MHA}, query heads as rows" if p.task == "decode" else MHA
-    return operator.bind(method, head_major(out, p.kv_heads)[..., : p.dim])
+    return operator.bind(method, head_major(out, p.kv_heads)[..., : p.dim], p.threads)
 
 
 def rotary_embedding(p: Problem) -> Contender:
@@ -155,4 +155,4 @@ def rotary_embedding(p: Problem) -> Contender:
         [x],
         {"interleaved": int(p.encoding == "rope_adjacent")},
     )
-    return operator.bind(f"{operator.name} in place", x)
+    return operator.bind(f"{operator.name} in place", x, p.threads)

@@ -9,11 +9,12 @@ import torch
 from problem import Contender, Problem
 
 LIBRARY = "OpenVINO"
+CORE = ov.Core()
 SETTINGS = {
-    "INFERENCE_NUM_THREADS": 1,
     "INFERENCE_PRECISION_HINT": "f32",
     "PERFORMANCE_HINT": "LATENCY",
     "ENABLE_CPU_PINNING": False,
+    "ENABLE_HYPER_THREADING": True,  # Otherwise it may take fewer threads than it is given.
 }
 LONGEST_WITH_SCORES = 2048  # tokens; a longer prompt's whole score matrix is too slow to try
 
@@ -65,7 +66,8 @@ def compiled(method: str, p: Problem, graph: Graph) -> Contender:
         q, k = rotated(p, q), rotated(p, k)
     out = torch.zeros_like(p.as_rows(p.q))
     model = ov.Model([graph(p, ops.reshape(q, np.array(out.shape), False), k, v)], inputs)
-    request = ov.Core().compile_model(model, "CPU", SETTINGS).create_infer_request()
+    settings = SETTINGS | {"INFERENCE_NUM_THREADS": p.threads}
+    request = CORE.compile_model(model, "CPU", settings).create_infer_request()
     for place, x in enumerate(arrays):
         request.set_input_tensor(place, ov.Tensor(x, shared_memory=True))
     request.set_output_tensor(0, ov.Tensor(out.numpy(), shared_memory=True))
