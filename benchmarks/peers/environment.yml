@@ -1,5 +1,5 @@
 # The peers at their best. `run` puts MKL in place of OpenBLAS on Intel's processors, and adds
-# OpenVINO without the telemetry package that it depends on.
+# OpenVINO without the telemetry package that it depends on, and ggml built for this processor.
 channels: [conda-forge]
 dependencies:
   - python=3.12
