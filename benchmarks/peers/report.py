@@ -1,23 +1,25 @@
-"""The comparison as Markdown tables and a plot."""
+"""The comparison as Markdown tables."""
 
 from dataclasses import dataclass
-from itertools import groupby
-from pathlib import Path
 from statistics import median
 
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 from race import Result, best_by_library, speedups
 
-LIBRARIES = ("posenc", "PyTorch", "ONNX Runtime", "OpenVINO", "transformers")
-COLOURS = ("#0072b2", "#e69f00", "#009e73")
+LIBRARIES = ("posenc", "PyTorch", "ONNX Runtime", "OpenVINO", "ggml", "transformers")
+NOTES = {  # by a part of the names of the rows that they concern
+    "/int8/": "The int8 rows flatter ggml: its mul_mat takes V quantised along the tokens, "
+    "which a growing cache cannot do.",
+    "rope_alone/": "In RoPE alone, posenc's Python call copies its input, while the peers work "
+    "in place.",
+}
 
 
 @dataclass
 class Outcome:
     name: str
     title: str
+    threads: int
     queries: int | None  # set in a sweep, whose rows share a title
     results: list[Result]  # posenc's comes first
 
@@ -25,6 +27,18 @@ class Outcome:
         """posenc's speed over the fastest peer's, in each round."""
         ours, best = self.results[0], best_by_library(self.results).values()
         return min((speedups(peer, ours) for peer in best if peer is not ours), key=median)
+
+
+def by_threads(outcomes: list[Outcome]) -> dict[str, list[Outcome]]:
+    """The outcomes under a heading for each number of threads."""
+    return {
+        f"{count} thread{'s' if count > 1 else ''}": [o for o in outcomes if o.threads == count]
+        for count in sorted({outcome.threads for outcome in outcomes})
+    }
+
+
+def notes(outcomes: list[Outcome]) -> list[str]:
+    return [note for part, note in NOTES.items() if any(part in o.name for o in outcomes)]
 
 
 def milliseconds(result: Result) -> str:
@@ -53,66 +67,41 @@ def summary_row(outcome: Outcome) -> list[str]:
 def summary(outcomes: list[Outcome]) -> str:
     times = [f"{library}, ms" for library in LIBRARIES]
     header = ["Problem", *times, "Speed / fastest peer's", "Quartiles", "Rounds"]
-    return table(header, [summary_row(outcome) for outcome in outcomes])
+    tables = [
+        f"## {heading}\n\n{table(header, [summary_row(outcome) for outcome in group])}"
+        for heading, group in by_threads(outcomes).items()
+    ]
+    return "\n".join([*tables, *(f"{note}\n" for note in notes(outcomes))])
+
+
+def timing(peer: Result, ours: Result) -> list[str]:
+    if not peer.seconds:
+        return ["wrong result", ""]
+    return [milliseconds(peer), f"{median(speedups(peer, ours)):.2f}"]
 
 
 def every_method(outcomes: list[Outcome]) -> str:
-    header = ["Row", "Library", "Method", "ms", "Time / posenc's", "Rounds", "Difference"]
+    header = [
+        "Row",
+        "Threads",
+        "Library",
+        "Method",
+        "ms",
+        "Time / posenc's",
+        "Rounds",
+        "Difference",
+    ]
     rows = [
         [
             outcome.name,
+            f"{outcome.threads}",
             peer.library,
             peer.method,
-            milliseconds(peer),
-            f"{median(speedups(peer, outcome.results[0])):.2f}",
+            *timing(peer, outcome.results[0]),
             f"{len(peer.seconds)}",
             f"{peer.difference:.0e}",
         ]
         for outcome in outcomes
         for peer in outcome.results[1:]
     ]
-    return table(header, rows)
-
-
-def draw_bars(axes: Axes, outcomes: list[Outcome]) -> None:
-    leads = [median(outcome.leads()) for outcome in outcomes]
-    bars = axes.barh([o.title for o in outcomes], [x - 1 for x in leads], left=1, color=COLOURS[0])
-    axes.bar_label(bars, [f"{lead:.2f}" for lead in leads], padding=3, fontsize=8)
-    axes.set(xscale="log", xlim=(0.5, 1.6 * max(leads)), ylim=(len(outcomes) - 0.5, -0.5))
-    axes.set_xticks([0.5, 1, 2, 4, 8], ["0.5", "1", "2", "4", "8"])
-    axes.axvline(1, color="black", linewidth=0.8)
-
-
-def draw_sweeps(axes: Axes, outcomes: list[Outcome]) -> None:
-    """A model has one colour, and its half cache a dashed line."""
-    colours: dict[str, str] = {}
-    for title, group in groupby(outcomes, lambda outcome: outcome.title):
-        points = sorted((outcome.queries or 0, median(outcome.leads())) for outcome in group)
-        model, cache = title.split(", ")
-        colour = colours.setdefault(model, COLOURS[len(colours) % len(COLOURS)])
-        style = ".--" if cache == "half" else ".-"
-        axes.loglog(*zip(*points, strict=True), style, color=colour, label=title)
-    for axis, ticks in ((axes.xaxis, [1, 2, 4, 8, 16, 32, 64]), (axes.yaxis, [0.5, 1, 2, 4, 8])):
-        axis.set_ticks(ticks, [f"{tick:g}" for tick in ticks])
-    axes.set_xlabel("Queries on a cache of 4096 keys")
-    axes.axhline(1, color="black", linewidth=0.8)
-    axes.legend(fontsize=8, frameon=False, ncols=3, loc="lower center")
-
-
-def plot(outcomes: list[Outcome], caption: str, path: Path) -> None:
-    singles = [outcome for outcome in outcomes if outcome.queries is None]
-    sweeps = [outcome for outcome in outcomes if outcome.queries is not None]
-    panels = [(draw_bars, singles, 0.6 + 0.24 * len(singles)), (draw_sweeps, sweeps, 3.6)]
-    panels = [panel for panel in panels if panel[1]]
-    heights = [height for _, _, height in panels]
-    figure = Figure(figsize=(8, 0.8 + sum(heights)), layout="constrained")
-    parts = figure.subfigures(len(panels), squeeze=False, height_ratios=heights)
-    for (draw, shown, _), part in zip(panels, parts.flat, strict=True):
-        axes = part.subplots()
-        draw(axes, shown)
-        axes.minorticks_off()
-        axes.tick_params(labelsize=9)
-        axes.spines[["top", "right"]].set_visible(False)
-    figure.suptitle("posenc's speed over the fastest peer's, on one thread")
-    figure.supxlabel(caption, fontsize=8)
-    figure.savefig(path, dpi=110, bbox_inches="tight")
+    return f"## Every method\n\n{table(header, rows)}"
