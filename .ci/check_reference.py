@@ -11,7 +11,8 @@ KINDS = "--kinds-C++=cefgmpstv"  # types, enumerators, functions, members and va
 
 def declared() -> set[str]:
     command = ["ctags", "-R", "--output-format=json", "--fields=+aZ", KINDS]
-    command += ["--exclude=impl", "--exclude=compiled", "--exclude=leaf_list.hpp", "--pattern-length-limit=0", "include/posenc"]
+    command += ["--exclude=impl", "--exclude=compiled", "--exclude=leaf_list.hpp"]
+    command += ["--pattern-length-limit=0", "include/posenc"]
     tags = [json.loads(line) for line in subprocess.check_output(command).splitlines()]
     names = {
         f"{tag['scope']}::{tag['name']}": tag.get("access", "public")

@@ -1,6 +1,6 @@
 """Records what transformers' attention does under a config, as named numbers.
 
-A record's plan says what was run. From it tools/check_configs/config_facts.hpp gives posenc's numbers.
+A record's plan says what was run. From it config_facts.hpp gives posenc's numbers.
 """
 
 import inspect

@@ -17,6 +17,7 @@ namespace posenc::detail {
 template <class Function>
 using Same = Function;
 #define POSENC_HOLD(...) template Same<decltype(__VA_ARGS__)> __VA_ARGS__;
+// NOLINTNEXTLINE(bugprone-macro-parentheses)
 #define POSENC_HOLD_BOTH(name) POSENC_HOLD(name<float>) POSENC_HOLD(name<double>)
 
 #define POSENC_HOLD_CONVERSIONS(S)                    \

@@ -10,11 +10,13 @@ namespace posenc::detail::simd {
 template <class... Types>
 inline constexpr bool lacks_double = (!std::same_as<Types, double> && ...);
 
+// NOLINTBEGIN(bugprone-macro-parentheses)
 #define POSENC_LEAF(Result, name, parameters, arguments)       \
   template <class S>                                           \
   Result name parameters {                                     \
     POSENC_ON_ACTIVE_TIER(lacks_double<S>, name<S> arguments); \
   }
+// NOLINTEND(bugprone-macro-parentheses)
 #include "posenc/detail/leaf_list.hpp"
 
 template <class From, class To>
