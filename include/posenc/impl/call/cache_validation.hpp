@@ -63,10 +63,11 @@ inline void validate_cache(const CallLayout& call) {
   const CachedKeys& cached = *call.cached;
   for (Index index = 0; index < call.sequences; ++index) {
     const Sequence sequence = call.sequence(index);
+    require(!cached.is_step || sequence.diagonal >= 0 || !call.mask.has_limits(), call.name,
+            ": the step has ", sequence.queries.count, " queries for sequence ",
+            sequence.keys.batch, ", which has only ", sequence.keys.count,
+            " tokens; append the step first");
     validate_rolled_keys(call, sequence);
-    require(sequence.diagonal >= 0 || call.options.diagonal || !call.mask.has_limits(), call.name,
-            ": there are ", sequence.queries.count, " queries for sequence ", sequence.keys.batch,
-            ", which has only ", sequence.keys.count, " tokens; append the step first");
     validate_freed_keys(call, sequence);
     if (cached.any_overflowed) validate_stored_values(call, sequence);
   }
