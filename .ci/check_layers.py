@@ -15,6 +15,7 @@ LAYERS = [
     ["impl/prefill", "impl/decode", "impl/cache", "impl/encode", "impl/reference"],
     ["impl/scores"],
     ["impl/call", "impl/terms"],
+    ["impl/storage"],
     ["impl/simd", "impl/base"],
     ["attention", "hf"],
     ["arguments", "encodings"],

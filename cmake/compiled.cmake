@@ -29,7 +29,8 @@ endfunction()
 
 function(posenc_add_kernels)
   add_library(posenc_kernels STATIC EXCLUDE_FROM_ALL)
-  posenc_add_parts(loops_of_decoding backward forward loops_in_float tokens loops_in_double)
+  posenc_add_parts(backward forward loops_in_float loops_of_caches tokens loops_of_decoding
+                   loops_in_double)
   # In place of any link_libraries() of the folder, which may themselves link posenc::compiled.
   set_target_properties(posenc_kernels PROPERTIES LINK_LIBRARIES posenc::posenc
                         INTERFACE_LINK_LIBRARIES "" POSITION_INDEPENDENT_CODE ON)

@@ -25,9 +25,10 @@ target_link_libraries(posenc_program_options INTERFACE posenc::compiled Threads:
 add_library(posenc_eigen_products INTERFACE)
 target_compile_options(posenc_eigen_products INTERFACE $<$<BOOL:${POSENC_NATIVE}>:-march=native>)
 
-# GCC's own AVX-512 header trips these warnings in any Eigen product.
+# GCC 12's own headers trip these warnings, in Eigen's AVX-512 products and in sums of strings.
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
-  target_compile_options(posenc_program_options INTERFACE -Wno-uninitialized -Wno-maybe-uninitialized)
+  target_compile_options(posenc_program_options INTERFACE -Wno-uninitialized -Wno-maybe-uninitialized
+                         -Wno-restrict)
 endif()
 
 if(POSENC_OPENMP)

@@ -93,7 +93,8 @@ CheckReport check_encoding(const E& encoding, const CheckOptions& options = {}) 
     if (trials.has(Stage::score_bound)) add("score bound", trials.bound_excess(), 0);
     if (trials.has(Stage::key_shift))
       add("shifted against fresh keys", trials.shift_error(), rounding);
-    if (!trials.has(Stage::backward)) continue;
+    // The backward pass refuses scores that differ from the forward pass's.
+    if (!trials.has(Stage::backward) || !report.passed()) continue;
     add("gradients of q, k and v", trials.input_gradient_error(), differences);
     if (trials.has(Stage::token_data))
       add("gradients of the data", trials.data_gradient_error(differences), differences);

@@ -11,6 +11,7 @@
 #include "posenc/compiled/forward.hpp"
 #include "posenc/compiled/loops_in_double.hpp"
 #include "posenc/compiled/loops_in_float.hpp"
+#include "posenc/compiled/loops_of_caches.hpp"
 #include "posenc/compiled/tokens.hpp"
 
 // The encodings of a config's layers call the reader, so neither is built without the other.

@@ -71,6 +71,17 @@ TEST(Kernels, CachesPagesRaggedBatchesAndMerge) {
   }
 }
 
+// Int8's steps are below 0.05 here, and their errors mostly cancel.
+TEST(Kernels, DecodingFromInt8) {
+  const Problem<float> problem(
+      {.heads = 10, .queries = 1, .keys = 300, .dim = 35, .value_dim = 83});
+  pe::KvCache<pe::Int8> cache(problem.k.shape, {.value_dim = 83});
+  cache.append(problem.k.view(), problem.v.view(), pe::NoEncoding{});
+  Tensor<float> out(problem.call.out_shape());
+  pe::attention(problem.q.view(), cache, out.view(), pe::NoEncoding{});
+  EXPECT_LT(relative_error(out, problem.expected(formula::none).out), 0.015);
+}
+
 TEST(Kernels, HiddenNaN) {
   for (const Index queries : {1, 20}) {
     Problem<float> problem({.queries = queries, .keys = 4, .padding = {1, 0, 1, 1}});

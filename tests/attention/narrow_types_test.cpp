@@ -1,4 +1,4 @@
-// Attention with every tensor in half or bfloat16. Some processors multiply bfloat16 directly.
+// Attention with every tensor in half or bfloat16.
 #include "support/catalogue.hpp"
 #include "support/probes.hpp"
 
@@ -9,8 +9,11 @@ using Eigen::bfloat16;
 template <class T>
 void expect_one_rounding(const Call& call) {
   const Problem<T> problem(call);
-  const Result<T> result = problem.fused(pe::NoEncoding{});
+  pe::AttentionOptions in_floats = call.options();
+  in_floats.products = pe::Products::floats();
+  const Result<T> result = problem.fused(pe::NoEncoding{}, in_floats);
   const Result<double> expected = problem.expected(formula::none);
+  EXPECT_TRUE(close(problem.fused(pe::NoEncoding{}), expected)) << call;
   EXPECT_TRUE(close(result.out, expected.out)) << call;
   EXPECT_TRUE(close(result.sums(), expected.sums(), tolerance<float>)) << call;
 }

@@ -77,6 +77,29 @@ TEST(CacheFiles, EveryStorageTypeReadsAndWritesItsFixture) {
   expect_fixture<pe::Int8>("int8", 0.02);
 }
 
+TEST(CacheFiles, Int8KeysKeepTheirCentres) {
+  pe::PagedKvCache<pe::Int8> cache(shape, {.value_dim = 4, .page_size = 3});
+  const std::string file = fixture("centred", 2);
+  load(cache, file, 0);
+  EXPECT_EQ(saved(cache, 0), file);
+  Problem<float> problem = over({0, 1, 2, 3}, {}), found = problem;
+  for_each_row(problem.k.shape, [&](Index b, Index h, Index t) {
+    problem.k.row(b, h, t)[h] += t == 0 ? 0.0F : t < 3 ? 500.0F : -300.0F;
+  });
+  cache.read(0, found.k.view(), found.v.view());
+  for (std::size_t i = 0; i < found.k.data.size(); ++i)
+    EXPECT_NEAR(found.k.data[i], problem.k.data[i], 0.02);
+
+  // The file ends with a count, two first tokens, two centres of 12 floats and a checksum.
+  const std::size_t count = file.size() - 4 - 2 * 12 * 4 - 3 * 8;
+  for (const auto& [place, byte] :
+       {std::pair{count, 0}, {count + 5, 1}, {count + 8, 3}, {count + 16, 4}}) {
+    std::string damaged = file;
+    damaged[place] = char(byte);
+    EXPECT_REFUSED("centre", load(cache, with_right_checksums(damaged), 0));
+  }
+}
+
 TEST(CacheFiles, AWindowedSequenceContinuesOnAnyPageSize) {
   for (const Index page_size : {1, 2, 64}) {
     pe::PagedKvCache<float> cache(shape, {.value_dim = 4, .page_size = page_size});

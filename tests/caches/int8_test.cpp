@@ -84,7 +84,8 @@ TEST(Int8, EveryKernelAndEncodingIsExactOnRowsThatTheFormatHolds) {
   }
 }
 
-// The integer products take keys in fours and in blocks of 128, and channels in spans of 16 or 32.
+// The integer products take rows in sixes, keys in blocks of 16 and groups of 256, and channels in
+// pairs.
 TEST(Int8, EveryRemainderOfRowsKeysAndChannels) {
   for (const Index heads : {1, 2, 3, 4, 7, 17}) {
     for (const auto& [dim, keys] : {std::pair{16, 1}, {33, 130}, {47, 3}, {576, 259}, {1030, 6}}) {
@@ -131,6 +132,44 @@ TEST(Int8, SmallWeightsBesideAnAttentionSinkCount) {
               127.0 / 128 * (rest - 1) / (rest + 1), 2e-5);
 }
 
+// Equal small weights all round the same way, so their errors add up.
+TEST(Int8, ManyEqualSmallWeightsCountBesideAnyShareOfLargeOnes) {
+  for (const Position period : {7, 20, 60, 500}) {
+    for (const double lead : {9.3, 10.4, 11.2, 13.0}) {
+      Problem<float> problem({.queries = 1, .keys = 3000, .dim = 64, .value_dim = 64});
+      double large = 0, small = 0;
+      for_each_row(problem.v.shape, [&](Index b, Index h, Index t) {
+        const bool leads = (2999 - t) % period == 0;
+        problem.k.set(b, h, t, {0});
+        problem.v.set(b, h, t, rotated(Vector(64, (leads ? -1 : 1) * (127 - 0x1p-14) / 1024)));
+        (leads ? large : small) += leads ? std::exp(lead) : 1;
+      });
+      const auto bias = pe::relative_bias(
+          [=](Index, Position distance) { return distance % period == 0 ? lead : 0; });
+      EXPECT_NEAR(through_int8(problem, bias, pe::KeyStorage::automatic, false).data[0],
+                  127.0 / 128 * (small - large) / (small + large), 2e-5)
+          << "one in " << period << " ahead by " << lead;
+    }
+  }
+}
+
+TEST(Int8, HugeAndTinyOperandsGiveWhatTheStoredRowsDo) {
+  for (const auto& [of_q, of_k, of_v] :
+       {std::array{1e37, 1e-37, 1.0}, {1e-37, 1e37, 1e30}, {1, 1, 1e-37}}) {
+    Problem<float> problem({.queries = 1, .keys = 70, .dim = 64, .value_dim = 64});
+    for (float& x : problem.q.data) x *= float(of_q);
+    for (float& x : problem.k.data) x *= float(of_k);
+    for (float& x : problem.v.data) x *= float(of_v);
+    pe::KvCache<pe::Int8> cache(problem.k.shape);
+    cache.append(problem.k.view(), problem.v.view(), pe::NoEncoding{});
+    cache.read(problem.k.view(), problem.v.view());
+    Tensor<float> out(problem.call.out_shape());
+    pe::attention(problem.q.view(), cache, out.view(), pe::NoEncoding{});
+    EXPECT_LT(relative_error(out, problem.expected(formula::none).out), 1e-4)
+        << of_q << ' ' << of_v;
+  }
+}
+
 TEST(Int8, JunkShowsOnlyWhereItIsSeen) {
   const pe::Shape one{.tokens = 1, .dim = 64}, all{.tokens = 7, .dim = 64};
   for (const bool in_key : {true, false}) {
@@ -150,12 +189,6 @@ TEST(Int8, JunkShowsOnlyWhereItIsSeen) {
   }
 }
 
-double relative_error(const Vector& found, const Vector& expected) {
-  Vector difference;
-  for (std::size_t i = 0; i < found.size(); ++i) difference.push_back(found[i] - expected[i]);
-  return std::sqrt(dot(difference, difference) / dot(expected, expected));
-}
-
 // One channel is 30 times the others, as in real keys. Without the rotation its scale would leave
 // each of the others an error of 60 / 127 / sqrt(12), and so each score one of 0.16.
 TEST(Int8, AnOutlyingChannelOfEncodedKeysCostsLittle) {
@@ -165,7 +198,7 @@ TEST(Int8, AnOutlyingChannelOfEncodedKeysCostsLittle) {
                  [&](Index b, Index h, Index t) { problem.k.row(b, h, t)[63] = 60; });
     const Entry<float> rope = entry_named<float>(problem.call, "rope");
     const Tensor<float> out = through_int8(problem, rope.encoding, pe::KeyStorage::automatic, true);
-    EXPECT_LT(relative_error(out.values(), problem.expected(rope.formula).out.values()), 0.04);
+    EXPECT_LT(relative_error(out, problem.expected(rope.formula).out), 0.04);
   }
 }
 

@@ -110,6 +110,38 @@ TEST_F(Allocation, NoneForGridsDataABiasOrDropout) {
   }
 }
 
+TEST_F(Allocation, AnEmptyCacheSizesAWorkspaceForEitherKernel) {
+  const pe::Compose both(pe::Rope<float>(16, pe::Pairing::halves), pe::Alibi<float>(4));
+  for (const Index queries : {13, 64, 128, 129}) {
+    const Problem<Eigen::bfloat16> p({.queries = queries, .keys = 1100, .causal = true});
+    pe::KvCache<Eigen::bfloat16> cache(p.k.shape);
+    pe::AttentionOptions options{.mask = pe::Mask::causal(), .executor = in_turn};
+    pe::Workspace workspace(pe::workspace_size(p.q.view(), cache, both, options));
+    options.workspace = &workspace;
+    cache.append(p.k.view(), p.v.view(), both);
+    Tensor<float> wide(p.call.out_shape());
+    Tensor<Eigen::bfloat16> narrow(p.call.out_shape());
+    EXPECT_EQ(allocated_by([&] {
+                pe::attention(p.q.view(), cache, wide.view(), both, options);
+                pe::attention(p.q.view(), cache, narrow.view(), both, options);
+              }),
+              0U)
+        << queries;
+  }
+}
+
+TEST_F(Allocation, NoneAsAnInt8CacheRollsOverKeysWithAConstant) {
+  Problem<float> p({.queries = 1, .keys = 300, .dim = 64});
+  for (float& x : p.k.data) x += 20;
+  pe::KvCache<pe::Int8> cache({1, 2, 40, 64}, {.value_dim = 16, .rolling = pe::Rolling{4}});
+  const auto feed = [&](Index first, Index end) {
+    for (Index t = first; t < end; ++t)
+      cache.append(p.k.view().tokens(t, 1), p.v.view().tokens(t, 1), pe::NoEncoding{});
+  };
+  feed(0, 100);
+  EXPECT_EQ(allocated_by([&] { feed(100, 300); }), 0U);
+}
+
 TEST_F(Allocation, NoneInADecodingLoopThatFillsAndRollsItsCache) {
   const Problem<float> p({.queries = 1, .keys = 100});
   Tensor<float> out(p.call.out_shape());

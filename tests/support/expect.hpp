@@ -46,6 +46,18 @@ testing::AssertionResult close(const Tensor<T>& actual, const Tensor<U>& expecte
   return close(actual.values(), expected.values(), allowed);
 }
 
+// The root of the errors' mean square, over that of the expected values.
+template <class T, class U>
+double relative_error(const Tensor<T>& actual, const Tensor<U>& expected) {
+  double errors = 0, squares = 0;
+  for (std::size_t i = 0; i < expected.data.size(); ++i) {
+    const auto wanted = double(expected.data[i]), error = double(actual.data[i]) - wanted;
+    errors += error * error;
+    squares += wanted * wanted;
+  }
+  return std::sqrt(errors / squares);
+}
+
 template <class T>
 bool same_bits(const Tensor<T>& a, const Tensor<T>& b) {
   return a.data.size() == b.data.size() &&

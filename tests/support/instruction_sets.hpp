@@ -24,7 +24,8 @@ inline std::string_view best_instructions([[maybe_unused]] std::string_view cap)
 #endif
 #if defined(__x86_64__) && !defined(EIGEN_DONT_VECTORIZE)
   if (flags == "AVX-512" || cap == "sse2" || cap == "SSE2") return flags;
-  if (cap != "avx2" && cap != "AVX2" && __builtin_cpu_supports("avx512bw")) return "AVX-512";
+  if (cap != "avx2" && cap != "AVX2" && cap != "avxvnni" && __builtin_cpu_supports("avx512bw"))
+    return "AVX-512";
   if (__builtin_cpu_supports("avx2")) return "AVX2";
 #endif
   return flags;

@@ -10,7 +10,7 @@
 namespace posenc {
 
 enum class KeyStorage {
-  automatic,  ///< Encoded, unless the encoding has regions or depends on the length.
+  automatic,  ///< Encoded, or raw with encoded copies if the encoding has regions or may change.
   raw,        ///< Encoded anew by each call, which is slower but lets the encoding change.
 };
 

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "posenc/arguments/any_tensor.hpp"
+#include "posenc/arguments/products.hpp"
 #include "posenc/arguments/sequences.hpp"
 #include "posenc/arguments/sinks.hpp"
 #include "posenc/arguments/workspace.hpp"
@@ -92,6 +93,9 @@ struct AttentionOptions {
   AnyTensor key_data = {};
 
   Dropout dropout = {};
+
+  /// Only the forward pass heeds it.
+  Products products = {};
 };
 
 /// What attention_weights gives.

@@ -20,7 +20,7 @@ void attention(const View<Q>& q, const View<K>& k, const View<V>& v, const View<
   using S = detail::ScalarOf<E, Q>;
   const auto& hooks = detail::hooks_of<S>(encoding);
   detail::forward_pass<S>({"attention", q, k, v}, hooks, options,
-                          detail::StorageProducts<S>::template choose<Q, K, Out>(), out);
+                          detail::StorageProducts<S>::template of_tensors<Q, K, Out>(), out);
 }
 
 /// On Eigen matrices in either storage order: q is queries x (heads * dim), k is keys x (kv_heads *

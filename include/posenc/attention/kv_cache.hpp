@@ -123,7 +123,7 @@ void attention(const View<Q>& q, const KvCache<T>& cache, const View<Out>& out, 
   using S = detail::ScalarOf<E, Q>;
   const auto& hooks = detail::hooks_of<S>(encoding);
   detail::cached_forward_pass<S>({"attention", q, cache}, hooks, options,
-                                 detail::StorageProducts<S>::template choose<Q, T, Out>(), out);
+                                 detail::StorageProducts<S>::template of_cache<Q, T, Out>(), out);
 }
 
 /// The bytes of Workspace that these queries would use, however full the cache becomes.

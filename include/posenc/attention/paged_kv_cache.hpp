@@ -152,7 +152,7 @@ void attention(const View<Q>& q, const PagedKvCache<T>& cache, detail::Items<Chu
   using S = detail::ScalarOf<E, Q>;
   const auto& hooks = detail::hooks_of<S>(encoding);
   detail::cached_forward_pass<S>({"attention", q, cache, step}, hooks, options,
-                                 detail::StorageProducts<S>::template choose<Q, T, Out>(), out);
+                                 detail::StorageProducts<S>::template of_cache<Q, T, Out>(), out);
 }
 
 /// The bytes of Workspace that a step with such chunks would use, however long its sequences grow

@@ -28,9 +28,14 @@ using Same = Function;
   POSENC_HOLD(simd::convert_rows<Eigen::half, S>)     \
   POSENC_HOLD(simd::convert_rows<Eigen::bfloat16, S>)
 
-#define POSENC_HOLD_PRODUCT(name, S) \
-  POSENC_HOLD(name<S, float>)        \
-  POSENC_HOLD(name<S, double>)       \
-  POSENC_HOLD(name<S, Eigen::half>) POSENC_HOLD(name<S, Eigen::bfloat16>) POSENC_HOLD(name<S, Int8>)
+#define POSENC_HOLD_PRODUCTS(kind, S, T) \
+  POSENC_HOLD(simd::score_##kind<S, T>) POSENC_HOLD(simd::weigh_##kind<S, T>)
+
+/// For each type that tensors are stored in.
+#define POSENC_HOLD_ALL_PRODUCTS(kind, S)    \
+  POSENC_HOLD_PRODUCTS(kind, S, float)       \
+  POSENC_HOLD_PRODUCTS(kind, S, double)      \
+  POSENC_HOLD_PRODUCTS(kind, S, Eigen::half) \
+  POSENC_HOLD_PRODUCTS(kind, S, Eigen::bfloat16)
 
 }  // namespace posenc::detail

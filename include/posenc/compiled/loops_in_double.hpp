@@ -11,7 +11,8 @@ namespace posenc::detail {
 #include "posenc/detail/leaf_list.hpp"
 
 POSENC_HOLD_CONVERSIONS(double)
-POSENC_HOLD_PRODUCT(simd::score_stream, double)
-POSENC_HOLD_PRODUCT(simd::weigh_stream, double)
+POSENC_HOLD_ALL_PRODUCTS(stream, double)
+POSENC_HOLD_ALL_PRODUCTS(slots, double)
+POSENC_HOLD_PRODUCTS(slots, double, Int8)
 
 }  // namespace posenc::detail

@@ -11,7 +11,7 @@ namespace posenc::detail {
 #include "posenc/detail/leaf_list.hpp"
 
 POSENC_HOLD_CONVERSIONS(float)
-POSENC_HOLD(simd::bfloat16_product<float>)
+POSENC_HOLD(simd::int16_loops<float>)
 POSENC_HOLD(active_tier_name<>)
 
 }  // namespace posenc::detail

@@ -1,4 +1,4 @@
-// A part of posenc::compiled: decoding's products in float.
+// A part of posenc::compiled: decoding's products in float, over the caller's own tensors.
 #pragma once
 
 #include "posenc/compiled/hold.hpp"
@@ -10,7 +10,6 @@ namespace posenc::detail {
 // Another part has this one.
 extern template void simd::multiply(const Product<float>&, Index, Index);
 
-POSENC_HOLD_PRODUCT(simd::score_stream, float)
-POSENC_HOLD_PRODUCT(simd::weigh_stream, float)
+POSENC_HOLD_ALL_PRODUCTS(stream, float)
 
 }  // namespace posenc::detail

@@ -22,21 +22,19 @@ inline constexpr Format format_of = std::same_as<const T, const float>         ?
                                                                                : Format::bfloat16;
 
 template <class S>
-struct RowConversions {
-  void (*read)(Rows<const std::byte> from, Rows<S> to, Index count, Index width);
-  void (*write)(Rows<S> from, Rows<std::byte> to, Index count, Index width);
+struct Int8Loops {
+  decltype(&simd::hadamard_rows<S>) rotate;
+  decltype(&simd::split_bytes<S>) split;
+  decltype(&simd::write_int8<S>) write;
 };
 
-/// A format that stores a row as a whole. Only a program that uses one compiles its loops.
-struct RowCodec : RowConversions<float>, RowConversions<double> {
-  /// A channel's rounding error is at most this times the row's norm.
-  double channel_error;
-};
+/// Only a program that uses Int8 compiles its loops.
+struct Int8Codec : Int8Loops<float>, Int8Loops<double> {};
 
 template <std::same_as<Int8> T>
-inline constexpr RowCodec codec_of = {{&simd::read_int8<float>, &simd::write_int8<float>},
-                                      {&simd::read_int8<double>, &simd::write_int8<double>},
-                                      1 / 250.0};
+inline constexpr Int8Codec codec_of = {
+    {&simd::hadamard_rows<float>, &simd::split_bytes<float>, &simd::write_int8<float>},
+    {&simd::hadamard_rows<double>, &simd::split_bytes<double>, &simd::write_int8<double>}};
 
 /// The first of some consecutive tokens in a tensor.
 struct Location {
@@ -49,7 +47,8 @@ class AnyView {
  public:
   AnyView() = default;
 
-  /// Only tensors made from writable views are ever written.
+  /// Only tensors made from writable views are ever written. One of Int8 only names its type and
+  /// shape: see impl/storage.
   template <CacheStorage T>
   AnyView(const View<T>& view)
       : data_(const_cast<std::remove_const_t<T>*>(view.data())),
@@ -60,18 +59,17 @@ class AnyView {
     if constexpr (!StorageScalar<T>) codec_ = &codec_of<T>;
   }
 
-  /// Dense memory in the same storage type.
-  AnyView like(std::byte* data, const Shape& shape) const {
+  /// Dense rows in the same storage type. A head may have room for more tokens than it has.
+  AnyView like(void* data, const Shape& shape, Index room = 0) const {
     AnyView other = *this;
-    const Index row = shape.dim + (codec_ ? int8_scale_bytes : 0);
+    const Index head = std::max(room, shape.tokens) * shape.dim;
     other.data_ = data;
     other.shape_ = shape;
-    other.strides_ = {shape.heads * shape.tokens * row, shape.tokens * row, row};
+    other.strides_ = {shape.heads * head, head, shape.dim};
     return other;
   }
 
-  /// The size of a row of this width in the storage type.
-  Index row_bytes(Index dim) const { return dim * element_size_ + (codec_ ? int8_scale_bytes : 0); }
+  Index row_bytes() const { return shape_.dim * element_size_; }
 
   /// The same values, repeated along each axis whose extent is 1.
   AnyView broadcast() const {
@@ -82,7 +80,7 @@ class AnyView {
     return other;
   }
 
-  /// Some columns of a tensor that has no codec.
+  /// The same rows, with only some of their columns.
   AnyView columns(Range some) const {
     AnyView other = *this;
     other.data_ = address({}) + some.begin * element_size_;
@@ -94,7 +92,7 @@ class AnyView {
   const Strides& strides() const { return strides_; }
   Format format() const { return format_; }
   Index element_size() const { return element_size_; }
-  const RowCodec* codec() const { return codec_; }
+  const Int8Codec* codec() const { return codec_; }
 
   template <class T>
   bool holds() const {
@@ -117,7 +115,6 @@ class AnyView {
     read_rows(address(place), strides_.token, count, to);
   }
 
-  /// A codec may leave the rows rotated.
   template <class S>
   void write(Location place, Index count, Rows<S> from) const {
     write_rows(address(place), strides_.token, count, from);
@@ -144,10 +141,10 @@ class AnyView {
   }
 
   void look_ahead(Location place, Index count, Lookahead& ahead) const {
-    ahead.add(address(place), strides_.token * element_size_, count, shape_.dim * element_size_);
+    ahead.add(address(place), strides_.token * element_size_, count, row_bytes());
   }
 
-  /// One value, exactly, if there is no codec. It is slow.
+  /// One value, exactly. It is slow.
   double value(Location place, Index channel) const {
     double found = 0;
     with_type(
@@ -157,7 +154,7 @@ class AnyView {
 
   void set_zero(Location place, Index count) const {
     for (; count > 0; --count, ++place.token) {
-      std::fill_n(address(place), shape_.dim * element_size_, std::byte{0});
+      std::fill_n(address(place), row_bytes(), std::byte{0});
     }
   }
 
@@ -165,8 +162,6 @@ class AnyView {
   template <class S>
   EIGEN_DONT_INLINE void read_rows(const std::byte* first, Index stride, Index count,
                                    Rows<S> to) const {
-    if (const RowConversions<S>* coded = codec_)
-      return coded->read({first, stride}, to, count, shape_.dim);
     with_type([&]<class T>(T*) {
       simd::convert_rows<T>({reinterpret_cast<const T*>(first), stride}, to, count, shape_.dim);
     });
@@ -175,8 +170,6 @@ class AnyView {
   template <class S>
   EIGEN_DONT_INLINE void write_rows(std::byte* first, Index stride, Index count,
                                     Rows<S> from) const {
-    if (const RowConversions<S>* coded = codec_)
-      return coded->write(from, {first, stride}, count, shape_.dim);
     with_type([&]<class T>(T*) {
       simd::convert_rows<S, T>(from, {reinterpret_cast<T*>(first), stride}, count, shape_.dim);
     });
@@ -195,7 +188,7 @@ class AnyView {
   Strides strides_{0, 0, 0};
   Format format_ = Format::float32;
   Index element_size_ = 0;
-  const RowCodec* codec_ = nullptr;
+  const Int8Codec* codec_ = nullptr;
 };
 
 }  // namespace posenc::detail

@@ -89,6 +89,10 @@ POSENC_LEAF(void, drop, (Rows<S> weights, Index rows, Index lanes, const DropPat
 POSENC_LEAF(void, exponentiate_lanes, (Rows<S> scores, Index keys, Index lanes,
             SoftmaxLanes<S> state), (scores, keys, lanes, state))
 
+/// The same where these are all the keys. It also divides the weights by their sum.
+POSENC_LEAF(void, softmax_lanes, (Rows<S> scores, Index keys, Index lanes, SoftmaxLanes<S> state),
+            (scores, keys, lanes, state))
+
 /// Turns each score into e^(score - maximum), and returns their sum.
 POSENC_LEAF(S, exponentiate_row, (S* scores, Index keys, S maximum), (scores, keys, maximum))
 
@@ -110,12 +114,14 @@ POSENC_LEAF(void, differentiate_softcap, (double softcap, Rows<const S> capped, 
 
 POSENC_LEAF(void, hadamard_rows, (Rows<S> rows, Index count, Index width), (rows, count, width))
 
-POSENC_LEAF(void, read_int8, (Rows<const std::byte> from, Rows<S> to, Index count, Index width),
-            (from, to, count, width))
+/// Each row of `from` has pairs of bytes, and gives two rows: their first bytes, and their second.
+POSENC_LEAF(void, split_bytes, (Rows<const Int8> from, Rows<S> to, Index count, Index pairs),
+            (from, to, count, pairs))
 
-/// Leaves `from` rotated. A row that is not finite, or too large for a float, reads back as NaN.
-POSENC_LEAF(void, write_int8, (Rows<S> from, Rows<std::byte> to, Index count, Index width),
-            (from, to, count, width))
+/// Writes a rotated row, less the centre if there is one and that helps, and returns its scale.
+/// That is NaN for a row that is not finite, or too large for a float.
+POSENC_LEAF(std::uint16_t, write_int8, (const S* from, const float* centre, Index width, Int8Row to),
+            (from, centre, width, to))
 
 // Sinusoids.
 

@@ -17,9 +17,9 @@ namespace posenc::detail::simd {
 template <class From, class To>
 void convert_rows(Rows<const From> from, Rows<To> to, Index count, Index width);
 
-/// Null unless the processor has the instruction.
+/// Null where the processor gains nothing from them.
 template <std::same_as<float> S>
-Bfloat16Product<S> bfloat16_product();
+const Int16Loops<S>* int16_loops();
 
 /// scores[row][key] = <queries[row], key>. Both have room for a multiple of 4 rows, at least 8, and
 /// `scratch` for as many values as the queries. A row of scores has room for 3 more than the keys.
@@ -30,6 +30,15 @@ void score_stream(const Stream& keys, Rows<const S> queries, Index rows, Rows<S>
 /// sums[row] += the sum of weights[row][key] * value
 template <class S, class T>
 void weigh_stream(const Stream& values, Rows<const S> weights, Index rows, Rows<S> sums);
+
+/// The same two over a cache. A row of scores or weights has room for 15 more than the keys, and
+/// `scratch` for as many values as the queries and for `group_keys` more in each row.
+template <class S, class T>
+void score_slots(const SlotStream& keys, Rows<const S> queries, Index rows, Rows<S> scores,
+                 S* scratch);
+
+template <class S, class T>
+void weigh_slots(const SlotStream& values, Rows<const S> weights, Index rows, Rows<S> sums);
 
 // Shorthands.
 

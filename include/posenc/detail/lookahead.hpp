@@ -26,7 +26,9 @@ class Lookahead {
   /// Prefetching goes 2^haste times as fast as usual, for work that does little with each byte.
   int haste = 0;
 
-  void clear() {
+  /// It also sets `haste`.
+  void clear(int doublings) {
+    haste = doublings;
     top_ = {};
     size_ = 0;
   }

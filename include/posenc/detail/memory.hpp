@@ -33,4 +33,12 @@ POSENC_INLINE void prefetch([[maybe_unused]] Address address) {
 #endif
 }
 
+/// Into the first-level cache.
+POSENC_INLINE void prefetch_near([[maybe_unused]] Address address) {
+#ifdef __GNUC__
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  __builtin_prefetch(reinterpret_cast<const void*>(address));
+#endif
+}
+
 }  // namespace posenc::detail

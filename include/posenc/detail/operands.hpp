@@ -5,6 +5,7 @@
 #include <span>
 
 #include "posenc/core/positions.hpp"
+#include "posenc/detail/blocks.hpp"
 #include "posenc/detail/lookahead.hpp"
 #include "posenc/detail/rows.hpp"
 
@@ -22,18 +23,38 @@ struct Product {
   bool accumulate = false;
   const S* keep = nullptr;     // If set, a factor for each lane of the old C.
   Lookahead* ahead = nullptr;  // If set, what to prefetch meanwhile.
+
+  // In a product of integers, what 1 stands for in each row of A, if set, and in each lane of B.
+  const S* row_units = nullptr;
+  const S* lane_units = nullptr;
 };
 
-/// Like `multiply`, with operands rounded to bfloat16. B carries the factor `scale`, which is kept
-/// out of its rounding.
+/// A matrix of 16-bit integers, two to a word of S, with what 1 stands for in each key or query.
 template <class S>
-using Bfloat16Product = void (*)(const Product<S>&, Index rows, Index lanes, S scale, S* scratch);
+struct Int16Rows {
+  Rows<S> words;
+  S* units = nullptr;
+};
 
-/// The scratch that a Bfloat16Product needs for a tile, in floats.
-constexpr Index bfloat16_scratch(Index width, Index keys, Index queries) {
-  constexpr Index step = 2 * line_values<float>;
-  return (round_up(width, step) + queries) * (round_up(keys, step) + queries) / 2;
-}
+/// Prefill's products in 16-bit integers, which simd/loops/int16.hpp describes.
+template <class S>
+struct Int16Loops {
+  using Pack = void(Rows<const S> from, Index count, Index width, Int16Rows<S> to);
+
+  Pack* pack_keys;
+  Pack* pack_values;   // Two keys share a row of words.
+  Pack* pack_queries;  // They lie in lanes, and `to` does too.
+
+  /// Does the product that is given in S, whose A are these keys and whose B are these queries.
+  /// `spare` is as large as C, and has its stride.
+  void (*score)(const Product<S>&, Int16Rows<S> keys, Int16Rows<S> queries, Index count,
+                Index lanes, S* spare);
+
+  /// The same with values from key `first` on. It may leave some to a product in S, and then
+  /// returns true, with only their weights in `spare`, which is as large as B and has its stride.
+  bool (*weigh)(const Product<S>&, Int16Rows<S> values, Index first, Index width, Index lanes,
+                S* spare);
+};
 
 /// The online softmax of some queries, with one lane for each.
 template <class S>
@@ -49,7 +70,7 @@ struct SoftmaxLanes {
 /// places in every row, which is more than the processor's prefetcher can tell from the stream.
 enum class ScoreOrder { as_keys, as_read };
 
-/// Where some keys or values lie. A list serves plain tensors, pages and rings alike.
+/// Where some of the caller's keys or values lie. A list serves plain tensors and pages alike.
 using RowList = std::span<const std::byte* const>;
 
 /// Keys or values in any storage type.
@@ -59,10 +80,6 @@ struct Stream {
   RowList next = {};  // Those that will be read after them.
   ScoreOrder order = ScoreOrder::as_keys;
 };
-
-/// An Int8 row is rotated in blocks of this size, and what is left in ever smaller powers of two.
-inline constexpr Index hadamard_size = 128;
-inline constexpr Index int8_scale_bytes = 2;
 
 /// The entries of a matrix whose column, less their row, is among some offsets.
 struct Band {

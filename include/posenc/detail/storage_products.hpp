@@ -5,34 +5,37 @@
 
 namespace posenc::detail {
 
-/// simd::score_stream and simd::weigh_stream for some storage type.
-template <class S>
-struct DecodeProducts {
-  decltype(&simd::score_stream<S, S>) score = nullptr;
-  decltype(&simd::weigh_stream<S, S>) weigh = nullptr;
-
-  /// Set where rows are stored rotated. It takes queries to that basis, and outputs back.
-  void (*change_basis)(Rows<S> rows, Index count, Index width) = nullptr;
-};
-
 /// The products that suit a call's storage types. They are chosen where those types are known, so
 /// that a program compiles only the ones that it uses.
 template <class S>
 struct StorageProducts {
   template <class Q, class KeyValue, class Out>
-  static StorageProducts choose() {
+  static StorageProducts of_tensors() {
     using T = std::remove_const_t<KeyValue>;
-    StorageProducts products{{&simd::score_stream<S, T>, &simd::weigh_stream<S, T>}, nullptr};
-    if constexpr (std::same_as<T, Int8>) products.decode.change_basis = &simd::hadamard_rows<S>;
-    if constexpr (std::same_as<S, float> && format_of<Q> == Format::bfloat16 &&
-                  format_of<T> == Format::bfloat16 && format_of<Out> == Format::bfloat16) {
-      products.prefill = simd::bfloat16_product<S>();
-    }
-    return products;
+    return {.score_stream = &simd::score_stream<S, T>,
+            .weigh_stream = &simd::weigh_stream<S, T>,
+            .int16 = int16_by_default<Q, T, Out>()};
   }
 
-  DecodeProducts<S> decode;
-  Bfloat16Product<S> prefill;
+  template <class Q, class T, class Out>
+  static StorageProducts of_cache() {
+    return {.score_slots = &simd::score_slots<S, T>,
+            .weigh_slots = &simd::weigh_slots<S, T>,
+            .int16 = int16_by_default<Q, T, Out>()};
+  }
+
+  template <class... Types>
+  static const Int16Loops<S>* int16_by_default() {
+    if constexpr (std::same_as<S, float> && ((format_of<Types> == Format::bfloat16) && ...))
+      return simd::int16_loops<S>();
+    return nullptr;
+  }
+
+  decltype(&simd::score_stream<S, S>) score_stream = nullptr;
+  decltype(&simd::weigh_stream<S, S>) weigh_stream = nullptr;
+  decltype(&simd::score_slots<S, S>) score_slots = nullptr;
+  decltype(&simd::weigh_slots<S, S>) weigh_slots = nullptr;
+  const Int16Loops<S>* int16 = nullptr;
 };
 
 }  // namespace posenc::detail

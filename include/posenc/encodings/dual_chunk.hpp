@@ -48,13 +48,15 @@ class DualChunk {
   }
   void encode_keys_backward(TokenTile<S>& tile) const { rope_.rotate_backward(tile, remap(own)); }
 
-  std::optional<Fingerprint> key_fingerprint() const {
-    const std::optional<Fingerprint> of_rope = rope_.key_fingerprint();
+  std::optional<Fingerprint> key_fingerprint() const { return around(rope_.key_fingerprint()); }
+  std::optional<Fingerprint> form_fingerprint() const { return around(rope_.form_fingerprint()); }
+
+ private:
+  std::optional<Fingerprint> around(const std::optional<Fingerprint>& of_rope) const {
     if (!of_rope) return std::nullopt;
     return Fingerprint("DualChunk").with(length_).with(*of_rope);
   }
 
- private:
   enum Region : Index { older, previous, own };
 
   static constexpr std::array<Position, 2> cuts_{-1, 0};

@@ -4,7 +4,7 @@
 //   window + (d - window) / leak,
 //
 // so that a model meets no distance that it was not trained on. Future keys mirror past ones.
-// No single rotation of a token does this, so keys are cached raw.
+// No single rotation of a token does this, so a cache keeps raw keys, and their forms.
 //
 //   ReRope<float> rerope(rope, /*window=*/1024, {.log_n_length = 4096});
 #pragma once
@@ -58,6 +58,12 @@ class ReRope {
 
   void encode_keys_backward(TokenTile<S>& tile) const {
     rope_.rotate_backward(tile, key_remap(tile.region()));
+  }
+
+  std::optional<Fingerprint> form_fingerprint() const {
+    const std::optional<Fingerprint> of_rope = rope_.form_fingerprint();
+    if (!of_rope) return std::nullopt;
+    return Fingerprint("ReRope").with(leak_).with(*of_rope);
   }
 
  private:

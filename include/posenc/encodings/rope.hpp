@@ -82,6 +82,14 @@ class Rope {
     return fingerprint_;
   }
 
+  /// Empty if the frequencies hold for one length alone, as DynamicNtk's do past the trained one.
+  std::optional<Fingerprint> form_fingerprint() const {
+    const std::optional<Position> most = frequencies_.max_tokens;
+    const bool lasts = most ? *most > frequencies_.min_tokens : frequencies_.min_tokens > 0;
+    if (frequencies_.depends_on_length && !lasts) return std::nullopt;
+    return fingerprint_;
+  }
+
  private:
   static Frequencies checked_frequencies(Index rotary_dim, const RopeOptions& options) {
     require(rotary_dim > 0 && rotary_dim % 2 == 0 && rotary_dim <= max_dim,

@@ -3,7 +3,7 @@
 //
 //   floor(i / group) + window - window / group      and      floor(j / group).
 //
-// Future keys mirror past ones. Keys are cached raw.
+// Future keys mirror past ones. A cache keeps raw keys, and their forms.
 //
 //   SelfExtend<float> extended(rope, /*window=*/1024, /*group=*/8);
 #pragma once
@@ -44,6 +44,12 @@ class SelfExtend {
   }
   void encode_keys_backward(TokenTile<S>& tile) const {
     rope_.rotate_backward(tile, remap(tile, 0));
+  }
+
+  std::optional<Fingerprint> form_fingerprint() const {
+    const std::optional<Fingerprint> of_rope = rope_.form_fingerprint();
+    if (!of_rope) return std::nullopt;
+    return Fingerprint("SelfExtend").with(group_).with(*of_rope);
   }
 
  private:

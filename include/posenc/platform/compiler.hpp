@@ -17,12 +17,14 @@
 // Loops over registers must unroll at -O2 as well, or their accumulators live in memory.
 #ifdef __GNUC__
 #define POSENC_UNROLL POSENC_UNROLL_BY(32)
+#define POSENC_UNROLL_BY_2 POSENC_UNROLL_BY(2)
 #define POSENC_UNROLL_BY_4 POSENC_UNROLL_BY(4)
 #define POSENC_INLINE [[gnu::always_inline]] inline
 #define POSENC_FLATTEN [[gnu::flatten]]
 #define POSENC_RARE [[gnu::cold, gnu::noinline]]  // Optimised for size, which compiles sooner.
 #else
 #define POSENC_UNROLL
+#define POSENC_UNROLL_BY_2
 #define POSENC_UNROLL_BY_4
 #define POSENC_INLINE inline
 #define POSENC_FLATTEN

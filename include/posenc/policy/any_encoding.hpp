@@ -43,6 +43,7 @@ class AnyEncoding {
   void encode_queries(TokenTile<S>& tile) const { hooks().encode_queries(tile); }
   void encode_keys(TokenTile<S>& tile) const { hooks().encode_keys(tile); }
   std::optional<Fingerprint> key_fingerprint() const { return hooks().key_fingerprint(); }
+  std::optional<Fingerprint> form_fingerprint() const { return hooks().form_fingerprint(); }
   void shift_keys(TokenTile<S>& tile) const { hooks().shift_keys(tile); }
   std::span<const Position> cuts() const { return hooks().cuts(); }
   Position chunk_size() const { return hooks().chunk_size(); }

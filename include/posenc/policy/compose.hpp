@@ -95,15 +95,12 @@ class Compose {
 
   /// With one part that transforms keys, it is that part's own.
   std::optional<Fingerprint> key_fingerprint() const {
-    std::optional<Fingerprint> whole;
-    bool cacheable = !detail::has_key_regions(active_stages());
-    each<Stage::keys>([&](const auto& part) {
-      if (!detail::has_all(detail::active_stages(part), Stage::keys)) return;
-      const std::optional<Fingerprint> own = detail::key_fingerprint_of(part);
-      cacheable = cacheable && own;
-      whole = whole && own ? whole->with(*own) : own;
-    });
-    return cacheable ? whole : std::nullopt;
+    if (detail::has_key_regions(active_stages())) return std::nullopt;
+    return joined([](const auto& part) { return detail::key_fingerprint_of(part); });
+  }
+
+  std::optional<Fingerprint> form_fingerprint() const {
+    return joined([](const auto& part) { return detail::form_fingerprint_of(part); });
   }
 
   template <class S>
@@ -186,6 +183,20 @@ class Compose {
   }
 
  private:
+  /// Empty if that of any part which transforms keys is.
+  template <class Of>
+  std::optional<Fingerprint> joined(const Of& fingerprint_of) const {
+    std::optional<Fingerprint> whole;
+    bool all_have_one = true;
+    each<Stage::keys>([&](const auto& part) {
+      if (!detail::has_all(detail::active_stages(part), Stage::keys)) return;
+      const std::optional<Fingerprint> own = fingerprint_of(part);
+      all_have_one = all_have_one && own;
+      whole = whole && own ? whole->with(*own) : own;
+    });
+    return all_have_one ? whole : std::nullopt;
+  }
+
   template <Stage wanted, class Part, class Visit>
   static void visit_if(const Part& part, const Visit& visit) {
     if constexpr (detail::declares<Part>(wanted)) visit(part);

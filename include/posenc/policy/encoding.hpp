@@ -10,6 +10,8 @@
 //   keys           void encode_keys(TokenTile<S>&) const
 //                  std::optional<Fingerprint> key_fingerprint() const
 //                    Empty if encoded keys must not be cached. Regions need it only with chunks.
+//                  std::optional<Fingerprint> form_fingerprint() const
+//                    Optional. Lets a cache keep encoded copies of raw keys, for each region.
 //   key_shift      void shift_keys(TokenTile<S>&) const      A token's position is how far to move.
 //   regions        std::span<const Position> cuts() const    Rising; each starts a region.
 //   chunks         Position chunk_size() const               With regions, whose cuts count chunks.

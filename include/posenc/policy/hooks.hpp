@@ -25,6 +25,7 @@ class Hooks {
   virtual void encode_queries(TokenTile<S>& tile) const = 0;
   virtual void encode_keys(TokenTile<S>& tile) const = 0;
   virtual std::optional<Fingerprint> key_fingerprint() const = 0;
+  virtual std::optional<Fingerprint> form_fingerprint() const = 0;
   virtual void shift_keys(TokenTile<S>& tile) const = 0;
   virtual std::span<const Position> cuts() const = 0;
   virtual Position chunk_size() const = 0;
@@ -65,6 +66,15 @@ std::optional<Fingerprint> key_fingerprint_of(const E& encoding) {
   }
 }
 
+/// Empty unless a cache may keep encoded copies of raw keys.
+template <class E>
+std::optional<Fingerprint> form_fingerprint_of(const E& encoding) {
+  if constexpr (requires { encoding.form_fingerprint(); }) {
+    if (!has_any(active_stages(encoding), Stage::indices)) return encoding.form_fingerprint();
+  }
+  return key_fingerprint_of(encoding);
+}
+
 template <class E>
 double score_bound_of(const E& encoding, const ScoreSpan& span) {
   if constexpr (declares<E>(Stage::score_bound)) {
@@ -98,6 +108,9 @@ class HooksOf final : public Hooks<S> {
   }
   std::optional<Fingerprint> key_fingerprint() const override {
     return key_fingerprint_of(encoding_);
+  }
+  std::optional<Fingerprint> form_fingerprint() const override {
+    return form_fingerprint_of(encoding_);
   }
   void shift_keys(TokenTile<S>& tile) const override {
     if constexpr (declares<E>(Stage::key_shift)) encoding_.shift_keys(tile);

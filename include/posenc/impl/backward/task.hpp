@@ -133,7 +133,7 @@ class BackwardTask {
     const auto differentiate = [&](const LaneTile& tile) {
       const Rows<S> weights = queries_.scores(tile);
       const Index keys = tile.keys.size();
-      queries_.ahead().clear();
+      queries_.clear_ahead();
       queries_.look_past(tile, panel);
       queries_.multiply_keys(tile, panel);
       if (call_.softcap)

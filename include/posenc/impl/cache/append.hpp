@@ -1,6 +1,6 @@
-// Appends tokens to a cache. Of all that changes memory, only encoding the keys can fail. So they
-// go first, either to slots that no sequence holds or, if the append frees, drops or copies tokens
-// to make room, to scratch memory where they wait.
+// Appends tokens to a cache. Of all that changes memory, only encoding the keys, and giving them a
+// centre, can fail. So they go first, either to slots that no sequence holds or, if the append
+// frees, drops or copies tokens to make room, to scratch memory where they wait.
 #pragma once
 
 #include "posenc/impl/cache/state.hpp"
@@ -96,6 +96,10 @@ class Append {
 
     store_.replace_data(store_.data_for(layout));
     for (Part& part : parts_) reserve(part, positions);
+    if (stores_raw_keys_ && !cache_.expect_forms(hooks_)) {
+      store_.forms.clear();
+      cache_.expect_forms(hooks_);
+    }
     const TokenWriter<S> writer(store_.format, cache_.settings.first_kv_head, hooks_, scratch_);
     if (keys_wait) return run_with_waiting_keys(writer);
     for (Part& part : parts_) {
@@ -103,7 +107,8 @@ class Append {
       store_.for_each_move(
           part.held->table, part.recent, part.first_recent(), [&](const TokenMove& move) {
             write_keys(writer, part, k_, part.positions.from(move.from - part.tokens.begin),
-                       store_.tokens().keys, move);
+                       store_.tokens().keys, move,
+                       part.held->size() + move.from - part.tokens.begin);
           });
     }
     for (Part& part : parts_) commit(writer, part);
@@ -259,17 +264,21 @@ class Append {
     // The cache's own scratch memory should not grow to the size of a prompt.
     Scratch for_long_append;
     Scratch& memory = k_.shape().tokens > CacheState::usual_append ? for_long_append : scratch_;
-    const auto waiting = memory.make<TokenRows>(store_.format, count, store_.format.dim);
+    const auto waiting = memory.make<TokenRows>(store_.format, count, Role::keys);
+    waiting.rows.swap_centres(cache_.spare_centres);
     Index next = 0;
     for (Part& part : parts_) {
+      // They stand just before the oldest token that stays, so they can share its centre.
+      const Index next_to = kept + part.dropped < part.held->size() ? kept + part.dropped + 1 : 0;
       if (kept > 0)
         write_keys(writer, part, cache_.first_keys(*part.held), moved_first_positions(part),
-                   waiting, {0, 0, next, kept});
+                   waiting, {0, 0, next, kept}, next_to);
       const Index first = part.first_recent().token;
       write_keys(writer, part, k_, part.positions.from(first - part.tokens.begin), waiting,
-                 {part.row, first, next + kept, part.recent.size()});
+                 {part.row, first, next + kept, part.recent.size()}, part.held->size());
       next += kept + part.recent.size();
     }
+    store_.expect(waiting);
 
     // Nothing fails from here on.
     for (const Part& part : parts_)
@@ -286,6 +295,8 @@ class Append {
         next += tokens.size();
       }
     }
+    waiting.rows.swap_centres(cache_.spare_centres);
+    cache_.spare_centres.clear();
   }
 
   /// The tokens that rolling keeps move up by the gap that the dropped ones leave.
@@ -303,10 +314,14 @@ class Append {
     return PositionSource::of_ids(ids, {1, axes}, kept, kept).run(0);
   }
 
-  static void write_keys(const TokenWriter<S>& writer, Part& part, const AnyView& from,
-                         const PositionRun& positions, const TokenRows& to, const TokenMove& move) {
-    const Stage stage = part.transform.encodes() ? Stage::keys : Stage::none;
-    part.any_overflowed |= writer.write(from, to, move, stage, positions);
+  /// The move's tokens follow this many of their sequence.
+  void write_keys(const TokenWriter<S>& writer, Part& part, const AnyView& from,
+                  const PositionRun& positions, const TokenRows& to, const TokenMove& move,
+                  Index earlier) const {
+    const typename TokenWriter<S>::Keys keys{part.transform.encodes() ? Stage::keys : Stage::none,
+                                             positions,
+                                             store_.keys_before(part.held->table, earlier)};
+    part.any_overflowed |= writer.write(from, to, move, &keys);
   }
 
   /// Writes all but the keys, and makes the tokens count.
@@ -330,6 +345,7 @@ class Append {
       held.originals = {};
     held.drafts.assign(options_.parents, options_.parents ? part.tokens : Range{});
     held.transform = part.transform;
+    store_.forget_far_forms(held.table, held.size(), part.tokens.size());
     held.any_overflowed |= part.any_overflowed;
   }
 

@@ -205,11 +205,13 @@ class Edits {
     const auto shifts = PositionSource::of_ids(ids.data(), layout, size, size);
     const TokenRows &from = originals.copy->keys, &to = ending.moved.keys;
     const std::optional<Index> first_head = cache_.settings.first_kv_head;
-    validate_tokens({call_, Stage::key_shift, to.rows, shifts, first_head}, hooks);
+    validate_tokens({call_, Stage::key_shift, to.rows.view(), shifts, first_head}, hooks);
     Scratch scratch(&cache_.spare);
-    ending.any_overflowed =
-        TokenWriter<S>(store_.format, first_head, hooks, scratch)
-            .write(from.rows, to, {0, first, 0, size}, Stage::key_shift, shifts.run(0));
+    const typename TokenWriter<S>::Keys keys{
+        Stage::key_shift, shifts.run(0),
+        store_.keys_before(ending.sequence.table, ending.tokens.begin)};
+    ending.any_overflowed = TokenWriter<S>(store_.format, first_head, hooks, scratch)
+                                .write(from.rows, to, {0, first, 0, size}, &keys);
     for (Index i = 0; i < store_.format.heads * size; ++i) {
       if (from.norm(i / size, first + i % size) == overflowed)
         to.norm(i / size, i % size) = overflowed;
@@ -224,6 +226,7 @@ class Edits {
       cache_.require_pages(call_, store_.pages_for(size) - store_.pages_for(kept) +
                                       (store_.shared_page_at(table, kept) >= 0) -
                                       store_.gain_from_cut(table, kept));
+      store_.expect(ending.moved.keys);
       table.pages.reserve(table.pages.size() + 1);  // The tokens may span one more page now.
     }
     SequencePositions positions(ending.sequence.positions.run(), kept, forgotten_of(table.freed));

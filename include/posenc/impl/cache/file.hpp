@@ -22,15 +22,38 @@ inline FileHeader header_for(const CacheState& cache, SequenceIds ids) {
           .value_dim = format.value_dim};
 }
 
+/// The slot of the token with this number among those that a sequence holds.
+inline Index slot_of_held(const PagedStore& store, const HeldSequence& sequence, Index number) {
+  const Range freed = sequence.table.freed;
+  return store.slot_of(sequence.table, number < freed.begin ? number : number + freed.size());
+}
+
 /// Calls visit(location) for each token that a sequence holds in each head, in the file's order.
 inline void for_each_record(const PagedStore& store, const HeldSequence& sequence,
                             FunctionRef<void(Location)> visit) {
-  const Range freed = sequence.table.freed;
-  for (Index i = 0; i < sequence.size() - freed.size(); ++i) {
-    const Index slot = store.slot_of(sequence.table, i < freed.begin ? i : i + freed.size());
+  for (Index i = 0; i < sequence.size() - sequence.table.freed.size(); ++i) {
+    const Index slot = slot_of_held(store, sequence, i);
     for (Index head = 0; head < store.format.heads; ++head) visit({0, head, slot});
   }
 }
+
+/// The centres of Int8 keys, each with the first token that has it. Tokens count through the file.
+struct SavedCentres {
+  std::vector<std::int64_t> firsts;
+  std::vector<float> values;
+
+  void add(const PagedStore& store, const HeldSequence& sequence, Index first, Index held) {
+    const StoredRows& keys = store.tokens().keys.rows;
+    Centre last;
+    for (Index i = 0; keys.has_centres() && i < held; ++i) {
+      const Centre& centre = keys.centre(slot_of_held(store, sequence, i));
+      if (!centre || centre == last) continue;
+      last = centre;
+      firsts.push_back(first + i);
+      values.insert(values.end(), centre->begin(), centre->end());
+    }
+  }
+};
 
 /// The rows of a batch agree in all but their positions.
 inline FileHeader describe_saved(const char* call, const CacheState& cache, SequenceIds ids) {
@@ -55,8 +78,12 @@ inline FileHeader describe_saved(const char* call, const CacheState& cache, Sequ
 
 inline void save_cache(const char* call, const CacheState& cache, SequenceIds ids,
                        std::ostream& stream, std::string_view label) {
-  const FileHeader header = describe_saved(call, cache, ids);
+  FileHeader header = describe_saved(call, cache, ids);
   const auto sequence = [&](Index i) -> auto& { return cache.get(call, ids.first + i); };
+  SavedCentres centres;
+  for (Index i = 0; i < ids.count; ++i)
+    centres.add(cache.store, sequence(i), i * header.held(), header.held());
+  header.flags |= centres.firsts.empty() ? 0 : FileHeader::has_centres;
   std::vector<Position> positions;
   const Range gap = forgotten_of(header.freed_tokens());
   for (Index line = 0; line < ids.count * header.axes; ++line) {
@@ -65,12 +92,16 @@ inline void save_cache(const char* call, const CacheState& cache, SequenceIds id
       positions.push_back(run.at(i < gap.begin ? i : i + gap.size(), line % header.axes));
   }
 
+  const Tokens& tokens = cache.store.tokens();
+  std::vector<std::byte> row(static_cast<std::size_t>(
+      std::max(tokens.keys.rows.saved_bytes(), tokens.values.rows.saved_bytes())));
+
   CheckedOutput out(call, stream);
   header.write(call, out, label);
   out.write(positions.data(), std::ssize(positions));
-  const Tokens& tokens = cache.store.tokens();
-  const auto write_row = [&](const AnyView& rows, Location at) {
-    out.write(rows.address(at), rows.row_bytes(rows.shape().dim));
+  const auto write_row = [&](const StoredRows& rows, Location at) {
+    rows.save(at, row.data());
+    out.write(row.data(), rows.saved_bytes());
   };
   for (Index i = 0; i < ids.count; ++i) {
     for_each_record(cache.store, sequence(i), [&](Location at) {
@@ -80,12 +111,17 @@ inline void save_cache(const char* call, const CacheState& cache, SequenceIds id
       write_row(tokens.keys.rows, at);
       write_row(tokens.values.rows, at);
       out.write(&marks, 1);
-      write_row(tokens.data.rows, at);
+      out.write(tokens.data.rows.address(at), tokens.data.rows.row_bytes());
     });
   }
   for (Index line = 0; header.raw_keys > 0 && line < ids.count * header.heads; ++line) {
     out.write(cache.first_keys(sequence(line / header.heads)).row(0, line % header.heads, 0),
               header.raw_keys * header.dim);
+  }
+  if (const std::int64_t count = std::ssize(centres.firsts); count > 0) {
+    out.write(&count, 1);
+    out.write(centres.firsts.data(), count);
+    out.write(centres.values.data(), std::ssize(centres.values));
   }
   out.end_part();
 }
@@ -100,8 +136,8 @@ class CacheLoader {
     cache.is_batch() ? require_fit_in_batch() : require_fit_in_pool();
     // Version 1 lists the positions of all the freed tokens too.
     gap_in_file_ = version > 1 ? forgotten_of(header_.freed_tokens()) : Range{};
-    const AnyView& type = store_.format.type;
-    const Index record = type.row_bytes(header_.dim) + type.row_bytes(header_.value_dim) + 1 +
+    const Tokens& tokens = store_.tokens();
+    const Index record = tokens.keys.rows.saved_bytes() + tokens.values.rows.saved_bytes() + 1 +
                          header_.token_data_bytes;
     positions_ =
         in_.read_many<Position>(checked_product(call, {ids.count, header_.axes, listed()}));
@@ -109,6 +145,7 @@ class CacheLoader {
         checked_product(call, {ids.count, header_.held(), header_.heads, record}));
     raw_keys_ = in_.read_many<double>(
         checked_product(call, {ids.count, header_.heads, header_.raw_keys, header_.dim}));
+    if (header_.flags & FileHeader::has_centres) read_centres();
     in_.end_part("tokens");
     for (const Position position : positions_) {
       require(position >= -max_position && position <= max_position, call,
@@ -120,20 +157,21 @@ class CacheLoader {
     std::vector<HeldSequence> loaded;
     for (Index i = 0; i < ids_.count; ++i) loaded.push_back(without_tokens(i));
     auto data = header_.tokens > 0 ? store_.data_for(header_.data()) : nullptr;
-    std::vector<double> spare(static_cast<std::size_t>(std::max(header_.dim, header_.value_dim)));
+    const std::vector<Centre> centres = shared_centres();
+    Scratch scratch(&cache_.spare);
+    const NoEncoding none;
+    const HooksOf<double, NoEncoding> hooks(none);
+    const TokenWriter<double> writer(store_.format, 0, hooks, scratch);
     // Only a pool may lack the sequence, and it loads just one.
     for (Index i = 0; i < ids_.count; ++i) cache_.cut(cache_.by_id[ids_.first + i], 0);
 
     // Nothing fails from here on.
     in_.accept();
     store_.replace_data(std::move(data));
-    const std::byte* next = records_.data();
     for (Index i = 0; i < ids_.count; ++i) {
       HeldSequence& sequence = cache_.get(call_, ids_.first + i) = std::move(loaded.data()[i]);
       store_.open(sequence.table, {0, header_.tokens});
-      for_each_record(store_, sequence, [&](Location at) {
-        sequence.any_overflowed |= put_record(next, at, spare.data());
-      });
+      put_tokens(sequence, i, centres, writer);
     }
   }
 
@@ -188,22 +226,72 @@ class CacheLoader {
     return sequence;
   }
 
-  /// Moves `next` past the record, and returns whether its key or value had overflowed.
-  bool put_record(const std::byte*& next, Location at, double* spare) const {
+  void read_centres() {
+    std::int64_t count = 0;
+    in_.read(&count, 1);
+    const Index tokens = ids_.count * header_.held();
+    require(count > 0 && count <= tokens, call_, ": the saved cache is corrupt: it has ", count,
+            " centres for ", tokens, " tokens");
+    centres_.firsts = in_.read_many<std::int64_t>(count);
+    centres_.values =
+        in_.read_many<float>(checked_product(call_, {count, header_.heads, header_.dim}));
+    std::int64_t last = -1;
+    for (const std::int64_t first : centres_.firsts) {
+      require(std::exchange(last, first) < first && first < tokens, call_,
+              ": the saved cache is corrupt: a centre starts at token ", first);
+    }
+  }
+
+  std::vector<Centre> shared_centres() const {
+    std::vector<Centre> centres;
+    const Index size = header_.heads * header_.dim;
+    for (Index i = 0; i < std::ssize(centres_.firsts); ++i) {
+      const float* first = centres_.values.data() + i * size;
+      centres.push_back(std::make_shared<std::vector<float>>(first, first + size));
+    }
+    if (!centres.empty()) store_.tokens().keys.rows.expect_centres();
+    return centres;
+  }
+
+  void put_tokens(HeldSequence& sequence, Index row, std::span<const Centre> centres,
+                  const TokenWriter<double>& writer) const {
     const Tokens& tokens = store_.tokens();
-    const auto put_row = [&](const AnyView& rows) {
-      const Index bytes = rows.row_bytes(rows.shape().dim);
-      std::copy_n(std::exchange(next, next + bytes), bytes, rows.address(at));
+    const StoredRows& keys = tokens.keys.rows;
+    const Index held = header_.held();
+    const Index marks_at = keys.saved_bytes() + tokens.values.rows.saved_bytes();
+    const Index record = marks_at + 1 + header_.token_data_bytes;
+    const auto for_each = [&](FunctionRef<void(Location, const std::byte*)> visit) {
+      const std::byte* next = records_.data() + row * held * header_.heads * record;
+      for_each_record(store_, sequence,
+                      [&](Location at) { visit(at, std::exchange(next, next + record)); });
     };
-    put_row(tokens.keys.rows);
-    put_row(tokens.values.rows);
-    const auto marks = static_cast<unsigned char>(*next++);
-    put_row(tokens.data.rows);
-    tokens.keys.norm(at.head, at.token) =
-        marks & key_overflowed ? overflowed : measure_token(tokens.keys.rows, at, spare);
-    tokens.values.norm(at.head, at.token) =
-        marks & value_overflowed ? overflowed : measure_token(tokens.values.rows, at, spare);
-    return marks != 0;
+    for_each([&](Location at, const std::byte* bytes) {
+      keys.load(at, bytes);
+      tokens.values.rows.load(at, bytes + keys.saved_bytes());
+      std::copy_n(bytes + marks_at + 1, header_.token_data_bytes, tokens.data.rows.address(at));
+    });
+    const std::vector<std::int64_t>& firsts = centres_.firsts;
+    for (Index i = 0; keys.has_centres() && i < held; ++i) {
+      const Index after =
+          std::upper_bound(firsts.begin(), firsts.end(), row * held + i) - firsts.begin();
+      const bool has_one = after > 0 && firsts.data()[after - 1] >= row * held;
+      keys.set_centre(slot_of_held(store_, sequence, i),
+                      has_one ? centres.data()[after - 1] : nullptr);
+    }
+    const Range freed = sequence.table.freed;
+    for (const Range some : {Range{0, freed.begin}, Range{freed.end, sequence.size()}}) {
+      store_.for_each_move(sequence.table, some, {}, [&](const TokenMove& move) {
+        tokens.keys.will_change(move.to, move.count);
+        writer.measure(tokens.keys, {move.to, move.to + move.count});
+        writer.measure(tokens.values, {move.to, move.to + move.count});
+      });
+    }
+    for_each([&](Location at, const std::byte* bytes) {
+      const auto marks = static_cast<unsigned char>(bytes[marks_at]);
+      if (marks & key_overflowed) tokens.keys.norm(at.head, at.token) = overflowed;
+      if (marks & value_overflowed) tokens.values.norm(at.head, at.token) = overflowed;
+      sequence.any_overflowed |= marks != 0;
+    });
   }
 
   const char* call_;
@@ -216,6 +304,7 @@ class CacheLoader {
   std::vector<Position> positions_;
   std::vector<std::byte> records_;
   std::vector<double> raw_keys_;  // [batch][head][token][dim]
+  SavedCentres centres_;
 };
 
 }  // namespace posenc::detail

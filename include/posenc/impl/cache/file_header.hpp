@@ -38,6 +38,7 @@ struct FileHeader {
 
   static constexpr Field keys_encoded = 1;
   static constexpr Field data_summed = 2;
+  static constexpr Field has_centres = 4;
 
   Range freed_tokens() const { return {first_freed, first_freed + freed}; }
   Index held() const { return tokens - freed; }
@@ -125,7 +126,8 @@ struct FileHeader {
     return first_freed + freed <= tokens && (freed > 0 || first_freed == 0) && raw_keys <= tokens &&
            (freed == 0 || evicted + raw_keys == 0) && axes <= max_dim && start >= -max_position &&
            start <= (axes > 0 ? 0 : max_position + 1 - tokens) &&
-           (flags & ~(keys_encoded | data_summed)) == 0 &&
+           (flags & ~(keys_encoded | data_summed |
+                      (storage == static_cast<int>(Format::int8) ? has_centres : 0))) == 0 &&
            token_data_bytes % Field{sizeof(double)} == 0 &&
            (token_data_bytes > 0 || !data().summed) &&
            !(is_empty &&

@@ -108,7 +108,7 @@ void CacheHandle<Unused>::read(const char* call, SequenceIds ids, Index first, c
   require_same_shape(call, "k", k.shape(), {ids.count, heads, count, dim});
   require_same_shape(call, "v", v.shape(), {ids.count, heads, count, value_dim});
   require_separate(call, {{"k", k}, {"v", v}});
-  std::vector<double> row(static_cast<std::size_t>(std::max(dim, value_dim)));
+  std::vector<double> block(static_cast<std::size_t>(block_slots * std::max(dim, value_dim)));
   for (Index i = 0; i < ids.count; ++i) {
     const HeldSequence& held = state_->get(call, ids.first + i);
     const Range freed = held.table.freed;
@@ -116,14 +116,20 @@ void CacheHandle<Unused>::read(const char* call, SequenceIds ids, Index first, c
             " were asked for, but sequence ", ids.first + i, " has ", held.size());
     require(std::min(first + count, freed.end) <= std::max(first, freed.begin), call, ": sequence ",
             ids.first + i, " has freed its tokens from ", freed.begin, " up to ", freed.end);
-    for (Index line = 0; line < count * heads; ++line) {
-      const Index token = line / heads, head = line % heads;
-      const Location slot{0, head, store.slot_of(held.table, first + token)};
-      store.tokens().keys.rows.read(slot, 1, Rows<double>{row.data()});
-      k.write({i, head, token}, 1, Rows<double>{row.data()});
-      store.tokens().values.rows.read(slot, 1, Rows<double>{row.data()});
-      v.write({i, head, token}, 1, Rows<double>{row.data()});
-    }
+    const auto copy = [&](const TokenRows& from, const AnyView& to, const TokenMove& move) {
+      const Rows<double> rows{block.data(), to.shape().dim};
+      for (Index head = 0; head < to.shape().heads; ++head) {
+        for (Index done = 0; done < move.count; done += block_slots) {
+          const Index some = std::min(block_slots, move.count - done);
+          from.rows.read({0, head, move.to + done}, some, rows);
+          to.write({i, head, move.from + done}, some, rows);
+        }
+      }
+    };
+    store.for_each_move(held.table, {first, first + count}, {}, [&](const TokenMove& move) {
+      copy(store.tokens().keys, k, move);
+      copy(store.tokens().values, v, move);
+    });
   }
 }
 

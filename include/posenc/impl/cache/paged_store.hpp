@@ -5,6 +5,7 @@
 #include <memory>
 #include <vector>
 
+#include "posenc/impl/cache/centres.hpp"
 #include "posenc/impl/cache/page_pool.hpp"
 #include "posenc/impl/cache/storage.hpp"
 
@@ -17,17 +18,20 @@ struct PageTable {
   Index evicted = 0;         // The tokens that rolling has dropped.
 };
 
-/// No call fails or allocates, but `reserve` and `data_for`. The caller sees to it that there are
-/// free pages.
+/// Once keys are written, no call fails or allocates, but `reserve`, `expect` and `data_for`. The
+/// caller sees to it that there are free pages.
 class PagedStore {
  public:
   /// With `kept`, each sequence rolls within one page; see PageList.
   PagedStore(const TokenFormat& token_format, Index pages, Index size, std::optional<Index> kept)
       : format(token_format),
         page_size(size),
+        forms(format, pages * size),
         kept_(kept),
         tokens_(format, pages * size, DataLayout{}),
-        pool_(pages) {}
+        pool_(pages) {
+    tokens_.keys.forms = &forms;
+  }
 
   /// Takes over the first slots of each page in use, from a store of the same size.
   void copy_from(const PagedStore& other, Index slots) {
@@ -63,6 +67,16 @@ class PagedStore {
 
   Index slot_of(const PageTable& table, Index token) const {
     return list(table).slots_from(token).begin;
+  }
+
+  /// A sequence's first tokens.
+  EarlierKeys keys_before(const PageTable& table, Index token) const {
+    return {&tokens_.keys.rows, list(table), token};
+  }
+
+  /// Lets these keys be copied in without an allocation.
+  void expect(const TokenRows& keys) const {
+    if (keys.rows.has_centres()) tokens_.keys.rows.expect_centres();
   }
 
   /// How many pages hold a sequence of this size.
@@ -148,8 +162,21 @@ class PagedStore {
     }
   }
 
+  /// Once a sequence has grown to this size, by so many tokens, near forms let go of the keys that
+  /// no query of a decoding step can need any more.
+  void forget_far_forms(const PageTable& table, Index size, Index added) const {
+    forms.for_each([&](KeyForm& form) {
+      const Index end = form.reach > 0 ? size - most_decoded_rows - form.reach : 0;
+      for_each_move(table, {std::max(end - added, table.freed.end), end}, {},
+                    [&](const TokenMove& move) {
+                      form.forget({move.to, move.to + move.count});
+                    });
+    });
+  }
+
   const TokenFormat format;
   const Index page_size;
+  mutable KeyForms forms;
 
  private:
   Range pages_within(Range tokens) const {

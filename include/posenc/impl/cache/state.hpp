@@ -11,6 +11,7 @@
 #include "posenc/impl/cache/key_transform.hpp"
 #include "posenc/impl/cache/paged_store.hpp"
 #include "posenc/impl/cache/positions.hpp"
+#include "posenc/policy/hooks.hpp"
 
 namespace posenc::detail {
 
@@ -19,7 +20,7 @@ namespace posenc::detail {
 struct OriginalKeys {
   struct Copy {
     Copy(const TokenFormat& format, Index count, Index axes)
-        : keys(format, count, format.dim),
+        : keys(format, count, Role::keys),
           ids(static_cast<std::size_t>(axes * count)),
           positions(PositionSource::of_ids(ids.data(), {1, axes}, count, count).run(0)) {}
 
@@ -78,6 +79,30 @@ class CacheState {
   const Shape& shape() const { return settings.shape; }
   bool is_batch() const { return !settings.page_size; }
   Index kept() const { return settings.rolling ? settings.rolling->keep_first : 0; }
+
+  /// What identifies an encoding's forms of raw keys, if the cache keeps any.
+  template <class S>
+  std::optional<Fingerprint> forms_of(const Hooks<S>& hooks, Index first_kv_head) const {
+    if (settings.keys == KeyStorage::raw || !hooks.uses(Stage::keys) || hooks.key_fingerprint())
+      return std::nullopt;
+    const std::optional<Fingerprint> encoding = hooks.form_fingerprint();
+    if (!encoding) return std::nullopt;
+    return encoding->with(first_kv_head).with(sizeof(S));
+  }
+
+  /// The cuts between the regions that transform keys in different ways.
+  template <class S>
+  static std::span<const Position> key_cuts(const Hooks<S>& hooks) {
+    return hooks.chunk_size() == 0 ? hooks.cuts() : std::span<const Position>();
+  }
+
+  /// Makes room for an encoding's forms, so that attention need not allocate. Returns false if
+  /// those of other encodings are in the way.
+  template <class S>
+  bool expect_forms(const Hooks<S>& hooks) const {
+    const std::optional<Fingerprint> encoding = forms_of(hooks, settings.first_kv_head.value_or(0));
+    return !encoding || store.forms.expect(*encoding, key_cuts(hooks));
+  }
 
   /// The most slots that a sequence uses in any page.
   Index slots_used(const HeldSequence& sequence) const {
@@ -177,7 +202,8 @@ class CacheState {
   const CacheSettings settings;
   PagedStore store;
   std::unordered_map<std::int64_t, HeldSequence> by_id;
-  mutable Workspace spare;  // For the cache's own calls.
+  mutable Workspace spare;            // For the cache's own calls.
+  std::vector<Centre> spare_centres;  // Empty. It lends its memory to keys that wait.
 
  private:
   /// Enough for the writer, for the keys that wait while a usual append drops others, and for the

@@ -20,8 +20,10 @@ class CacheStep {
 
   CallTensors tensors() const {
     const Tokens& tokens = call_.cache.store.tokens();
-    return {call_.name, call_.q, tokens.keys.rows, tokens.values.rows, &cached_};
+    return {call_.name, call_.q, tokens.keys.rows.view(), tokens.values.rows.view(), &cached_};
   }
+
+  CachedKeys& cached() { return cached_; }
 
   /// The most scratch memory that it takes.
   Index bytes() const {
@@ -38,6 +40,8 @@ class CacheStep {
     const Tokens& tokens = cache.store.tokens();
     cached_ = {.is_step = !cache.is_batch(),
                .is_contiguous = cache.is_batch() && !cache.settings.rolling,
+               .keys = &tokens.keys.rows,
+               .values = &tokens.values.rows,
                .norms = tokens.keys.all_norms(),
                .value_norms = tokens.values.all_norms(),
                .data = &tokens.data.rows};

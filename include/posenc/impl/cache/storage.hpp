@@ -1,5 +1,4 @@
-// How tokens lie in a cache's memory, whatever decides which token goes in which slot. Each head's
-// slots lie together. Only this file and writer.hpp know what a slot holds.
+// What a cache keeps for each token, whatever decides which token goes in which slot.
 #pragma once
 
 #include <cstring>
@@ -10,53 +9,42 @@
 
 namespace posenc::detail {
 
-/// Tokens that follow one another both in their source and in their target.
-struct TokenMove {
-  Index batch = 0;  // The source's row.
-  Index from = 0;
-  Index to = 0;
-  Index count = 0;
-};
-
-/// What a cache's tokens are made of.
-struct TokenFormat {
-  AnyView type;  // An empty tensor in the storage type.
-  Index heads = 0;
-  Index dim = 0;
-  Index value_dim = 0;
-};
-
 /// Copies a move's tokens in every head, between two tensors of the same type and width.
 EIGEN_DONT_INLINE inline void copy_tokens(const AnyView& from, const AnyView& to, TokenMove move) {
-  const auto bytes = static_cast<std::size_t>(move.count * to.row_bytes(to.shape().dim));
+  const auto bytes = static_cast<std::size_t>(move.count * to.row_bytes());
   for (Index head = 0; bytes > 0 && head < to.shape().heads; ++head)
     std::memcpy(to.address({0, head, move.to}), from.address({0, head, move.from}), bytes);
 }
 
 /// A tensor of {1, heads, slots, dim}.
 inline AnyView take_slots(Arena& arena, const AnyView& type, Index heads, Index slots, Index dim) {
-  return type.like(arena.take<std::byte>({heads, slots, type.row_bytes(dim)}),
+  return type.like(arena.take<std::byte>({heads, slots, dim * type.element_size()}),
                    {1, heads, slots, dim});
 }
 
 /// Keys or values, each with an upper bound on its norm, or else `overflowed`.
 struct TokenRows {
-  TokenRows() = default;
-  EIGEN_DONT_INLINE TokenRows(Arena& arena, const TokenFormat& format, Index slots, Index dim)
-      : rows(take_slots(arena, format.type, format.heads, slots, dim)),
+  EIGEN_DONT_INLINE TokenRows(Arena& arena, const TokenFormat& format, Index slots, Role role)
+      : rows(arena, format, slots, role),
         norms(take_slots(arena, View<float>(), format.heads, slots, 1)) {}
 
   void copy(const TokenRows& from, TokenMove move) const {
-    copy_tokens(from.rows, rows, move);
+    will_change(move.to, move.count);
+    rows.copy(from.rows, move);
     copy_tokens(from.norms, norms, move);
+  }
+
+  void will_change(Index first, Index count) const {
+    if (forms) forms->for_each([&](KeyForm& form) { form.forget({first, first + count}); });
   }
 
   /// [head][slot]
   Rows<float> all_norms() const { return {norms.rows<float>({}).data, norms.shape().tokens}; }
   float& norm(Index head, Index slot) const { return all_norms()[head][slot]; }
 
-  AnyView rows;
+  StoredRows rows;
   AnyView norms;
+  KeyForms* forms = nullptr;  // Those that were made from these rows.
 };
 
 /// Key data, in double. A row has the data of all the query heads that share a KV head.
@@ -87,8 +75,8 @@ struct DataRows {
 /// The keys, values and key data of the same tokens.
 struct Tokens {
   Tokens(Arena& arena, const TokenFormat& format, Index slots, DataLayout layout)
-      : keys(arena, format, slots, format.dim),
-        values(arena, format, slots, format.value_dim),
+      : keys(arena, format, slots, Role::keys),
+        values(arena, format, slots, Role::values),
         data(arena, format, slots, layout) {}
 
   void copy(const Tokens& from, TokenMove move) const {

@@ -3,6 +3,7 @@
 
 #include <cmath>
 
+#include "posenc/impl/cache/centres.hpp"
 #include "posenc/impl/cache/storage.hpp"
 #include "posenc/policy/hooks.hpp"
 
@@ -10,11 +11,13 @@ namespace posenc::detail {
 
 /// `spare` has room for a row.
 template <class S>
-bool is_finite_row(const AnyView& tensor, Location place, S* spare) {
-  if (tensor.codec()) {
-    tensor.read(place, 1, Rows<S>{spare});
-    return simd::all_finite<S>({spare}, 1, tensor.shape().dim);
-  }
+bool is_finite_row(const StoredRows& rows, Location place, S* spare) {
+  rows.read(place, 1, Rows<S>{spare});
+  return simd::all_finite<S>({spare}, 1, rows.view().shape().dim);
+}
+
+template <class S>
+bool is_finite_row(const AnyView& tensor, Location place, S* /*spare*/) {
   for (Index c = 0; c < tensor.shape().dim; ++c) {
     if (!std::isfinite(tensor.value(place, c))) return false;
   }
@@ -25,12 +28,12 @@ bool is_finite_row(const AnyView& tensor, Location place, S* spare) {
 inline constexpr float harmless_norm = 65000;
 
 /// Gives a float that is at least the norm of a token once it is stored, from its norm before. It
-/// allows for bfloat16's rounding or a codec's, and for half's of the smallest values.
+/// allows for bfloat16's rounding or Int8's, and for half's of the smallest values.
 class StoredNorm {
  public:
   explicit StoredNorm(const AnyView& store)
       : root_of_width_(std::sqrt(static_cast<double>(store.shape().dim))),
-        growth_(1 + (store.codec() ? store.codec()->channel_error * root_of_width_ : 0x1p-8)) {}
+        growth_(1 + (store.codec() ? root_of_width_ / 250 : 0x1p-8)) {}
 
   float operator()(double norm) const {
     const double raised = norm * growth_ * (1 + 0x1p-20) + root_of_width_ * 0x1p-24;
@@ -43,15 +46,6 @@ class StoredNorm {
   double growth_;
 };
 
-/// An upper bound on the norm of a stored key or value. `spare` has room for one.
-template <class S>
-float measure_token(const AnyView& stored, Location at, S* spare) {
-  S norm = 0;
-  stored.read(at, 1, Rows<S>{spare});
-  simd::bound_norms<S>({spare}, 1, stored.shape().dim, &norm);
-  return StoredNorm(stored)(norm);
-}
-
 template <class S>
 class TokenWriter {
  public:
@@ -59,26 +53,32 @@ class TokenWriter {
               Scratch& scratch)
       : hooks_(hooks),
         first_head_(first_head.value_or(0)),
-        staging_(scratch.array<S>(format.heads * block * std::max(format.dim, format.value_dim))
-                     .data()) {}
+        staging_(
+            scratch.array<S>(format.heads * block * std::max(format.dim, format.value_dim)).data()),
+        for_centres_(scratch.array<S>(Centres<S>::scratch_for(format)).data()) {}
 
-  /// The stage is none, keys or key_shift, and the positions are those of the move's tokens.
-  /// Returns whether any token overflowed. Only a hook can make it fail.
-  EIGEN_DONT_INLINE bool write(const AnyView& from, const TokenRows& to, const TokenMove& move,
-                               Stage stage = Stage::none, const PositionRun& positions = {}) const {
-    const Index heads = from.shape().heads, dim = from.shape().dim;
+  /// How keys are written. The stage is none, keys or key_shift, and the positions are those of the
+  /// move's tokens.
+  struct Keys {
+    Stage stage;
+    PositionRun positions;
+    EarlierKeys earlier;
+  };
+
+  /// From an AnyView or StoredRows. Returns whether any token overflowed. Values cannot fail.
+  template <class Source>
+  EIGEN_DONT_INLINE bool write(const Source& from, const TokenRows& to, const TokenMove& move,
+                               const Keys* keys = nullptr) const {
+    const AnyView& type = to.rows.view();
+    const Index heads = type.shape().heads, dim = type.shape().dim;
+    to.will_change(move.to, move.count);
     bool any_overflowed = false;
-    for (Index done = 0; done < move.count; done += block) {
-      const Index tokens = std::min(block, move.count - done);
-      const Index first = move.from + done;
-      Rows<S> rows{staging_, dim};
-      // A single token that nothing changes, such as a decoding step's value, needs no copy.
-      if (tokens == 1 && stage == Stage::none && from.holds<S>() && !to.rows.codec()) {
-        rows = {from.rows<S>({move.batch, 0, first}).data, from.strides().head};
-      } else {
-        from.read({move.batch, 0, first}, heads, tokens, rows);
-      }
-      if (stage != Stage::none) {
+    for (Index done = 0, tokens = 0; done < move.count; done += tokens) {
+      const Index first = move.from + done, slot = move.to + done;
+      tokens = std::min(block - slot % block, move.count - done);
+      const bool encodes = keys && keys->stage != Stage::none;
+      const Rows<S> rows = read(from, {move.batch, 0, first}, tokens, encodes || type.codec());
+      if (encodes) {
         TokenTile<S> tile({.data = staging_,
                            .heads = heads,
                            .tokens = tokens,
@@ -86,40 +86,80 @@ class TokenWriter {
                            .head_stride = tokens * dim,
                            .token_stride = dim,
                            .first_head = first_head_,
-                           .positions = positions.from(done)});
-        stage == Stage::keys ? hooks_.encode_keys(tile) : hooks_.shift_keys(tile);
+                           .positions = keys->positions.from(done)});
+        keys->stage == Stage::keys ? hooks_.encode_keys(tile) : hooks_.shift_keys(tile);
       }
-      to.rows.write({0, 0, move.to + done}, heads, tokens, rows);
-      any_overflowed |= measure(rows, from, to, {move.batch, first, move.to + done, tokens});
+      to.rows.write(slot, tokens, rows);
+      for (Index i = 0; keys && type.codec() && i < tokens; ++i) {
+        Centres<S>(to.rows, move.to, keys->earlier, for_centres_)
+            .apply(slot + i, {rows[i], tokens * dim});
+      }
+      if (measure(rows, to, slot, tokens))
+        any_overflowed |= mark_overflows(from, to, {move.batch, first, slot, tokens});
     }
     return any_overflowed;
   }
 
+  /// Sets the norms of slots that hold their rows already.
+  void measure(const TokenRows& stored, Range slots) const {
+    for (Index slot = slots.begin; slot < slots.end; slot += block) {
+      const Index tokens = std::min(block, slots.end - slot);
+      measure(read(stored.rows, {0, 0, slot}, tokens, true), stored, slot, tokens);
+    }
+  }
+
  private:
   /// Tokens are converted and encoded this many at a time.
-  static constexpr Index block = 16;
+  static constexpr Index block = block_slots;
 
-  /// Sets the norms of the tokens that have just been written from these rows.
-  bool measure(Rows<const S> rows, const AnyView& from, const TokenRows& to,
-               const TokenMove& move) const {
-    const Index count = from.shape().heads * move.count;
-    const Rows<float> norms = to.all_norms().from(0, move.to);
-    const StoredNorm stored_norm(to.rows);
-    bool any_overflowed = false;
+  /// Some tokens of each head, one head after another.
+  Rows<S> read(const AnyView& from, Location first, Index tokens, bool will_change) const {
+    // A single token that nothing changes, such as a decoding step's value, needs no copy.
+    if (tokens == 1 && !will_change && from.holds<S>())
+      return {from.rows<S>(first).data, from.strides().head};
+    const Rows<S> rows{staging_, from.shape().dim};
+    from.read(first, from.shape().heads, tokens, rows);
+    return rows;
+  }
+
+  Rows<S> read(const StoredRows& from, Location first, Index tokens, bool /*will_change*/) const {
+    const Rows<S> rows{staging_, from.view().shape().dim};
+    for (; first.head < from.view().shape().heads; ++first.head)
+      from.read(first, tokens, rows.from(first.head * tokens));
+    return rows;
+  }
+
+  /// Sets the norms of the slots that these rows belong to. Returns whether any may have
+  /// overflowed.
+  static bool measure(Rows<const S> rows, const TokenRows& to, Index slot, Index tokens) {
+    const Shape& shape = to.rows.view().shape();
+    const Index count = shape.heads * tokens;
+    const Rows<float> norms = to.all_norms().from(0, slot);
+    const StoredNorm stored_norm(to.rows.view());
+    bool any_large = false;
     for (Index first = 0, head = 0, token = 0; first < count; first += block) {
       S measured[block];
-      simd::bound_norms<S>(rows.from(first), std::min(block, count - first), from.shape().dim,
-                           measured);
+      simd::bound_norms<S>(rows.from(first), std::min(block, count - first), shape.dim, measured);
       for (Index i = 0; i < std::min(block, count - first); ++i) {
-        float& norm = norms[head][token] = stored_norm(measured[i]);
-        if (norm > harmless_norm && !is_finite_row(to.rows, {0, head, move.to + token}, staging_)) {
-          const bool was_finite =
-              is_finite_row(from, {move.batch, head, move.from + token}, staging_);
-          norm = was_finite ? overflowed : infinity<float>;
-          any_overflowed |= was_finite;
-        }
-        if (++token == move.count) token = 0, ++head;
+        any_large |= (norms[head][token] = stored_norm(measured[i])) > harmless_norm;
+        if (++token == tokens) token = 0, ++head;
       }
+    }
+    return any_large;
+  }
+
+  template <class Source>
+  POSENC_RARE bool mark_overflows(const Source& from, const TokenRows& to,
+                                  const TokenMove& move) const {
+    bool any_overflowed = false;
+    for (Index line = 0; line < to.rows.view().shape().heads * move.count; ++line) {
+      const Index head = line / move.count, token = line % move.count;
+      float& norm = to.norm(head, move.to + token);
+      if (norm <= harmless_norm || is_finite_row(to.rows, {0, head, move.to + token}, staging_))
+        continue;
+      const bool was_finite = is_finite_row(from, {move.batch, head, move.from + token}, staging_);
+      norm = was_finite ? overflowed : infinity<float>;
+      any_overflowed |= was_finite;
     }
     return any_overflowed;
   }
@@ -127,6 +167,7 @@ class TokenWriter {
   const Hooks<S>& hooks_;
   Index first_head_;
   S* staging_;
+  S* for_centres_;
 };
 
 }  // namespace posenc::detail

@@ -35,6 +35,7 @@ class EncodedCall : public CallLayout {
     shows_indices = uses(Stage::indices);
     if (uses(Stage::needs)) apply_needs(hooks.needs(dim));
     validate(*this);
+    remember_first_sequence();
     if (uses_diagonal()) require_both_lengths(*this);
     if (inherits_mask && mask.boolean) require_unambiguous_mask(*this);
     const double cap = softcap.value_or(1);
@@ -67,8 +68,15 @@ class EncodedCall : public CallLayout {
         encodes_keys(whole.encodes_keys),
         cuts(whole.cuts),
         regions(whole.regions),
-        tables(whole.tables) {
+        tables(whole.tables),
+        int16(whole.int16),
+        packs(whole.packs) {
     if (uses(Stage::needs)) apply_needs(hooks.needs(dim));
+  }
+
+  void use(const StorageProducts<S>& products) {
+    int16 = loops_of(options.products, products.int16);
+    packs = int16 != nullptr;
   }
 
   bool uses(Stage any) const { return has_any(stages, any); }
@@ -174,7 +182,7 @@ class EncodedCall : public CallLayout {
   /// Copies out keys, encoded for a region.
   EIGEN_DONT_INLINE void read_keys(const Sequence& of, Index kv_head, Range keys, Index region,
                                    Rows<S> to) const {
-    store.read(k, of, kv_head, keys, to);
+    read_stored(Role::keys, of, kv_head, keys, to);
     TokenTile<S> tile = key_tile(of, kv_head, keys, region, to);
     if (encodes_keys && !of.keys_encoded) hooks.encode_keys(tile);
   }
@@ -187,6 +195,8 @@ class EncodedCall : public CallLayout {
   Position chunk = uses(Stage::chunks) ? hooks.chunk_size() : 0;
   Index key_regions = chunk > 0 ? 1 : regions;
   TableSizes tables;
+  const Int16Loops<S>* int16 = nullptr;  // Where a forward call multiplies in 16-bit integers.
+  bool packs = false;                    // The same, or a workspace is sized for it.
   CallData data{*this, uses(Stage::token_data) ? hooks.token_data() : TokenData{}};
 
  private:

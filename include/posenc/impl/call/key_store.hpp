@@ -3,6 +3,7 @@
 
 #include "posenc/arguments/options.hpp"
 #include "posenc/impl/call/sequence.hpp"
+#include "posenc/impl/storage/key_forms.hpp"
 
 namespace posenc::detail {
 
@@ -21,7 +22,10 @@ struct CachedKeys {
   Index axes = 1;
   bool encoded = true;  // In every sequence.
   bool any_overflowed = false;
-  Rows<const float> norms = {};  // [head][slot]
+  const StoredRows* keys = nullptr;
+  const StoredRows* values = nullptr;
+  std::array<const KeyForm*, most_forms> forms = {};  // By region, for raw keys that have them.
+  Rows<const float> norms = {};                       // [head][slot]
   Rows<const float> value_norms = {};
   const AnyView* data = nullptr;  // A row has that of all the query heads that share the KV head.
 };
@@ -87,14 +91,6 @@ class KeyStore {
       visit(found, key - keys.begin);
       key += found.count;
     }
-  }
-
-  template <class S>
-  void read(const AnyView& from, const Sequence& sequence, Index head, Range keys,
-            Rows<S> to) const {
-    for_each_run(sequence, head, keys, [&](const KeyRun& run, Index offset) {
-      from.read(run.place, run.count, to.from(offset));
-    });
   }
 
  private:

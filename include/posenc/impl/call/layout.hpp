@@ -54,8 +54,10 @@ class CallLayout : public CallTensors {
   }
 
   EIGEN_DONT_INLINE Sequence sequence(Index index) const {
+    if (index == 0 && first_sequence_) return *first_sequence_;
     const Index row = shares_keys ? 0 : index;
     Sequence found = cached ? cached->sequences.data()[row] : Sequence{};
+    found.number = index;
     if (cached && cached->is_complete) return found;
     if (!is_step()) {
       found.queries = layout_of(options.query_sequences).extent(q.shape(), index);
@@ -65,7 +67,6 @@ class CallLayout : public CallTensors {
       found.key_positions = key_source.run(found.keys.batch, found.keys.first);
       found.keys_encoded = options.keys_encoded;
     }
-    found.number = index;
     found.diagonal = options.diagonal.value_or(found.keys.count - found.queries.count);
     if (query_source.given) {
       found.query_positions = query_source.run(found.queries.batch, found.queries.first);
@@ -81,8 +82,24 @@ class CallLayout : public CallTensors {
     return found;
   }
 
+  /// Once the mask is final. A short call asks for its only sequence many times.
+  void remember_first_sequence() {
+    if (sequences > 0) first_sequence_ = sequence(0);
+  }
+
   bool is_step() const { return cached && cached->is_step; }
   bool all_keys_encoded() const { return cached ? cached->encoded : options.keys_encoded; }
+
+  /// Copies out keys or values as they are stored.
+  template <class S>
+  EIGEN_DONT_INLINE void read_stored(Role role, const Sequence& of, Index kv_head, Range keys,
+                                     Rows<S> to) const {
+    const bool is_keys = role == Role::keys;
+    store.for_each_run(of, kv_head, keys, [&](const KeyRun& run, Index offset) {
+      if (!cached) return (is_keys ? k : v).read(run.place, run.count, to.from(offset));
+      (is_keys ? cached->keys : cached->values)->read(run.place, run.count, to.from(offset));
+    });
+  }
 
   /// Null without a padding mask.
   const Flag* padding_of(const Extent& keys) const {
@@ -166,6 +183,8 @@ class CallLayout : public CallTensors {
     };
     return {start_of(sequence), start_of(sequence + 1)};
   }
+
+  std::optional<Sequence> first_sequence_;
 };
 
 }  // namespace posenc::detail

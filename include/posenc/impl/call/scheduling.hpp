@@ -86,10 +86,10 @@ class Rounds {
       const Index size = size_of(unit);
       for (; next_head_ < call_.kv_heads; ++next_head_, used += size) {
         if (count_ == most_units_ || used + size > room_) return count_ > 0;
-        unit.kv_head = next_head_;
-        unit.number = count_;
-        unit.place = used;
-        std::construct_at(units_ + count_++, unit);
+        Unit& added = *std::construct_at(units_ + count_, unit);
+        added.kv_head = next_head_;
+        added.number = count_++;
+        added.place = used;
       }
     }
     return count_ > 0;

@@ -13,19 +13,22 @@ class Decode {
  public:
   Decode(Arena& arena, const EncodedCall<S>& call, const Load& load)
       : call_(call),
-        most_queries_(load.most_queries),
         stride_(padded<S>(call.value_dim)),
         rounds_(arena, call, load, Rounds::many_units(load), rows_in_round(load)),
         sums_(arena.take<SoftmaxSum>({rounds_.room()})),
         outputs_(arena.take<S>({rounds_.room(), stride_})),
-        workers_(load.workers),
-        memory_(arena, workers_, call, most_queries_),
-        tasks_(arena.take<DecodeTask<S>>({workers_})) {}
-
-  void run(const DecodeProducts<S>& products, const AnyView& out) {
+        tasks_(arena.take<DecodeTask<S>>({load.workers})) {
     // Laying a task out again for each KV head would be a tenth of a short call.
-    for (Index worker = 0; worker < workers_; ++worker)
-      new (tasks_ + worker) DecodeTask<S>(memory_.make(worker, call_, most_queries_));
+    for (Index worker = 0; worker < load.workers; ++worker) {
+      if (tasks_) {
+        new (tasks_ + worker) DecodeTask<S>(arena, call, load.most_queries);
+      } else {
+        [[maybe_unused]] const DecodeTask<S> measured(arena, call, load.most_queries);
+      }
+    }
+  }
+
+  void run(const StorageProducts<S>& products, const AnyView& out) {
     const bool skips = DecodeTask<S>::skips(call_);
     const auto attend = [&](const Unit& unit, Index task, Index worker) {
       const Split split = split_of(unit);
@@ -57,7 +60,7 @@ class Decode {
   }
 
  private:
-  static constexpr Index least_segment = DecodeTask<S>::longest_tile;
+  static constexpr Index usual_segment = DecodeTask<S>::longest_tile;
   static constexpr Index most_segments = 64;
 
   /// The rows of all a unit's segments, if it has several.
@@ -66,7 +69,7 @@ class Decode {
   /// A unit's tasks: segments of its keys, times slices of its query heads.
   struct Split {
     Index segments = 1;  // A unit that sees no key has one, which is empty.
-    Index segment_size = least_segment;
+    Index segment_size = usual_segment;
     Index slices = 1;
 
     Index tasks() const { return segments * slices; }
@@ -74,15 +77,25 @@ class Decode {
 
   Index rows_of(const Unit& unit) const { return call_.group * unit.sequence.queries.count; }
 
+  /// The most keys that are not worth sharing between two threads.
+  Index least_segment(Index rows) const {
+    constexpr Index multiplications = 1 << 21;
+    const Index each = std::max<Index>(rows * (call_.dim + call_.value_dim), 1);
+    return std::clamp<Index>(multiplications / each, usual_segment / 2, usual_segment);
+  }
+
   Split split_of(const Unit& unit) const {
     Split split;
     const Index rows = rows_of(unit);
     if (constexpr Index most = DecodeTask<S>::most_rows; rows > most)
       split.slices = ceil_div(call_.group, most / unit.sequence.queries.count);
-    if (unit.seen.size() <= least_segment) return split;
+    const Index keys = unit.seen.size();
+    if (keys <= least_segment(rows)) return split;
     const Index segments = std::clamp<Index>(most_results / rows, 1, most_segments);
-    split.segment_size = std::max(
-        least_segment, round_up(ceil_div(unit.seen.size(), segments), DecodeTask<S>::short_tile));
+    // A short sequence has two halves, and a longer one whole tiles.
+    const Index size =
+        std::max(std::min(ceil_div(keys, 2), usual_segment), ceil_div(keys, segments));
+    split.segment_size = round_up(size, DecodeTask<S>::short_tile);
     split.segments = ceil_div(unit.seen.size(), split.segment_size);
     return split;
   }
@@ -92,7 +105,7 @@ class Decode {
     const Index rows = call_.group * load.most_queries;
     const Index largest = std::max(rows, std::min(most_segments * rows, most_results));
     const Index segments =
-        std::clamp<Index>(ceil_div(load.most_keys, least_segment), 1, most_segments);
+        std::clamp<Index>(ceil_div(load.most_keys, usual_segment / 2), 1, most_segments);
     return std::min(load.units * std::min(segments * rows, largest), load.workers * largest);
   }
 
@@ -106,7 +119,7 @@ class Decode {
     return {slice * call_.group / split.slices, (slice + 1) * call_.group / split.slices};
   }
 
-  void run_task(const DecodeProducts<S>& products, const Unit& unit, const Split& split,
+  void run_task(const StorageProducts<S>& products, const Unit& unit, const Split& split,
                 Index segment, Range members, Index worker, bool refines) const {
     const Index row = members.begin * unit.sequence.queries.count;
     const Index end =
@@ -123,7 +136,7 @@ class Decode {
 
   /// Runs those segments again that may need origins and weigh enough to matter. This waits for all
   /// the segments, since a far one is seldom worth it beside a near one.
-  void refine(const DecodeProducts<S>& products, const Unit& unit, const Split& split,
+  void refine(const StorageProducts<S>& products, const Unit& unit, const Split& split,
               Range members, Index worker) const {
     if (unit.seen.empty()) return;
     const Index count = unit.sequence.queries.count;
@@ -189,13 +202,10 @@ class Decode {
   }
 
   const EncodedCall<S>& call_;
-  Index most_queries_;
   Index stride_;
   Rounds rounds_;
   SoftmaxSum* sums_;
   S* outputs_;
-  Index workers_;
-  PerWorker<DecodeTask<S>> memory_;
   DecodeTask<S>* tasks_;
 };
 

@@ -1,5 +1,5 @@
-// Lists where a tile's keys and values lie, so that the decoding kernel reads pages, rings and
-// plain tensors alike, in place.
+// Lists where a tile's keys and values lie in the caller's own memory, so that the decoding kernel
+// reads pages and plain tensors alike, in place.
 #pragma once
 
 #include <utility>

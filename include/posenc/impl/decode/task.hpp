@@ -1,18 +1,18 @@
-// The kernel for a few queries over many keys. Channels lie in the lanes, so no lane is wasted.
+// The kernel for a few queries over many keys. Keys or channels lie in the lanes, so no lane is
+// wasted.
 //
 // A task makes one pass over one segment of one KV head, for all the queries of the heads that
 // share it. Each (head, query) is a row. A tile of up to 2048 keys is scored into rows that stay in
 // the second-level cache, the rows become weights, and the tile's values are weighed.
 //
 // Each key and value is read from memory once, in its storage type, and serves as many
-// multiply-adds as there are rows. With few rows memory sets the pace (simd/loops/streams.hpp), and
-// with many, arithmetic (strips.hpp). A tile's keys are copied only where the call must encode
-// them.
+// multiply-adds as there are rows. A cache is laid out for that (detail/blocks.hpp). The
+// caller's own rows are streamed if the queries are few (streams.hpp), and else converted in strips
+// (strips.hpp). Keys are copied only where the call must encode them.
 #pragma once
 
-#include "posenc/impl/decode/key_lists.hpp"
 #include "posenc/impl/decode/row_tables.hpp"
-#include "posenc/impl/decode/visible_values.hpp"
+#include "posenc/impl/decode/tile_products.hpp"
 #include "posenc/impl/scores/dropout.hpp"
 #include "posenc/impl/scores/skipping.hpp"
 #include "posenc/impl/scores/softmax.hpp"
@@ -37,21 +37,17 @@ class DecodeTask {
   static constexpr Index short_tile = 256;
 
   /// In a task. One head's queries must fit.
-  static constexpr Index most_rows = 128;
+  static constexpr Index most_rows = most_decoded_rows;
 
   DecodeTask(Arena& arena, const EncodedCall<S>& call, Index most_queries)
       : call_(call),
         room_(room_for_rows(std::min(call.group * most_queries, most_rows))),
         steps_(arena, call, most_queries, longest_tile, most_scores),
-        lists_(arena, call, longest_tile),
+        products_(arena, call, room_, longest_tile),
         queries_(take(arena, call.regions * room_, call.dim)),
-        packed_(take(arena, room_, call.dim).data),
         scores_(take_scores(arena, true)),
         spare_(take_scores(arena, call.regions > 1)),
         tables_(arena, call, room_),
-        copied_(take(arena, call.encodes_keys ? short_tile : 0, call.dim)),
-        visible_values_(arena, room_, longest_tile, call.value_dim),
-        own_list_(arena.take<const std::byte*>({short_tile})),
         rows_(arena.take<Row>({room_})),
         norms_(arena.take<S>({room_})),
         origins_(arena.take<double>({room_})) {}
@@ -63,13 +59,13 @@ class DecodeTask {
 
   /// `nearest` holds the sums of a segment that is done already, if any. With `refines`, this
   /// segment is done too, and is run again only if its queries turn out to need origins.
-  EIGEN_DONT_INLINE void run(const DecodeProducts<S>& products, const Unit& unit, Range heads,
+  EIGEN_DONT_INLINE void run(const StorageProducts<S>& products, const Unit& unit, Range heads,
                              const SeenKeys& segment, const SoftmaxSum* nearest, Partial<S> result,
                              bool refines) {
-    products_ = products;
     unit_ = &unit;
     heads_ = heads;
     count_ = unit.sequence.queries.count;
+    products_.start(products, unit, row_count());
     outputs_ = result.outputs;
     has_origins_ = false;
     if (refines && !find_origins(segment)) return;
@@ -92,8 +88,11 @@ class DecodeTask {
   }
 
  private:
-  static constexpr Index most_scores = most_rows * short_tile;  // So that they stay in the cache.
-  static constexpr Index skew = line_values<S>;  // Spreads the rows over the cache's sets.
+  static constexpr Index most_scores =
+      2 * most_rows * short_tile;  // So that they stay in the cache.
+
+  /// Spreads the rows over the cache's sets, and takes what a product writes past its keys.
+  static constexpr Index skew = block_slots;
 
   struct Row {
     S maximum;
@@ -112,10 +111,6 @@ class DecodeTask {
   Rows<S> take_scores(Arena& arena, bool needed) const {
     const Index scores = std::min(room_ * longest_tile, 2 * most_scores);
     return {arena.take<S>({needed ? scores + room_ * skew : 0})};
-  }
-
-  Stream stream_of(Rows<const S> rows, Index count, Index width) const {
-    return {list_rows(rows.data, rows.stride * Index{sizeof(S)}, count, own_list_), width};
   }
 
   Index row_count() const { return heads_.size() * count_; }
@@ -144,10 +139,8 @@ class DecodeTask {
       simd::scale_rows(queries(region), rows, call_.dim, static_cast<S>(call_.scale));
     }
     if (skips(call_)) simd::bound_norms<S>(queries(0), rows, call_.dim, norms_);
-    if (products_.change_basis && !call_.encodes_keys) {
-      for (Index region = regions.begin; region < regions.end; ++region)
-        products_.change_basis(queries(region), rows, call_.dim);
-    }
+    for (Index region = regions.begin; region < regions.end; ++region)
+      products_.rotate_queries(queries(region));
     std::fill_n(rows_, rows, Row{no_maximum<S>, 0});
     std::fill_n(outputs_.data, rows * outputs_.stride, S{0});
     if (call_.uses(distance_table_stages)) tables_.start(unit_->sequence, heads_, segment.run());
@@ -157,7 +150,7 @@ class DecodeTask {
   void move_tables_to(Range front) {
     if (!call_.uses(distance_table_stages)) return;
     finish_outputs();
-    if (products_.change_basis) products_.change_basis(outputs_, row_count(), call_.value_dim);
+    products_.rotate_outputs(outputs_);
     tables_.start(unit_->sequence, heads_, front);
   }
 
@@ -203,7 +196,7 @@ class DecodeTask {
   }
 
   Index tile_size() const {
-    if (call_.has_bound() || call_.encodes_keys) return short_tile;
+    if (call_.has_bound() || TileProducts<S>::copies_keys(call_)) return short_tile;
     Index size = longest_tile;
     while (size > short_tile && size * row_count() > most_scores) size /= 2;
     return size;
@@ -233,36 +226,22 @@ class DecodeTask {
     const Coverage seen = coverage(keys);
     if (seen == Coverage::none) return;
     bool all = seen == Coverage::all;
-    order_ =
-        all && !call_.encodes_keys && !has_pair_terms() ? ScoreOrder::as_read : ScoreOrder::as_keys;
-    lists_.move_to(*unit_, keys, next_);
+    const bool any_order = all && !call_.encodes_keys && !has_pair_terms();
+    products_.move_to(keys, next_, any_order ? ScoreOrder::as_read : ScoreOrder::as_keys);
     multiply_keys(keys);
     for (Index member = 0; member < heads_.size(); ++member)
       all &= add_terms(member, keys, seen) == Coverage::all;
     for (Index row = 0; row < row_count(); ++row) exponentiate(row, keys.size());
     for (Index member = 0; call_.drops && member < heads_.size(); ++member)
       apply_dropout(call_, unit_->sequence, tile_of(member, keys), grid(scores_, member));
-    if (all) {
-      products_.weigh(lists_.values(order_), scores_, row_count(), outputs_);
-    } else {
-      visible_values_.weigh(products_, lists_.values(order_), scores_, row_count(), outputs_);
-    }
+    all ? products_.weigh(scores_, outputs_) : products_.weigh_visible(scores_, outputs_);
     for (Index member = 0; call_.tables.value_slots > 0 && member < heads_.size(); ++member)
       tables_.add_weights(member, pairs(member, keys), grid(scores_, member));
   }
 
-  void multiply_keys(Range keys) const {
+  void multiply_keys(Range keys) {
     const auto product = [&](Index region, Range part, PairMatrix<S> grid) {
-      const Rows<S> to = grid.by_query().from(0, part.begin);
-      if (!call_.encodes_keys)
-        return products_.score(lists_.keys(part, order_), queries(region), row_count(), to,
-                               packed_);
-      if (part.empty()) return;
-      call_.read_keys(unit_->sequence, unit_->kv_head,
-                      {keys.begin + part.begin, keys.begin + part.end}, call_.key_region(region),
-                      copied_);
-      simd::score_stream<S, S>(stream_of(copied_, part.size(), call_.dim), queries(region),
-                               row_count(), to, packed_);
+      products_.score(region, part, queries(region), grid.by_query());
     };
     steps_.multiply(unit_->sequence, tile_of(0, keys), heads_.size(), grid(scores_, 0),
                     grid(spare_, 0), product);
@@ -298,32 +277,26 @@ class DecodeTask {
   }
 
   void finish_outputs() {
-    if (products_.change_basis) products_.change_basis(outputs_, row_count(), call_.value_dim);
+    products_.rotate_outputs(outputs_);
     if (call_.tables.value_slots > 0) tables_.finish(outputs_);
   }
 
   const EncodedCall<S>& call_;
   Index room_;  // For rows.
   ScoreSteps<S> steps_;
-  KeyLists lists_;
+  TileProducts<S> products_;
   Rows<S> queries_;
-  S* packed_;
   Rows<S> scores_;
   Rows<S> spare_;
   RowTables<S> tables_;
-  Rows<S> copied_;
-  VisibleValues<S> visible_values_;
-  const std::byte** own_list_;
   Row* rows_;
   S* norms_;
   double* origins_;  // One for each row; see scores/origins.hpp.
 
-  DecodeProducts<S> products_;
   const Unit* unit_ = nullptr;
   Range heads_;
-  Index count_ = 0;                         // Queries in each head.
-  Range next_;                              // The tile to prefetch.
-  ScoreOrder order_ = ScoreOrder::as_keys;  // How the current tile's scores are ordered.
+  Index count_ = 0;  // Queries in each head.
+  Range next_;       // The tile to prefetch.
   Rows<S> outputs_;
   bool has_origins_ = false;
 };

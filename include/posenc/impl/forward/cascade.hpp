@@ -29,7 +29,7 @@ class Cascade {
         room_(room_for(call)),
         whole_(arena, call, call.q.shape().tokens),
         gathered_(arena, call, room_),
-        q_(call.q.like(arena.take<std::byte>({call.heads, room_, call.q.row_bytes(call.dim)}),
+        q_(call.q.like(arena.take<std::byte>({call.heads, room_, call.q.row_bytes()}),
                        {1, call.heads, room_, call.dim})),
         ids_(arena.take<Position>({axes_, room_})),
         origins_(arena.take<Index>({room_})),
@@ -94,7 +94,7 @@ class Cascade {
   void add_piece(const SharedPrefixes& prefixes, Range members, Range keys) {
     const Sequence& any = prefixes.member(members.begin);
     const Index first = used_;
-    const auto bytes = static_cast<std::size_t>(q_.row_bytes(call_.dim));
+    const auto bytes = static_cast<std::size_t>(q_.row_bytes());
     for (Index i = members.begin; i < members.end; ++i) {
       const Sequence& member = prefixes.member(i);
       for (Index query = 0; query < member.queries.count; ++query, ++used_) {

@@ -8,8 +8,6 @@
 
 namespace posenc::detail {
 
-inline constexpr Index most_queries_to_decode = 64;
-
 /// The decoding kernel wastes no lanes and copies no cache, but pays more for each query. So it
 /// takes a sequence that has this many keys or more.
 template <class S>
@@ -18,13 +16,15 @@ Index least_keys_to_decode(const EncodedCall<S>& call, Index queries) {
   if (call.tables.key_content_slots > 0) return never;
   if (queries <= 12) return 0;
   const bool only_prefill_skips = PrefillTask<S>::skips(call) && !DecodeTask<S>::skips(call);
-  // Prefill would copy a narrow cache, but may have the processor's bfloat16 product.
-  const bool is_narrow = call.k.element_size() < 4 && !call.k.template holds<Eigen::bfloat16>();
+  if (only_prefill_skips || queries > most_decoded_rows) return never;
+  // Prefill would copy a cache or narrow tensors, but may multiply in 16-bit integers.
+  const bool is_copied =
+      (call.cached || call.k.element_size() < 4) && !repays_packing(call, queries);
+  // Decoding also multiplies the pairs that a causal mask hides, so those must be few.
+  if (queries > 64) return is_copied && call.cached ? 8 * queries : never;
   // Prefill pads its queries to whole vectors, which may waste at most a tenth.
   const bool fills_lanes = queries >= 30 && padded<float>(queries) * 10 <= queries * 11;
-  const bool suits_prefill =
-      queries > most_queries_to_decode || only_prefill_skips || (fills_lanes && !is_narrow);
-  return suits_prefill ? never : 128;
+  return fills_lanes && !is_copied ? never : 128;
 }
 
 /// The scratch memory and the work of both kernels.
@@ -56,15 +56,15 @@ class Forward {
     load.total_keys = load.units * keys;
     load.workers = call_.options.executor.threads();
     const Index for_prefill = bytes_of<Prefill<S>>(call_, load);
-    load.most_queries = std::min(queries, most_queries_to_decode);
+    load.most_queries = std::min(queries, most_decoded_rows);
     return std::max(for_prefill, queries > 0 ? bytes_of<Decode<S>>(call_, load) : 0);
   }
 
   void run(const Arena& scratch, const StorageProducts<S>& products, const AnyView& out) const {
     if (Arena arena = scratch; prefill_load_.units > 0)
-      Prefill<S>(arena, call_, prefill_load_).run(products.prefill, out);
+      Prefill<S>(arena, call_, prefill_load_).run(out);
     if (Arena arena = scratch; decode_load_.units > 0)
-      Decode<S>(arena, call_, decode_load_).run(products.decode, out);
+      Decode<S>(arena, call_, decode_load_).run(products, out);
   }
 
  private:
@@ -83,6 +83,9 @@ class Forward {
       const Index keys = std::min(
           std::max(sequence.keys.count, most_keys.value_or(0)) - sequence.first_key, reach);
       const Index least = least_keys_to_decode(call, queries);
+      // Which kernel can skip depends on how the keys are stored, and they may be yet to come.
+      if (most_keys && least > 0 && PrefillTask<S>::skips(call))
+        return decodes && queries > most_decoded_rows ? std::nullopt : std::optional(keys);
       if (decodes) return keys >= least ? std::optional(keys) : std::nullopt;
       // A sequence that is still growing goes to prefill until it has `least` keys.
       if (least == 0 || (keys >= least && !most_keys)) return std::nullopt;
@@ -97,13 +100,24 @@ class Forward {
   Load decode_load_;
 };
 
+/// The larger of bytes() with and without products in 16-bit integers, if the call may have those.
+/// That also depends on its output, which is not known yet.
+template <class S>
+std::size_t most_over_products(EncodedCall<S>& call, FunctionRef<Index()> bytes) {
+  const Index in_floats = bytes();
+  const bool by_default =
+      call.q.template holds<Eigen::bfloat16>() && call.k.template holds<Eigen::bfloat16>();
+  call.packs = std::same_as<S, float> && may_be_int16(call.options.products, by_default);
+  return static_cast<std::size_t>(std::max(in_floats, call.packs ? bytes() : 0));
+}
+
 template <class S>
 std::size_t forward_bytes(const CallTensors& tensors, const Hooks<S>& hooks,
                           const AttentionOptions& options) {
   CallTensors measured = tensors;
   measured.runs_softmax = false;  // Sinks take no memory, so they need not be given yet.
-  const EncodedCall<S> call(measured, hooks, options, KeysRead::within_window);
-  return static_cast<std::size_t>(call.data.bytes() + Forward<S>(call).bytes());
+  EncodedCall<S> call(measured, hooks, options, KeysRead::within_window);
+  return most_over_products(call, [&] { return call.data.bytes() + Forward<S>(call).bytes(); });
 }
 
 template <class S>
@@ -121,6 +135,7 @@ EIGEN_DONT_INLINE void forward_pass(const CallTensors& tensors, const Hooks<S>& 
                                     const StorageProducts<S>& products, const AnyView& out) {
   EncodedCall<S> call(tensors, hooks, options, KeysRead::within_window);
   validate_output(call, out);
+  call.use(products);
   Scratch scratch(options.workspace);
   run_forward(call, products, out, scratch);
 }

@@ -17,6 +17,7 @@
 #endif
 
 namespace posenc::hf {
+// NOLINTBEGIN(misc-definitions-in-headers): where these are not inline, one file includes them.
 
 POSENC_DEFINE Config::Config(detail::Model model)
     : model_(std::make_shared<const detail::Model>(std::move(model))),
@@ -166,6 +167,7 @@ POSENC_DEFINE Config read_file(std::string_view path) { return read_path(path); 
 POSENC_DEFINE Config read_file(std::u8string_view path) { return read_path(path); }
 
 }  // namespace detail
+// NOLINTEND(misc-definitions-in-headers)
 }  // namespace posenc::hf
 
 #undef POSENC_DEFINE

@@ -20,10 +20,9 @@ class Prefill {
         panels_(arena, call, rounds_.room(), PrefillTask<S>::skips(call)),
         tasks_(arena, load.workers, call) {}
 
-  void run(Bfloat16Product<S> bfloat16_product, const AnyView& out) {
+  void run(const AnyView& out) {
     const auto task_of = [&](Index worker, const auto& use) {
       PrefillTask<S> task = tasks_.make(worker, call_);
-      task.use(bfloat16_product);
       use(task);
     };
     if (takes_whole_units()) {

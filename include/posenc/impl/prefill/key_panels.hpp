@@ -21,6 +21,12 @@ struct KeyRows {
   Rows<S> from(Index key) const { return rows.from(key < first ? key + front_shift : key - first); }
 };
 
+/// A few queries do not repay packing the keys as 16-bit integers.
+template <class S>
+bool repays_packing(const EncodedCall<S>& call, Index queries) {
+  return call.packs && queries * call.group >= 64;
+}
+
 /// What all the panels of a call hold, and their memory.
 template <class S>
 struct PanelMemory {
@@ -33,7 +39,7 @@ struct PanelMemory {
   }
 
   static Index key_copies_of(const EncodedCall<S>& call) {
-    return call.encodes_keys || !is_ready(call, call.k) ? call.key_regions : 0;
+    return call.encodes_keys || call.cached || !is_ready(call, call.k) ? call.key_regions : 0;
   }
 
   const EncodedCall<S>& call;
@@ -45,7 +51,13 @@ struct PanelMemory {
   S* values = nullptr;
   S* norms = nullptr;
 
-  bool holds_anything() const { return key_copies > 0 || copies_values || with_norms; }
+  // Set where the products are in 16-bit integers.
+  Int16Rows<S> packed_keys = {};
+  Int16Rows<S> packed_values = {};
+
+  bool holds_anything() const {
+    return key_copies > 0 || copies_values || with_norms || call.int16;
+  }
 };
 
 /// One unit's keys and values. It is filled from its first key on, as far as it is asked to be.
@@ -63,6 +75,27 @@ class KeyPanel {
   KeyRows<const S> values() const {
     if (!memory_.copies_values) return in_place(call_.v);
     return copy_at<const S>(value_rows());
+  }
+
+  /// Null unless these keys are there as 16-bit integers. A sequence's first keys never are.
+  const Int16Loops<S>* int16(Range keys) const {
+    return repays_packing(call_, unit_.sequence.queries.count) && keys.begin >= unit_.seen.begin
+               ? call_.int16
+               : nullptr;
+  }
+
+  /// Counts from the first key that is packed.
+  Index packed_number(Index key) const { return key - unit_.seen.begin; }
+
+  Int16Rows<S> packed_keys(Index region, Index key) const {
+    const Index row = call_.key_region(region) * memory_.room + place_ + packed_number(key);
+    return {memory_.packed_keys.words.from(row), memory_.packed_keys.units + row};
+  }
+
+  /// From an even number on.
+  Int16Rows<S> packed_values(Index number = 0) const {
+    const Index row = place_ + number;
+    return {memory_.packed_values.words.from(row / 2), memory_.packed_values.units + row};
   }
 
   /// An upper bound on the norms of these keys.
@@ -92,10 +125,18 @@ class KeyPanel {
     constexpr Index size = sizeof(S);
     const Range held{wanted.begin, std::min(wanted.end, filled_)};
     if (!held.empty() && unit_.seen.size() * (call_.dim + call_.value_dim) * size > cached_bytes) {
-      ahead.add(values().from(held.begin).data, call_.value_dim * size, held.size(),
-                call_.value_dim * size);
-      ahead.add(keys(region).from(held.begin).data, call_.dim * size, held.size(),
-                call_.dim * size);
+      const auto add = [&](Rows<const S> rows, Index count, Index width) {
+        ahead.add(rows.data, width * size, count, width * size);
+      };
+      if (int16(held)) {
+        const Rows<S> of_values = packed_values(packed_number(held.begin) / 2 * 2).words;
+        const Rows<S> of_keys = packed_keys(region, held.begin).words;
+        add(of_values, ceil_div(held.size(), 2), of_values.stride);
+        add(of_keys, held.size(), of_keys.stride);
+      } else {
+        add(values().from(held.begin), held.size(), call_.value_dim);
+        add(keys(region).from(held.begin), held.size(), call_.dim);
+      }
     }
     for (const AnyView* tensor : {&call_.v, &call_.k}) {
       call_.store.for_each_run(
@@ -117,8 +158,15 @@ class KeyPanel {
         call_.read_keys(sequence, unit_.kv_head, block, region,
                         copy_at<S>(key_rows(region)).from(begin));
       if (memory_.copies_values)
-        call_.store.read(call_.v, sequence, unit_.kv_head, block,
-                         copy_at<S>(value_rows()).from(begin));
+        call_.read_stored(Role::values, sequence, unit_.kv_head, block,
+                          copy_at<S>(value_rows()).from(begin));
+      if (const Int16Loops<S>* loops = int16(block)) {
+        for (Index region = regions.begin; region < regions.end; ++region)
+          loops->pack_keys(keys(region).from(begin), block.size(), call_.dim,
+                           packed_keys(region, begin));
+        loops->pack_values(values().from(begin), block.size(), call_.value_dim,
+                           packed_values(packed_number(begin)));
+      }
       if (!memory_.with_norms || begin < unit_.seen.begin) continue;
       S norms[std::size_t{keys_per_norm}];
       simd::bound_norms(keys(0).from(begin), block.size(), call_.dim, norms);
@@ -163,7 +211,8 @@ class KeyPanels {
  public:
   /// How many copies of keys or values a panel holds.
   static Index copies(const EncodedCall<S>& call) {
-    return PanelMemory<S>::key_copies_of(call) + (PanelMemory<S>::is_ready(call, call.v) ? 0 : 1);
+    return PanelMemory<S>::key_copies_of(call) + (PanelMemory<S>::is_ready(call, call.v) ? 0 : 1) +
+           (call.packs ? ceil_div(call.key_regions + 1, 2) : 0);
   }
 
   /// Panels lie one after another, each starting a block of norms.
@@ -178,6 +227,12 @@ class KeyPanels {
     memory_.keys = arena.take<S>({memory_.key_copies, room, call.dim});
     memory_.values = arena.take<S>({memory_.copies_values ? room : 0, call.value_dim});
     memory_.norms = arena.take<S>({with_norms ? room / keys_per_norm : 0});
+    if (!call.packs) return;
+    const Index keys = call.key_regions * memory_.room, words = padded<S>(ceil_div(call.dim, 2));
+    memory_.packed_keys = {{arena.take<S>({keys, words}), words}, arena.take<S>({keys})};
+    const Index width = padded<S>(call.value_dim);
+    memory_.packed_values = {{arena.take<S>({ceil_div(memory_.room, 2), width}), width},
+                             arena.take<S>({memory_.room})};
   }
 
   /// Fills the panels of a round on all threads, for them to share.

@@ -31,18 +31,13 @@ class QueryLanes {
         tables_(arena, call),
         origins_(arena.take<double>({tile_queries})),
         cleaned_(arena.take<S>({tile_keys, widest(call)})),
-        bfloat16_scratch_(
-            arena.take<S>({call.q.template holds<Eigen::bfloat16>()
-                               ? bfloat16_scratch(widest(call), tile_keys, tile_queries)
-                               : 0})) {
-    ahead_.haste = call.has_bias ? 1 : 0;
-  }
-
-  /// Makes the products with keys and values round their operands to bfloat16.
-  void use(Bfloat16Product<S> product) { bfloat16_product_ = product; }
+        packed_lanes_(take_lanes<S>(arena, call.packs ? ceil_div(call.dim, 2) : 0, call.regions)),
+        packed_units_(arena.take<S>({call.packs ? call.regions : 0, tile_queries})),
+        for_int16_(take_lanes<S>(arena, call.packs ? tile_keys : 0)) {}
 
   /// What the next products will prefetch.
   Lookahead& ahead() { return ahead_; }
+  void clear_ahead() { ahead_.clear(call_.has_bias ? 1 : 0); }
 
   /// Asks for the keys, values and dense bias of the tile after this one.
   void look_past(const LaneTile& tile, const KeyPanel<S>& panel) {
@@ -57,27 +52,37 @@ class QueryLanes {
   /// Without `keeps_rows`, rows(region) may be left unfilled.
   void load(const QueryTile& job, bool keeps_rows) {
     keeps_rows_ = keeps_rows;
-    const auto [unit, head, queries] = job;
-    unit_ = unit;
-    head_ = head;
-    queries_ = queries;
-    has_origins_ = false;
-    const Visibility mask = visibility();
-    seen_ = mask.keys_for_any(queries);
-    inside_ = mask.keys_for_all(queries);
-    regions_ = {};
-    if (seen_.empty()) return;
-    regions_ = call_.regions_of(unit->sequence, {head, queries, seen_.run()});
-    if (!seen_.front.empty()) {
-      const Range more = call_.regions_of(unit->sequence, {head, queries, seen_.front});
-      regions_ = {std::min(regions_.begin, more.begin), std::max(regions_.end, more.end)};
-    }
+    const bool is_alike = sees_alike(job);
+    unit_ = job.unit;
+    head_ = job.head;
+    has_origins_ = is_packed_ = false;
+    if (!is_alike) find_keys(job.queries);
     for (Index region = regions_.begin; region < regions_.end; ++region) read(region);
+  }
+
+  /// Whether these are the same queries in another head, and so reach the same keys.
+  bool sees_alike(const QueryTile& job) const {
+    return sequence_number_ == job.unit->sequence.number && queries_.begin == job.queries.begin &&
+           queries_.end == job.queries.end;
   }
 
   /// The keys that any of the queries may see, and the regions that those pairs lie in.
   const SeenKeys& seen() const { return seen_; }
   Range regions() const { return regions_; }
+
+  bool all_reach(Range keys) const {
+    return inside_.begin <= keys.begin && keys.end <= inside_.end;
+  }
+
+  /// All the queries with all the keys seen, which they must all reach.
+  LaneTile whole_tile() const {
+    const Tile tile{head_, queries_, seen_.run()};
+    const bool has_flags = call_.mask.padding || call_.mask.boolean || call_.has_bias;
+    return {tile, 0, {}, has_flags ? visibility().coverage(tile) : Coverage::all};
+  }
+
+  /// Of the latest tile, once its terms have been added.
+  bool hides_any() const { return coverage_ != Coverage::all; }
 
   /// Multiplies `rows` by the scale, which the lanes carry already.
   void scale_rows() const {
@@ -147,7 +152,7 @@ class QueryLanes {
   /// Calls visit(tile) for tiles that cover all the visible keys, once scores(tile) is complete.
   void for_each_scored(const KeyPanel<S>& panel, FunctionRef<void(const LaneTile&)> visit) {
     const auto score = [&](const LaneTile& tile) {
-      ahead_.clear();
+      clear_ahead();
       look_past(tile, panel);
       multiply_keys(tile, panel);
       add_terms(tile, panel);
@@ -161,23 +166,27 @@ class QueryLanes {
 
   /// to[key][lane] = <rows[key], lanes[.][lane]>, for some keys or values of a tile.
   void project(const LaneTile& tile, Range keys, KeyRows<const S> rows, Index width, Rows<S> lanes,
-               Rows<S> to, double scale = 1) {
-    Product<S> product = projection<S>(rows.from(tile.keys.begin + keys.begin), width,
-                                       lanes.from(0, tile.lane), to.from(keys.begin));
-    product.ahead = &ahead_;
-    // Rounding encoded queries or keys would give an error that grows with the scores.
-    const bool as_stored = !call_.uses(Stage::queries) && !call_.encodes_keys;
-    if (!as_stored) return simd::multiply(product, keys.size(), tile.queries.size());
-    run(product, keys.size(), tile.queries.size(), scale);
+               Rows<S> to) {
+    simd::multiply(projection_of(tile, keys, rows, width, lanes, to), keys.size(),
+                   tile.queries.size());
   }
 
   /// Fills scores(tile) with the scaled products, after softcap.
   void multiply_keys(const LaneTile& tile, const KeyPanel<S>& panel) {
+    const Int16Loops<S>* int16 = panel.int16(tile.keys);
+    if (int16 && !std::exchange(is_packed_, true)) {
+      for (Index region = regions_.begin; region < regions_.end; ++region)
+        int16->pack_queries(lanes(region), queries_.size(), call_.dim, packed(region, 0));
+    }
+    const auto multiply = [&](Index region, Range keys, PairMatrix<S> to) {
+      const Product<S> product =
+          projection_of(tile, keys, panel.keys(region), call_.dim, lanes(region), to.by_key());
+      if (!int16) return simd::multiply(product, keys.size(), tile.queries.size());
+      int16->score(product, panel.packed_keys(region, tile.keys.begin + keys.begin),
+                   packed(region, tile.lane), keys.size(), tile.queries.size(), for_int16_.data);
+    };
     steps_.multiply(unit_->sequence, tile, 1, grid_of(scores(tile)), grid_of(spare(tile)),
-                    [&](Index region, Range keys, PairMatrix<S> to) {
-                      project(tile, keys, panel.keys(region), call_.dim, lanes(region), to.by_key(),
-                              call_.scale);
-                    });
+                    multiply);
   }
 
   /// Completes scores(tile) with the encoding's terms and the mask.
@@ -204,24 +213,63 @@ class QueryLanes {
     const Rows<const S> rows = all_rows.from(tile.keys.begin);
     const Rows<S> sums = all_sums.from(0, tile.lane);
     const auto multiply = [&](Rows<const S> finite_rows) {
-      Product<S> product = weighing<S>(finite_rows, tile.keys.size(), weights, sums);
-      product.accumulate = old.exist;
-      product.keep = old.factors;
-      product.ahead = &ahead_;
-      run(product, width, tile.queries.size(), 1);
+      simd::multiply(weighing_of(tile, finite_rows, weights, sums, old), width,
+                     tile.queries.size());
     };
     if (coverage_ == Coverage::all) return multiply(rows);
     multiply_visible(rows, tile.keys.size(), width, grid_of(weights), tile.queries.size(),
                      grid_of(sums), cleaned_, multiply);
   }
 
+  /// The same with the tile's values, and scores(tile) for their weights.
+  void weigh_values(const LaneTile& tile, const KeyPanel<S>& panel, Rows<S> sums, OldSums<S> old) {
+    const Index width = call_.value_dim;
+    const Int16Loops<S>* int16 = panel.int16(tile.keys);
+    if (!int16) return weigh_visible(tile, panel.values(), width, scores(tile), sums, old);
+    // It leaves the weights of the values that need floats in for_int16_, if there are any.
+    if (int16->weigh(weighing_of(tile, {}, scores(tile), sums.from(0, tile.lane), old),
+                     panel.packed_values(), panel.packed_number(tile.keys.begin), width,
+                     tile.queries.size(), for_int16_.data))
+      weigh_visible(tile, panel.values(), width, for_int16_, sums);
+  }
+
  private:
   static Index widest(const EncodedCall<S>& call) { return std::max(call.dim, call.value_dim); }
 
-  /// `scale` is a factor that B carries.
-  void run(const Product<S>& product, Index rows, Index lanes, double scale) const {
-    if (!bfloat16_product_) return simd::multiply(product, rows, lanes);
-    bfloat16_product_(product, rows, lanes, static_cast<S>(scale), bfloat16_scratch_);
+  void find_keys(Range queries) {
+    sequence_number_ = sequence().number;
+    queries_ = queries;
+    const Visibility mask = visibility();
+    seen_ = mask.keys_for_any(queries);
+    inside_ = mask.keys_for_all(queries);
+    regions_ = {};
+    if (seen_.empty()) return;
+    regions_ = call_.regions_of(sequence(), {head_, queries, seen_.run()});
+    if (seen_.front.empty()) return;
+    const Range more = call_.regions_of(sequence(), {head_, queries, seen_.front});
+    regions_ = {std::min(regions_.begin, more.begin), std::max(regions_.end, more.end)};
+  }
+
+  Product<S> projection_of(const LaneTile& tile, Range keys, KeyRows<const S> rows, Index width,
+                           Rows<S> lanes, Rows<S> to) {
+    Product<S> product = projection<S>(rows.from(tile.keys.begin + keys.begin), width,
+                                       lanes.from(0, tile.lane), to.from(keys.begin));
+    product.ahead = &ahead_;
+    return product;
+  }
+
+  Product<S> weighing_of(const LaneTile& tile, Rows<const S> rows, Rows<S> weights, Rows<S> sums,
+                         OldSums<S> old) {
+    Product<S> product = weighing<S>(rows, tile.keys.size(), weights, sums);
+    product.accumulate = old.exist;
+    product.keep = old.factors;
+    product.ahead = &ahead_;
+    return product;
+  }
+
+  Int16Rows<S> packed(Index region, Index lane) const {
+    return {packed_lanes_.from(region * padded<S>(ceil_div(call_.dim, 2)), lane),
+            packed_units_ + region * tile_queries + lane};
   }
 
   /// The tile of these keys, without the cache lines of queries that see none of them.
@@ -269,10 +317,12 @@ class QueryLanes {
   LaneTables<S> tables_;
   double* origins_;
   S* cleaned_;
-  S* bfloat16_scratch_;
-  Bfloat16Product<S> bfloat16_product_ = nullptr;
+  Rows<S> packed_lanes_;
+  S* packed_units_;
+  Rows<S> for_int16_;
 
   const Unit* unit_ = nullptr;
+  Index sequence_number_ = -1;
   bool keeps_rows_ = true;
   Index head_ = 0;
   Range queries_;
@@ -280,6 +330,7 @@ class QueryLanes {
   Range inside_;
   Range regions_;
   bool has_origins_ = false;
+  bool is_packed_ = false;
   Coverage coverage_ = Coverage::all;  // Of the latest tile, once its terms have been added.
   Lookahead ahead_;
 };

@@ -39,12 +39,11 @@ class PrefillTask {
     return call.has_bound() && call.options.skip_negligible;
   }
 
-  void use(Bfloat16Product<S> product) { queries_.use(product); }
-
   /// `next` is what this thread will probably take next, and `next_panel` its panel.
   void run(const QueryTile& job, KeyPanel<S>& panel, const AnyView& out, const QueryTile& next,
            const KeyPanel<S>& next_panel) {
     queries_.load(job, skips(call_));
+    if (is_short(panel) && attend_whole(job, panel, out, next, next_panel)) return;
     if (!queries_.seen().empty() &&
         surely_needs_origins(call_, job.unit->sequence,
                              {job.head, job.queries, queries_.seen().hull()}))
@@ -62,7 +61,7 @@ class PrefillTask {
                      const QueryTile& next, const KeyPanel<S>& next_panel) {
     start(job.queries);
     panel.fill_to(std::min(queries_.seen().end, job.unit->sequence.diagonal + job.queries.end));
-    queries_.ahead().clear();
+    queries_.clear_ahead();
     // Asked for any sooner, the next task's memory would be evicted again before it is used.
     Index keys_until_handover = std::max<Index>(queries_.seen().size() - 3 * tile_keys / 2, 0);
     const bool skipping = skips(call_);
@@ -83,6 +82,53 @@ class PrefillTask {
       queries_.walk(keys, skip, visit);
       add_value_vectors(job.queries.size());
     });
+  }
+
+  /// Whether one tile holds all the keys, and no band cuts it.
+  bool is_short(const KeyPanel<S>& panel) const {
+    const SeenKeys& keys = queries_.seen();
+    return !keys.empty() && keys.size() <= tile_keys && keys.front.empty() &&
+           queries_.all_reach(keys) && call_.value_dim % line_values<S> == 0 &&
+           !call_.uses(distance_table_stages) && !panel.int16(keys);
+  }
+
+  /// A short head needs no online softmax. Its outputs have their channels in the lanes, so they
+  /// need no transposing, and no lane is wasted on them. Returns false, with nothing written, if
+  /// the queries need origins or a hidden value is not finite.
+  bool attend_whole(const QueryTile& job, KeyPanel<S>& panel, const AnyView& out,
+                    const QueryTile& next, const KeyPanel<S>& next_panel) {
+    const LaneTile tile = queries_.whole_tile();
+    const Index count = job.queries.size(), keys = tile.keys.size(), width = call_.value_dim;
+    if (tile.coverage == Coverage::none) return false;
+    panel.fill_to(tile.keys.end);
+    // It does little with each byte, so it must prefetch faster.
+    queries_.ahead().clear(/*doublings=*/2);
+    look_ahead(job, out, next, next_panel);
+    queries_.multiply_keys(tile, panel);
+    queries_.add_terms(tile, panel);
+    const Rows<S> weights = queries_.scores(tile);
+    const Rows<const S> values = panel.values().from(tile.keys.begin);
+    simd::softmax_lanes(weights, keys, count, softmax_);
+    if (lacks_origins(count) || (queries_.hides_any() && !simd::all_finite(values, keys, width)))
+      return false;
+    queries_.drop(tile, weights);
+    if (call_.options.log_sum_exp || call_.options.sinks) {
+      // A sink takes its share of the weights.
+      S* shares = final_factors(job.place(), count);
+      for (Index i = 0; i < count; ++i) shares[i] *= softmax_.sums[i];
+      if (call_.options.sinks) simd::scale_columns(weights, keys, count, shares);
+    }
+    const bool direct = out.holds<S>();
+    simd::multiply<S>({.c = direct ? out.rows<S>(job.place()) : output_rows_,
+                       .a = weights.data,
+                       .a_row_stride = 1,
+                       .a_step_stride = weights.stride,
+                       .b = values,
+                       .steps = keys,
+                       .ahead = &queries_.ahead()},
+                      count, width);
+    if (!direct) out.write(job.place(), count, output_rows_);
+    return true;
   }
 
   bool lacks_origins(Index queries) const {
@@ -108,7 +154,9 @@ class PrefillTask {
     Lookahead& ahead = queries_.ahead();
     if (next.unit) {
       const Index first = next_panel.filled();
-      const Index end = Visibility(call_, next.unit->sequence).keys_for_any(next.queries).end;
+      const Index end = queries_.sees_alike(next)
+                            ? queries_.seen().end
+                            : Visibility(call_, next.unit->sequence).keys_for_any(next.queries).end;
       if (next.unit != job.unit || first >= queries_.seen().end)
         next_panel.look_ahead({first, std::min(end, first + tile_keys)}, 0, ahead);
       call_.q.look_ahead(next.place(), next.queries.size(), ahead);
@@ -143,8 +191,8 @@ class PrefillTask {
     simd::exponentiate_lanes(weights, tile.keys.size(), tile.queries.size(), softmax);
     queries_.drop(tile, weights);
     if (!has_outputs_ && tile.queries.size() < queries) clear_outputs();
-    queries_.weigh_visible(tile, panel.values(), call_.value_dim, weights, outputs_,
-                           {.exist = std::exchange(has_outputs_, true), .factors = softmax.keep});
+    queries_.weigh_values(tile, panel, outputs_,
+                          {.exist = std::exchange(has_outputs_, true), .factors = softmax.keep});
     if (call_.tables.value_slots == 0) return;
     simd::scale_columns(by_value_slot_.from(0, tile.lane), value_terms().slot_count(),
                         tile.queries.size(), softmax.keep);
@@ -159,10 +207,8 @@ class PrefillTask {
     });
   }
 
-  void finish(Location first, Index count, const AnyView& out) {
-    if (!has_outputs_) clear_outputs();
-    const Index width = call_.value_dim;
-    set_zero(outputs_.from(width), padded<S>(width) - width);
+  /// What each query's sums are multiplied by. It also writes their log-sum-exps.
+  S* final_factors(Location first, Index count) {
     S* factors = softmax_.keep;
     if (call_.options.log_sum_exp || call_.options.sinks) {
       for (Index i = 0; i < count; ++i)
@@ -173,6 +219,14 @@ class PrefillTask {
         factors[i] = softmax_.sums[i] == 0 ? 0 : 1 / softmax_.sums[i];
     }
     std::fill(factors + count, factors + padded<S>(count), S{0});
+    return factors;
+  }
+
+  void finish(Location first, Index count, const AnyView& out) {
+    if (!has_outputs_) clear_outputs();
+    const Index width = call_.value_dim;
+    set_zero(outputs_.from(width), padded<S>(width) - width);
+    const S* factors = final_factors(first, count);
     const Index direct = out.in_whole_squares<S>(count);
     if (direct > 0) simd::transpose<S>(outputs_, out.rows<S>(first), width, direct, {factors, 1});
     if (direct == count) return;

@@ -56,8 +56,9 @@ class ReferenceHead {
         if (term.content != Content::key) call.read_content(term, sequence, head, queries, to);
       }));
     }
-    values_ = filled(keys, call.value_dim,
-                     [&](Rows<S> to) { call.store.read(call.v, sequence, kv_head, keys, to); });
+    values_ = filled(keys, call.value_dim, [&](Rows<S> to) {
+      call.read_stored(Role::values, sequence, kv_head, keys, to);
+    });
     for (Index region = 0; region < call.regions && !keys.empty(); ++region) {
       queries_.push_back(scaled_queries(region));
       keys_.push_back(filled(keys, call.dim, [&](Rows<S> to) {

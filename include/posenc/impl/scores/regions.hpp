@@ -19,7 +19,18 @@ Range distances_of(const EncodedCall<S>& call, Range regions) {
 /// Keys of a block, among which lie all its pairs at these distances.
 template <class S>
 Range keys_at(const EncodedCall<S>& call, const PairBlock& pairs, Range distances) {
-  if (call.chunk > 0 || !pairs.has_even_diagonals()) return {0, pairs.keys};
+  if (call.chunk > 0) return {0, pairs.keys};
+  if (!pairs.has_even_diagonals()) {
+    const Interval queries = pairs.query_positions.bounds({0, pairs.queries});
+    const auto is_outside = [&](Index key) {
+      const Position position = pairs.key_positions.at(key);
+      return position < queries.min + distances.begin || position >= queries.max + distances.end;
+    };
+    Range keys{0, pairs.keys};
+    while (!keys.empty() && is_outside(keys.begin)) ++keys.begin;
+    while (!keys.empty() && is_outside(keys.end - 1)) --keys.end;
+    return keys;
+  }
   const Position first = pairs.distance(0, 0);
   return {std::clamp<Index>(distances.begin - first, 0, pairs.keys),
           std::clamp<Index>(distances.end - first + pairs.queries - 1, 0, pairs.keys)};

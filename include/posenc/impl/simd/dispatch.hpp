@@ -35,12 +35,20 @@ void weigh_stream(const Stream& values, Rows<const S> weights, Index rows, Rows<
   POSENC_ON_ACTIVE_TIER(lacks_double<S>, weigh_stream<S, T>(values, weights, rows, sums));
 }
 
+template <class S, class T>
+void score_slots(const SlotStream& keys, Rows<const S> queries, Index rows, Rows<S> scores,
+                 S* scratch) {
+  POSENC_ON_ACTIVE_TIER(lacks_double<S>, score_slots<S, T>(keys, queries, rows, scores, scratch));
+}
+
+template <class S, class T>
+void weigh_slots(const SlotStream& values, Rows<const S> weights, Index rows, Rows<S> sums) {
+  POSENC_ON_ACTIVE_TIER(lacks_double<S>, weigh_slots<S, T>(values, weights, rows, sums));
+}
+
 template <std::same_as<float> S>
-Bfloat16Product<S> bfloat16_product() {
-#if POSENC_HIGHEST_TIER >= 3
-  if (active_tier() == Tier::avx512_bfloat16) return &avx512_bfloat16::Bfloat16Step<S>::run;
-#endif
-  return nullptr;
+const Int16Loops<S>* int16_loops() {
+  POSENC_ON_ACTIVE_TIER(true, int16_loops<S>());
 }
 
 }  // namespace posenc::detail::simd

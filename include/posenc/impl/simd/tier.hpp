@@ -21,10 +21,8 @@
 #define POSENC_LOWEST_TIER 0
 #elif !defined(__AVX512VL__) || !defined(__AVX512BW__) || !defined(__AVX512DQ__)
 #define POSENC_LOWEST_TIER 1
-#elif !defined(__AVX512BF16__)
-#define POSENC_LOWEST_TIER 2
 #else
-#define POSENC_LOWEST_TIER 3
+#define POSENC_LOWEST_TIER 2
 #endif
 
 // Higher tiers rest on target pragmas, which fail silently where they fail. So only the compilers
@@ -34,9 +32,9 @@
 #define POSENC_HIGHEST_TIER POSENC_LOWEST_TIER
 #elif defined(__clang__) && __clang_major__ >= 14 && defined(__ELF__) && !defined(__CUDACC__) && \
     !defined(__HIP__)
-#define POSENC_HIGHEST_TIER 3
+#define POSENC_HIGHEST_TIER 2
 #elif !defined(__clang__) && __GNUC__ >= 11 && (defined(__ELF__) || defined(__MINGW64__))
-#define POSENC_HIGHEST_TIER 3
+#define POSENC_HIGHEST_TIER 2
 #else
 #define POSENC_HIGHEST_TIER POSENC_LOWEST_TIER
 #endif
@@ -44,16 +42,26 @@
 namespace posenc::detail {
 
 enum class Tier {
-  baseline,         // Eigen's packets, at the width that the build's flags give.
-  avx2,             // With FMA and F16C.
-  avx512,           // F, VL, BW and DQ.
-  avx512_bfloat16,  // The same loops, and a product on the bfloat16 dot-product instruction.
+  baseline,  // Eigen's packets, at the width that the build's flags give.
+  avx2,      // With FMA and F16C.
+  avx512,    // F, VL, BW and DQ.
+};
+
+/// What the processor and POSENC_MAX_ISA allow.
+struct TierLimit {
+  Tier tier = Tier::baseline;
+
+  // VNNI multiplies and adds pairs of integers in one instruction. Each width has its own flag.
+  bool has_vnni_256 = false;
+  bool has_vnni_512 = false;
+
+  char unknown_cap[32] = {};  // The start of POSENC_MAX_ISA, if that names no tier.
 };
 
 #if POSENC_HAS_TIERS
 
 /// Reads CPUID itself, since __builtin_cpu_supports lacks F16C in Clang 14.
-inline Tier processor_tier() {
+inline TierLimit processor_limit() {
   struct Registers {
     std::uint32_t a, b, c, d;
   };
@@ -66,7 +74,7 @@ inline Tier processor_tier() {
     return (bits & wanted) == wanted;
   };
   constexpr std::uint32_t fma = 1U << 12, osxsave = 1U << 27, avx = 1U << 28, f16c = 1U << 29;
-  if (cpuid(0, 0).a < 7 || !has(cpuid(1, 0).c, fma | osxsave | avx | f16c)) return Tier::baseline;
+  if (cpuid(0, 0).a < 7 || !has(cpuid(1, 0).c, fma | osxsave | avx | f16c)) return {};
 
   // The operating system must also save the wide registers.
   constexpr std::uint32_t ymm_state = 0x06, zmm_state = 0xE0;
@@ -74,38 +82,36 @@ inline Tier processor_tier() {
   __asm__ volatile("xgetbv" : "=a"(saved) : "c"(0) : "edx");
   const Registers features = cpuid(7, 0);
   constexpr std::uint32_t avx2 = 1U << 5;
-  if (!has(saved, ymm_state) || !has(features.b, avx2)) return Tier::baseline;
+  if (!has(saved, ymm_state) || !has(features.b, avx2)) return {};
+  constexpr std::uint32_t avx_vnni = 1U << 4, avx512_vnni = 1U << 11;
+  const bool has_vnni_256 = features.a >= 1 && has(cpuid(7, 1).a, avx_vnni);
   constexpr std::uint32_t f = 1U << 16, dq = 1U << 17, bw = 1U << 30, vl = 1U << 31;
-  if (!has(saved, zmm_state) || !has(features.b, f | dq | bw | vl)) return Tier::avx2;
-  constexpr std::uint32_t bf16 = 1U << 5;
-  return features.a >= 1 && has(cpuid(7, 1).a, bf16) ? Tier::avx512_bfloat16 : Tier::avx512;
+  if (!has(saved, zmm_state) || !has(features.b, f | dq | bw | vl))
+    return {Tier::avx2, has_vnni_256};
+  return {Tier::avx512, has_vnni_256, has(features.c, avx512_vnni)};
 }
 
 #else
 
-inline Tier processor_tier() { return Tier::baseline; }
+inline TierLimit processor_limit() { return {}; }
 
 #endif
 
-struct TierLimit {
-  Tier tier = Tier::baseline;
-  char unknown_cap[32] = {};  // The start of POSENC_MAX_ISA, if that names no tier.
-};
-
-inline TierLimit capped(Tier tier, const char* cap) {
+inline TierLimit capped(TierLimit limit, const char* cap) {
   const std::string_view name = cap ? cap : "";
-  if (name == "sse2" || name == "SSE2") return {Tier::baseline};
-  if (name == "avx2" || name == "AVX2") return {std::min(tier, Tier::avx2)};
-  TierLimit limit{tier};
+  if (name == "sse2" || name == "SSE2") return {};
+  if (name == "avx2" || name == "AVX2") return {std::min(limit.tier, Tier::avx2)};
+  if (name == "avxvnni") return {std::min(limit.tier, Tier::avx2), limit.has_vnni_256};
+  if (name == "avx512bw") return {limit.tier};
   if (name.empty() || name == "avx512" || name == "AVX-512") return limit;
   name.copy(limit.unknown_cap, sizeof limit.unknown_cap - 1);
   return limit;
 }
 
-/// What the processor and POSENC_MAX_ISA allow. The variable is read once, and only on x86-64.
+/// POSENC_MAX_ISA is read once, and only on x86-64.
 EIGEN_DONT_INLINE inline const TierLimit& tier_limit() {
 #if defined(__x86_64__) || defined(_M_X64)
-  static const TierLimit limit = capped(processor_tier(), std::getenv("POSENC_MAX_ISA"));
+  static const TierLimit limit = capped(processor_limit(), std::getenv("POSENC_MAX_ISA"));
 #else
   static constexpr TierLimit limit;
 #endif
@@ -121,7 +127,8 @@ inline Tier active_tier() {
 /// Every pass calls this first, as a leaf loop is too late to refuse.
 inline void require_known_cap() {
   const char* unknown = tier_limit().unknown_cap;
-  require(*unknown == 0, "POSENC_MAX_ISA is '", unknown, "', but must be sse2, avx2 or avx512");
+  require(*unknown == 0, "POSENC_MAX_ISA is '", unknown,
+          "', but must be sse2, avx2, avxvnni, avx512bw or avx512");
 }
 
 /// The vector instructions that this file's compiler flags give.

@@ -17,7 +17,7 @@
 #include <numbers>
 #include <utility>
 
-#include "posenc/detail/leaves.hpp"
+#include "posenc/detail/lanes.hpp"
 #include "posenc/impl/simd/tier.hpp"
 
 #if POSENC_HIGHEST_TIER > 0
@@ -55,19 +55,6 @@ __asm__(".ifndef posenc_moves_are_unaligned\n"
 
 #define POSENC_TIER_LOOPS "posenc/impl/simd/loops/all.hpp"
 #include "posenc/impl/simd/for_each_tier.hpp"
-
-#if POSENC_HIGHEST_TIER >= 3
-POSENC_BEGIN_INTRINSICS
-POSENC_BEGIN_TARGET("avx2,fma,f16c,avx512f,avx512vl,avx512bw,avx512dq,avx512bf16")
-namespace posenc::detail::avx512_bfloat16 {
-using avx512::is_fallback, avx512::scale_rows, avx512::Vec, avx512::vector_registers;
-#include "posenc/impl/simd/loops/product.hpp"
-
-#include "posenc/impl/simd/loops/bfloat16.hpp"
-}  // namespace posenc::detail::avx512_bfloat16
-POSENC_END_TARGET
-POSENC_END_INTRINSICS
-#endif
 
 // Returns a name, or calls it, in the namespace of the active tier.
 // Only the tiers that were compiled are named, and the lowest needs no test.

@@ -1,5 +1,5 @@
-// Chooses among the decoding kernel's products. Only StreamProducts heeds a stream's order, so it
-// must take both the keys and the values, or neither.
+// Chooses among the decoding kernel's products over the caller's own tensors. Only StreamProducts
+// heeds a stream's order, so it must take both the keys and the values, or neither.
 
 /// With more rows than this, a strip is worth converting. AMD's processors would stream more rows
 /// of 512 bits than Intel's, so those counts are a compromise.
@@ -12,7 +12,7 @@ inline constexpr Index most_streamed_rows = vector_registers == 16 ? 20
 /// the usual pairs have them.
 template <class S, class T>
 inline constexpr bool has_streams =
-    !is_fallback && !std::same_as<T, Int8> && std::same_as<S, double> == std::same_as<T, double>;
+    !is_fallback && std::same_as<S, double> == std::same_as<T, double>;
 
 template <class S, class T>
 void score_stream(const Stream& keys, Rows<const S> queries, Index rows, Rows<S> scores,
@@ -20,9 +20,6 @@ void score_stream(const Stream& keys, Rows<const S> queries, Index rows, Rows<S>
   if constexpr (has_streams<S, T>) {
     if (rows <= most_streamed_rows<T>)
       return StreamProducts<S, T>::score(keys, queries, rows, scores);
-  } else if constexpr (has_pairs && std::same_as<S, float> && std::same_as<T, Int8>) {
-    if (IntegerProducts<Pairs<S>>::suit(rows, keys.width))
-      return IntegerProducts<Pairs<S>>(keys, rows).score(queries, scores, scratch);
   }
   StripProducts<S>(keys, rows, sizeof(T), convert_strip<S, T, key_channels>)
       .score(queries, scores, scratch);
@@ -33,9 +30,6 @@ void weigh_stream(const Stream& values, Rows<const S> weights, Index rows, Rows<
   if constexpr (has_streams<S, T>) {
     if (rows <= most_streamed_rows<T>)
       return StreamProducts<S, T>::weigh(values, weights, rows, sums);
-  } else if constexpr (has_pairs && std::same_as<S, float> && std::same_as<T, Int8>) {
-    if (IntegerProducts<Pairs<S>>::suit(rows, values.width))
-      return IntegerProducts<Pairs<S>>(values, rows).weigh(weights, sums);
   }
   StripProducts<S>(values, rows, sizeof(T), convert_strip<S, T, value_channels>)
       .weigh(weights, sums);

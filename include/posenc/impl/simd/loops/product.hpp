@@ -13,6 +13,15 @@ struct MultiplyAdd {
   POSENC_INLINE static Vec<S> apply(Vec<S> a, Vec<S> b, Vec<S> sum) { return fma(a, b, sum); }
 };
 
+/// The same on pairs of 16-bit integers.
+template <class S, bool by_vnni>
+struct MultiplyPairs : MultiplyAdd<S> {
+  POSENC_INLINE static Vec<S> apply(Vec<S> a, Vec<S> b, Vec<S> sum) {
+    return Pairs<S>::template add_products<by_vnni>(a, b, sum);
+  }
+  POSENC_INLINE static Vec<S> to_floats(Vec<S> sum) { return Pairs<S>::to_floats(sum); }
+};
+
 inline constexpr int product_vectors = vector_registers / 8;
 
 /// A block with fewer vectors takes more rows, so that enough sums are under way.
@@ -82,6 +91,18 @@ EIGEN_DONT_INLINE void multiply_blocks(const Product<S>& product, Range rows, In
         .a_step_stride = product.a_step_stride,
         .b = product.b.from(0, lane)}
         .run(product.steps, product.ahead, sums);
+
+    if constexpr (!std::same_as<Step, MultiplyAdd<S>>) {
+      POSENC_UNROLL
+      for (int r = 0; r < R; ++r) {
+        const V of_row = V::all(product.row_units ? product.row_units[row + r] : 1);
+        POSENC_UNROLL
+        for (int n = 0; n < N; ++n) {
+          const V unit = of_row * V::load(product.lane_units + lane + n * V::size);
+          sums[r][n] = (Step::to_floats(sums[r][n]) * unit).as_rounded();
+        }
+      }
+    }
 
     // Joining the old C last keeps the rounding error from growing with the number of keys.
     Rows<S> c = product.c.from(row, lane);

@@ -1,5 +1,14 @@
 // Loops over rows of any length and alignment.
 
+/// The vector at a column of a row. Lanes past the row's end are zero.
+template <class S, class T>
+POSENC_INLINE Vec<S> load_within(const T* row, Index column, Index width) {
+  if (column + Vec<S>::size <= width) return Vec<S>::load(row + column);
+  T values[Vec<S>::size] = {};
+  for (Index c = column; c < width; ++c) values[c - column] = row[c];
+  return Vec<S>::load(values);
+}
+
 template <class From, class To>
 void convert_rows(Rows<const From> from, Rows<To> to, Index rows, Index width) {
   using V = Vec<std::conditional_t<ComputeScalar<To>, To, From>>;

@@ -1,29 +1,52 @@
 // The loops of the online softmax and of softcap, forward and backward.
 
+/// Turns one vector's lanes from scores into weights. It raises their maximum, and returns their
+/// sum.
+template <class S>
+POSENC_INLINE Vec<S> exponentiate_column(Rows<S> scores, Index keys, Vec<S>& maximum) {
+  using V = Vec<S>;
+  // Two chains hide the latency of max.
+  V odd = V::load(scores[keys - 1]);
+  for (Index key = 0; key + 1 < keys; key += 2) {
+    maximum = max(maximum, V::load(scores[key]));
+    odd = max(odd, V::load(scores[key + 1]));
+  }
+  maximum = max(maximum, odd);
+  V total = V::all(0);
+  for (Index key = 0; key < keys; ++key) {
+    const V weight = exp_nonpositive(V::load(scores[key]) - maximum);
+    weight.store(scores[key]);
+    total = total + weight;
+  }
+  return total;
+}
+
 template <class S>
 void exponentiate_lanes(Rows<S> tile, Index keys, Index lanes, SoftmaxLanes<S> state) {
   using V = Vec<S>;
   for (Index lane = 0; lane < lanes; lane += V::size) {
-    const Rows<S> scores = tile.from(0, lane);
     const V old_maximum = V::load(state.maxima + lane);
-    // Two chains hide the latency of max.
-    V even = old_maximum;
-    V odd = V::load(scores[keys - 1]);
-    for (Index key = 0; key + 1 < keys; key += 2) {
-      even = max(even, V::load(scores[key]));
-      odd = max(odd, V::load(scores[key + 1]));
-    }
-    const V maximum = max(even, odd);
-    V total = V::all(0);
-    for (Index key = 0; key < keys; ++key) {
-      const V weight = exp_nonpositive(V::load(scores[key]) - maximum);
-      weight.store(scores[key]);
-      total = total + weight;
-    }
+    V maximum = old_maximum;
+    const V total = exponentiate_column(tile.from(0, lane), keys, maximum);
     const V keep = exp_nonpositive(old_maximum - maximum);
     maximum.store(state.maxima + lane);
     keep.store(state.keep + lane);
     fma(V::load(state.sums + lane), keep, total).store(state.sums + lane);
+  }
+}
+
+template <class S>
+void softmax_lanes(Rows<S> tile, Index keys, Index lanes, SoftmaxLanes<S> state) {
+  using V = Vec<S>;
+  for (Index lane = 0; lane < lanes; lane += V::size) {
+    const Rows<S> scores = tile.from(0, lane);
+    V maximum = V::all(std::numeric_limits<S>::lowest());
+    const V total = exponentiate_column(scores, keys, maximum);
+    maximum.store(state.maxima + lane);
+    total.store(state.sums + lane);
+    // A sum is 0 where no key is seen, and else about 1 or more.
+    const V factor = V::all(1) / max(total, V::all(S{0.5}));
+    for (Index key = 0; key < keys; ++key) (V::load(scores[key]) * factor).store(scores[key]);
   }
 }
 

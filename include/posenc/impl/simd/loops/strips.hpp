@@ -6,19 +6,13 @@
 // channels are broadcast to every piece straight from memory, so keys need no transposing, and the
 // sums across lanes stay within the pieces.
 
-template <class S, class T>
-POSENC_INLINE Vec<S> load_scaled(const T* from, S scale) {
-  return std::same_as<T, Int8> ? Vec<S>::load(from) * Vec<S>::all(scale) : Vec<S>::load(from);
-}
-
 /// Converts some channels of the listed rows, and pads each row with zeros to whole vectors.
 template <class S, class T, Index stride>
-void convert_strip(RowList rows, Index row_width, Range channels, S* to) {
+void convert_strip(RowList rows, Range channels, S* to) {
   using V = Vec<S>;
   const Index width = channels.size();
   for (const std::byte* row : rows) {
     const T* from = reinterpret_cast<const T*>(row) + channels.begin;
-    const S scale = scale_of<S>(reinterpret_cast<const T*>(row), row_width);
     Index c = 0;
     if constexpr (!is_fallback && std::same_as<S, float> && sizeof(T) <= 4) {
       constexpr Index run = 64;
@@ -27,14 +21,13 @@ void convert_strip(RowList rows, Index row_width, Range channels, S* to) {
       for (Index first = 0; first < stride; first += run) {
         if (first + run > width) continue;
         POSENC_UNROLL
-        for (Index i = first; i < first + run; i += V::size)
-          load_scaled(from + i, scale).store(to + i);
+        for (Index i = first; i < first + run; i += V::size) V::load(from + i).store(to + i);
       }
     }
     if (c < width) {
-      for (; c + V::size <= width; c += V::size) load_scaled(from + c, scale).store(to + c);
+      for (; c + V::size <= width; c += V::size) V::load(from + c).store(to + c);
       if (c < width) V::all(0).store(to + c);
-      for (; c < width; ++c) to[c] = converted<S>(from[c]) * scale;
+      for (; c < width; ++c) to[c] = converted<S>(from[c]);
     }
     to += stride;
   }
@@ -46,13 +39,13 @@ inline constexpr Index value_channels = 64;
 template <class S>
 class StripProducts {
  public:
-  using Convert = void (*)(RowList, Index, Range, S*);
+  using Convert = void (*)(RowList, Range, S*);
 
   StripProducts(const Stream& stream, Index rows, Index element_size, Convert convert)
       : stream_(stream),
         rows_(rows),
         element_size_(element_size),
-        row_bytes_(stream.width * element_size + (element_size == 1 ? int8_scale_bytes : 0)),
+        row_bytes_(stream.width * element_size),
         convert_(convert) {
     // Each byte serves rows / element_size multiply-adds.
     while ((rows << ahead_.haste) < Lookahead::usual_pace * element_size) ++ahead_.haste;
@@ -111,8 +104,7 @@ class StripProducts {
       // Keys of no width still have scores.
       for (Index c = 0; c < std::max<Index>(stream_.width, 1); c += most_channels) {
         const Range channels{c, std::min(stream_.width, c + most_channels)};
-        convert_({stream_.rows.data() + key, stream_.rows.data() + keys.end}, stream_.width,
-                 channels, strip_);
+        convert_({stream_.rows.data() + key, stream_.rows.data() + keys.end}, channels, strip_);
         visit(keys, channels, Rows<const S>{strip_, most_channels});
       }
     }

@@ -60,6 +60,13 @@ POSENC_INLINE Doubles repeat_odd(Doubles a) { return _mm256_permute_pd(a, 0xF); 
 POSENC_INLINE Floats swap_neighbours(Floats a) { return _mm256_permute_ps(a, 0xB1); }
 POSENC_INLINE Doubles swap_neighbours(Doubles a) { return _mm256_permute_pd(a, 0x5); }
 
+/// Exchanges the lanes whose numbers differ in this bit.
+template <int bit>
+POSENC_INLINE Floats swap_lanes(Floats a) {
+  if constexpr (bit == 4) return _mm256_permute2f128_ps(a, a, 1);
+  return _mm256_permute_ps(a, bit == 1 ? 0xB1 : 0x4E);
+}
+
 POSENC_INLINE Floats from_halves(Shorts bits) { return _mm256_cvtph_ps(bits); }
 POSENC_INLINE Shorts to_halves(Floats a) { return _mm256_cvtps_ph(a, _MM_FROUND_TO_NEAREST_INT); }
 POSENC_INLINE Words widened(Shorts bits) { return _mm256_cvtepu16_epi32(bits); }
@@ -76,10 +83,22 @@ POSENC_INLINE Floats from_bytes(const std::int8_t* from) {
       _mm256_cvtepi8_epi32(_mm_loadl_epi64(reinterpret_cast<const __m128i*>(from))));
 }
 POSENC_INLINE Words shorts_from_bytes(Shorts bytes) { return _mm256_cvtepi8_epi16(bytes); }
+POSENC_INLINE Floats square_root(Floats a) { return _mm256_sqrt_ps(a); }
 POSENC_INLINE Words rounded(Floats a) { return _mm256_cvtps_epi32(a); }
+POSENC_INLINE Words shorts_from_words(Words first, Words second) {
+  return _mm256_permute4x64_epi64(_mm256_packs_epi32(first, second), 0xD8);
+}
 POSENC_INLINE Words multiply_pairs(Words a, Words b) { return _mm256_madd_epi16(a, b); }
-POSENC_INLINE Words zip_low_shorts(Words a, Words b) { return _mm256_unpacklo_epi16(a, b); }
-POSENC_INLINE Words zip_high_shorts(Words a, Words b) { return _mm256_unpackhi_epi16(a, b); }
+
+/// VNNI is written in assembly, so that it needs no tier of its own.
+inline bool has_vnni() { return tier_limit().has_vnni_256; }
+POSENC_INLINE Floats add_pairs_by_vnni(Floats a, Floats b, Floats sums) {
+  __asm__("%{vex%} vpdpwssd {%2, %1, %0|%0, %1, %2}" : "+x"(sums) : "x"(a), "x"(b));
+  return sums;
+}
+
+/// Whether pairs are faster than floats even without VNNI.
+inline constexpr bool plain_pairs_gain = true;
 
 /// These fold a wider register, so here they have nothing to do.
 POSENC_INLINE __m256 sum_in_256_bits(Floats a) { return a; }

@@ -56,6 +56,12 @@ POSENC_INLINE Doubles repeat_odd(Doubles a) { return _mm512_permute_pd(a, 0xFF);
 POSENC_INLINE Floats swap_neighbours(Floats a) { return _mm512_permute_ps(a, 0xB1); }
 POSENC_INLINE Doubles swap_neighbours(Doubles a) { return _mm512_permute_pd(a, 0x55); }
 
+template <int bit>
+POSENC_INLINE Floats swap_lanes(Floats a) {
+  if constexpr (bit >= 4) return _mm512_shuffle_f32x4(a, a, bit == 4 ? 0xB1 : 0x4E);
+  return _mm512_permute_ps(a, bit == 1 ? 0xB1 : 0x4E);
+}
+
 POSENC_INLINE Floats from_halves(Shorts bits) { return _mm512_cvtph_ps(bits); }
 POSENC_INLINE Shorts to_halves(Floats a) {
   return _mm512_maskz_cvtps_ph(0xFFFF, a, _MM_FROUND_TO_NEAREST_INT);
@@ -71,10 +77,22 @@ POSENC_INLINE Floats from_bytes(const std::int8_t* from) {
       _mm512_cvtepi8_epi32(_mm_loadu_si128(reinterpret_cast<const __m128i*>(from))));
 }
 POSENC_INLINE Words shorts_from_bytes(Shorts bytes) { return _mm512_cvtepi8_epi16(bytes); }
+POSENC_INLINE Floats square_root(Floats a) { return _mm512_sqrt_ps(a); }
 POSENC_INLINE Words rounded(Floats a) { return _mm512_cvtps_epi32(a); }
+POSENC_INLINE Words shorts_from_words(Words first, Words second) {
+  return _mm512_permutexvar_epi64(_mm512_setr_epi64(0, 2, 4, 6, 1, 3, 5, 7),
+                                  _mm512_packs_epi32(first, second));
+}
 POSENC_INLINE Words multiply_pairs(Words a, Words b) { return _mm512_madd_epi16(a, b); }
-POSENC_INLINE Words zip_low_shorts(Words a, Words b) { return _mm512_unpacklo_epi16(a, b); }
-POSENC_INLINE Words zip_high_shorts(Words a, Words b) { return _mm512_unpackhi_epi16(a, b); }
+
+inline bool has_vnni() { return tier_limit().has_vnni_512; }
+POSENC_INLINE Floats add_pairs_by_vnni(Floats a, Floats b, Floats sums) {
+  __asm__("vpdpwssd {%2, %1, %0|%0, %1, %2}" : "+v"(sums) : "v"(a), "v"(b));
+  return sums;
+}
+
+/// Skylake adds 512 bits of integers only on the ports that multiply them.
+inline constexpr bool plain_pairs_gain = false;
 
 POSENC_INLINE __m256 sum_in_256_bits(Floats a) {
   return _mm512_castps512_ps256(a) + _mm512_extractf32x8_ps(a, 1);

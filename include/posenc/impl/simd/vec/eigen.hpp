@@ -164,6 +164,8 @@ template <std::same_as<float> S>
 struct Pairs;
 
 inline constexpr bool has_pairs = false;
+inline constexpr bool plain_pairs_gain = false;
+inline bool has_vnni() { return false; }
 
 /// Beside higher tiers, this one runs only on processors from before AVX2. It then has fewer shapes
 /// of block, so that it compiles sooner.

@@ -138,6 +138,19 @@ struct Vec {
                                  repeat_odd(lanes) * swap_neighbours(other.lanes))};
   }
 
+  /// Multiplies the lanes by Sylvester's Hadamard matrix.
+  template <int bit = 1>
+  POSENC_INLINE Vec butterflies() const requires std::same_as<S, float> {
+    if constexpr (bit == size) {
+      return *this;
+    } else {
+      S signs[size];
+      POSENC_UNROLL
+      for (Index i = 0; i < size; ++i) signs[i] = i & bit ? -1 : 1;
+      return fma(*this, load(signs), {swap_lanes<bit>(lanes)}).template butterflies<2 * bit>();
+    }
+  }
+
   POSENC_INLINE static void store_in_turn(Vec a, Vec b, S* to) {
     store_pieces(reinterpret_cast<float*>(to),
                  __builtin_bit_cast(Floats, zip_low(a.lanes, b.lanes)),
@@ -222,63 +235,75 @@ struct Vec {
   }
 };
 
-/// Whole numbers: in each lane either a pair of 16 bits, or a sum of 32. A template, so that only
-/// its users compile it.
+/// Whole numbers, which move about in a Vec as if they were floats. Each lane has either a pair of
+/// 16 bits, or a sum of 32. It is a template, so that only its users compile it.
 template <std::same_as<float> S>
 struct Pairs {
-  using Floats = Vec<S>;
-  using Lanes [[gnu::vector_size(sizeof(Words))]] = std::int32_t;
+  using V = Vec<S>;
+  using Integers [[gnu::vector_size(sizeof(Words))]] = std::int32_t;
 
-  Lanes lanes;
-
-  POSENC_INLINE static Pairs of(Words words) { return {__builtin_bit_cast(Lanes, words)}; }
-  POSENC_INLINE Words words() const { return __builtin_bit_cast(Words, lanes); }
-  POSENC_INLINE Floats floats() const {
-    return {__builtin_convertvector(lanes, typename Floats::Lanes)};
+  template <class Lanes>
+  POSENC_INLINE static V of(Lanes lanes) {
+    return {__builtin_bit_cast(typename V::Lanes, lanes)};
   }
-
-  POSENC_INLINE static Pairs load(const void* from) {
-    return {__builtin_bit_cast(Lanes, load_lanes(static_cast<const S*>(from)))};
-  }
-  POSENC_INLINE void store(void* to) const {
-    store_lanes(static_cast<S*>(to), __builtin_bit_cast(typename Floats::Lanes, lanes));
-  }
-
-  POSENC_INLINE Pairs in_register() const {
-    Lanes held = lanes;
-    __asm__("" : "+v"(held));
-    return {held};
-  }
+  POSENC_INLINE static Integers integers(V a) { return __builtin_bit_cast(Integers, a.lanes); }
+  POSENC_INLINE static Words words(V a) { return __builtin_bit_cast(Words, a.lanes); }
 
   /// Two bytes for each lane.
-  POSENC_INLINE static Pairs widen(const Int8* from) {
+  POSENC_INLINE static V widen(const void* from) {
     return of(shorts_from_bytes(load_shorts(from)));
   }
 
-  POSENC_INLINE static Pairs every_pair(const std::int16_t* from) {
-    std::int32_t pair = 0;
-    std::memcpy(&pair, from, sizeof pair);
-    return {Lanes{} + pair};
+  POSENC_INLINE static V root(V floats) { return {square_root(floats.lanes)}; }
+  POSENC_INLINE static V nearest(V floats) { return of(rounded(floats.lanes)); }
+  POSENC_INLINE static V to_floats(V sums) {
+    return {__builtin_convertvector(integers(sums), typename V::Lanes)};
   }
 
-  POSENC_INLINE static Pairs nearest(Floats a) { return of(rounded(a.lanes)); }
-  POSENC_INLINE void store_as_shorts(std::int16_t* to) const {
-    store_shorts(to, narrowed(Pairs{lanes & 0xFFFF}.words()));
+  // These two take whole numbers that fit 16 bits.
+  POSENC_INLINE static V pair(V first, V second) {
+    using Bits = typename V::Bits;
+    return of((__builtin_bit_cast(Bits, first.lanes) & 0xFFFF) |
+              __builtin_bit_cast(Bits, second.lanes) << 16);
+  }
+  POSENC_INLINE static V in_order(V first, V second) {
+    return of(shorts_from_words(words(first), words(second)));
   }
 
-  /// Pairs each number of a with its like in b. `store_unzipped` restores the order of the lanes.
-  POSENC_INLINE static void zip(Pairs& a, Pairs& b) {
-    const Pairs low = of(zip_low_shorts(a.words(), b.words()));
-    b = of(zip_high_shorts(a.words(), b.words()));
-    a = low;
+  /// The two numbers of each pair, as floats.
+  POSENC_INLINE static V firsts(V pairs) {
+    return seconds(of(__builtin_bit_cast(typename V::Bits, pairs.lanes) << 16));
   }
-  POSENC_INLINE static void store_unzipped(Floats a, Floats b, S* to) {
-    store_pieces(to, a.lanes, b.lanes);
+  POSENC_INLINE static V seconds(V pairs) { return to_floats(of(integers(pairs) >> 16)); }
+
+  /// Writes the lowest byte of each lane to every second byte, and leaves those between.
+  POSENC_INLINE static void store_alternate_bytes(V a, Int8* to) {
+    const Shorts own = narrowed(words(of(integers(a) & 0xFF)));
+    const Shorts others = narrowed(words(of(Integers{} + 0xFF00)));
+    store_shorts(to, own | (load_shorts(to) & others));
   }
+
+  /// Writes the lowest bytes of neighbouring lanes in pairs, this far apart.
+  POSENC_INLINE static void store_byte_pairs(V a, Int8* to, Index stride) {
+    using Doubled = typename Vec<double>::Bits;
+    const auto both = __builtin_bit_cast(Doubled, integers(a) & 0xFF);
+    S pairs[V::size];
+    of(both | both >> 24).store(pairs);
+    __asm__("" : "+m"(pairs));  // Extracting the lanes one by one would be slower.
+    POSENC_UNROLL
+    for (Index i = 0; i < V::size / 2; ++i) std::memcpy(to + i * stride, pairs + 2 * i, 2);
+  }
+
+  POSENC_INLINE static V add(V a, V b) { return of(integers(a) + integers(b)); }
 
   /// Adds both products of each lane's pairs to its sum.
-  POSENC_INLINE friend Pairs add_products(Pairs a, Pairs b, Pairs sums) {
-    return {sums.lanes + of(multiply_pairs(a.words(), b.words())).lanes};
+  template <bool by_vnni>
+  POSENC_INLINE static V add_products(V a, V b, V sums) {
+    if constexpr (by_vnni) return {add_pairs_by_vnni(a.lanes, b.lanes, sums.lanes)};
+    // Left to itself, GCC adds in another register and moves the sum back.
+    const Words products = multiply_pairs(words(a), words(b));
+    __asm__("vpaddd {%1, %0, %0|%0, %0, %1}" : "+v"(sums.lanes) : "v"(products));
+    return sums;
   }
 };
 
