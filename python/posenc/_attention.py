@@ -60,6 +60,8 @@ def attention(
         dropout, seed: The rate, and the integer that fixes the pattern.
         query_lengths, key_lengths: [batch]: the tokens before each row's padding.
         query_offsets, key_offsets: [sequences + 1]: where each starts in a single packed row.
+        products: "int16" or "floats": what prefill multiplies in. By default the first where the
+            tensors are bfloat16.
         diagonal, first_head, keys_encoded, keys_encoded_at, skip_negligible: As in C++.
     """
     q, k, v = checked_tokens(q, "q"), checked_tokens(k, "k"), checked_tokens(v, "v")

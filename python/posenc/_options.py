@@ -55,6 +55,8 @@ def checked_options(given: Options, *batches: int) -> Options:
         elif name in TENSORS:
             tensor = checked(value, name)
             options[name] = tensor[(None,) * (4 - tensor.ndim)]
+        elif name == "products":
+            options[name] = value
         elif name == "sinks":
             options[name] = value if is_tensor(value) else as_numpy(value, np.float64, name)
         else:

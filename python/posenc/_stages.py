@@ -1,6 +1,8 @@
-"""An encoding's stages alone. Each call returns a new array."""
+"""An encoding's stages alone. Each call returns a new array, unless it is told otherwise."""
 
 from typing import Any
+
+import numpy as np
 
 import posenc._core as _core
 from posenc._arrays import Array, checked, is_double, is_tensor, lend, threads, wants_gradient
@@ -38,11 +40,26 @@ def embed(x: Array, encoding: Encoding, positions: int | Array | None = None) ->
     return run("embed", x[:, None], encoding, positions)[:, 0]
 
 
-def encode_queries(q: Array, encoding: Encoding, positions: int | Array | None = None) -> Array:
-    """q of [batch, heads, tokens, dim], as attention would encode it."""
-    return run("encode_queries", q, encoding, positions)
+def run_in_place(stage: str, x: Array, encoding: Encoding, positions: int | Array | None) -> Array:
+    if not isinstance(x, np.ndarray) or not x.flags.writeable or checked(x, "x") is not x:
+        raise ValueError("in_place needs a writable NumPy array whose last axis is contiguous")
+    native = checked_encoding(encoding)._native(is_double(x))
+    _core.transform(native, stage, lend(x), checked_positions(positions), threads())
+    return x
 
 
-def encode_keys(k: Array, encoding: Encoding, positions: int | Array | None = None) -> Array:
+def encode_queries(
+    q: Array, encoding: Encoding, positions: int | Array | None = None, *, in_place: bool = False
+) -> Array:
+    """q of [batch, heads, tokens, dim], as attention would encode it.
+
+    With `in_place`, it changes and returns q, which must be a NumPy array.
+    """
+    return (run_in_place if in_place else run)("encode_queries", q, encoding, positions)
+
+
+def encode_keys(
+    k: Array, encoding: Encoding, positions: int | Array | None = None, *, in_place: bool = False
+) -> Array:
     """The same for keys. To attend over the result, pass `keys_encoded=True`."""
-    return run("encode_keys", k, encoding, positions)
+    return (run_in_place if in_place else run)("encode_keys", k, encoding, positions)

@@ -105,11 +105,19 @@ class Options {
       to.query_data = any_tensor(hold(value), "query_data");
     else if (name == "key_data")
       to.key_data = any_tensor(hold(value), "key_data");
+    else if (name == "products")
+      to.products = products(nb::cast<std::string_view>(value));
     else if (name == "log_sum_exp")
       to.log_sum_exp = sums(value);
     else
       return false;
     return true;
+  }
+
+  static pe::Products products(std::string_view name) {
+    pe::require(name == "int16" || name == "floats", "products is '", name,
+                "', but must be 'int16' or 'floats'");
+    return name == "int16" ? pe::Products::int16() : pe::Products::floats();
   }
 
   pe::Reals sums(nb::handle value) {

@@ -234,3 +234,24 @@ def test_bad_input_is_a_value_error(call, message):
 def test_a_mistyped_option_is_refused():
     with pytest.raises(TypeError, match="is_causal"):
         posenc.attention(Q, K, V, is_causal=True)
+
+
+def test_products_of_integers_are_as_accurate_as_half():
+    q, k, v = np.random.default_rng(0).standard_normal((3, 1, 2, 200, 32), np.float32)
+    scores = q.astype(np.float64) @ k.swapaxes(2, 3) / np.sqrt(32)
+    expected = np.exp(scores) / np.exp(scores).sum(3, keepdims=True) @ v
+    for products, allowed in (("int16", 3e-4), ("floats", 1e-6)):
+        found = posenc.attention(q, k, v, products=products)
+        assert np.linalg.norm(found - expected) < allowed * np.linalg.norm(expected)
+    with pytest.raises(ValueError, match="must be 'int16' or 'floats'"):
+        posenc.attention(q, k, v, products="int8")
+
+
+def test_encoding_in_place_changes_the_array_or_is_refused():
+    rope = posenc.Rope(2, posenc.Pairing.halves)
+    k = np.array([[[[1, 0], [1, 0]]]], np.float32)
+    assert posenc.encode_keys(k, rope, in_place=True) is k
+    np.testing.assert_allclose(k[0, 0], [[1, 0], [np.cos(1), np.sin(1)]], atol=1e-6)
+    for unfit in (np.broadcast_to(k, (2, 1, 2, 2)), k.swapaxes(2, 3)):
+        with pytest.raises(ValueError, match="in_place needs"):
+            posenc.encode_keys(unfit, rope, in_place=True)
