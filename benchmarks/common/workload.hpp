@@ -116,26 +116,41 @@ struct Heads {
   Index value_dim = dim;
 };
 
-/// Queries with RoPE, over a full cache.
+/// Queries over a full cache, by default with RoPE.
 template <class T>
 class Decoding {
  public:
   Decoding(Heads heads, Index keys, Index most_queries = 1)
+      : Decoding(heads, keys, most_queries, rope({.dim = heads.dim})) {}
+
+  Decoding(Heads heads, Index keys, Index most_queries, pe::AnyEncoding<float> encoding)
       : heads_(heads),
         keys_(keys),
+        encoding_(std::move(encoding)),
         cache_({.heads = heads.keys, .tokens = keys, .dim = heads.dim},
                {.value_dim = heads.value_dim}),
         q_({.heads = heads.queries, .tokens = most_queries, .dim = heads.dim}, 1),
         out_({.heads = heads.queries, .tokens = most_queries, .dim = heads.value_dim}, 2) {
     Tensor<float> k({.heads = heads.keys, .tokens = keys, .dim = heads.dim}, 3);
     Tensor<float> v({.heads = heads.keys, .tokens = keys, .dim = heads.value_dim}, 4);
-    cache_.append(k.view(), v.view(), rope_);
+    cache_.append(k.view(), v.view(), encoding_);
     options.workspace = &workspace_;
   }
 
   Call step(Index queries = 1) {
     return [this, q = q_.view().tokens(0, queries), out = out_.view().tokens(0, queries)] {
-      pe::attention(q, cache_, out, rope_, options);
+      pe::attention(q, cache_, out, encoding_, options);
+    };
+  }
+
+  /// Takes the last token back, and appends another.
+  Call append() {
+    const auto token = [](Index count, Index dim) {
+      return std::make_shared<Tensor<float>>(pe::Shape{.heads = count, .tokens = 1, .dim = dim}, 5);
+    };
+    return [this, k = token(heads_.keys, heads_.dim), v = token(heads_.keys, heads_.value_dim)] {
+      cache_.truncate(keys_ - 1);
+      cache_.append(k->view(), v->view(), encoding_);
     };
   }
 
@@ -155,8 +170,8 @@ class Decoding {
 
   Heads heads_;
   Index keys_;
+  pe::AnyEncoding<float> encoding_;
   pe::KvCache<T> cache_;
-  pe::Rope<float> rope_{heads_.dim, pe::Pairing::halves};
   Tensor<float> q_;
   Tensor<float> out_;
   pe::Workspace workspace_;

@@ -10,8 +10,6 @@ LIBRARIES = ("posenc", "PyTorch", "ONNX Runtime", "OpenVINO", "ggml", "transform
 NOTES = {  # by a part of the names of the rows that they concern
     "/int8/": "The int8 rows flatter ggml: its mul_mat takes V quantised along the tokens, "
     "which a growing cache cannot do.",
-    "rope_alone/": "In RoPE alone, posenc's Python call copies its input, while the peers work "
-    "in place.",
 }
 
 

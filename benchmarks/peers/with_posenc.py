@@ -59,8 +59,7 @@ def decode(p: Problem) -> Run:
 
 
 def rotate(p: Problem) -> Run:
-    """The package has no call that works in place. A tensor's copy uses every thread."""
-    return partial(posenc.encode_queries, p.q, fixed_encoding(p))
+    return partial(posenc.encode_queries, p.q.numpy().copy(), fixed_encoding(p), in_place=True)
 
 
 def train(p: Problem) -> Run:

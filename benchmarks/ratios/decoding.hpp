@@ -16,9 +16,14 @@ inline constexpr Index long_cache = 32768;
 inline constexpr Index chat_cache = 4096;
 
 template <class T>
+inline constexpr const char* type_name = sizeof(T) == 1   ? "int8"
+                                         : sizeof(T) == 2 ? "half"
+                                                          : "float";
+
+template <class T>
 std::string name_of(const Heads& heads) {
   return std::to_string(heads.queries) + "_" + std::to_string(heads.keys) + "x" +
-         std::to_string(heads.dim) + (sizeof(T) == 2 ? "_half" : "_float");
+         std::to_string(heads.dim) + "_" + type_name<T>;
 }
 
 template <class T>
@@ -38,6 +43,42 @@ Measurement narrow_cache_gain(const Run& run) {
   Decoding<float> wide({}, long_cache / run.shrink);
   Decoding<T> narrow({}, long_cache / run.shrink);
   return run.time_ratio(wide.step(), narrow.step());
+}
+
+/// A whole step, its append included, where the cache keeps raw keys and their forms.
+template <class T>
+Row over_rope(const std::string& name) {
+  const auto measure = [=](const Run& run) {
+    const Index keys = 8192 / run.shrink, dim = Heads().dim;
+    const pe::Rope<float> plain = rope({.dim = dim});
+    const std::vector<double> factors(static_cast<std::size_t>(dim / 2), 4);
+    const pe::scaling::LongRope scaling{4, keys / 4, keys, factors, factors};
+    pe::AnyEncoding<float> encoding = pe::Rope<float>(dim, plain.pairing(), {.scaling = scaling});
+    if (name == "rerope") encoding = pe::ReRope<float>(plain, keys / 8);
+    if (name == "self_extend") encoding = pe::SelfExtend<float>(plain, keys / 8, 8);
+    Decoding<T> extended({}, keys, 1, encoding), usual({}, keys);
+    const auto whole_step = [](Decoding<T>& work) {
+      return [append = work.append(), attend = work.step()] { append(), attend(); };
+    };
+    return run.time_ratio(whole_step(extended), whole_step(usual));
+  };
+  return {"step/" + name + "_" + type_name<T>, "time / RoPE's", measure};
+}
+
+template <class T>
+Row append_cost() {
+  const auto measure = [](const Run& run) {
+    constexpr Index appends = 100;
+    Decoding<T> work({}, 1000 / run.shrink);
+    const Call many = [append = work.append()] {
+      for (Index i = 0; i < appends; ++i) append();
+    };
+    Measurement result = run.time_ratio(many, work.step());
+    for (double& ratio : result.ratios) ratio /= appends;
+    result.numerator /= appends;
+    return result;
+  };
+  return {std::string("append/") + type_name<T>, "time / a step's on 1000 keys", measure};
 }
 
 /// The most that one more query costs, from 8 to 64 of them.

@@ -30,7 +30,7 @@ Row encoder_cost(const std::string& encoding, pe::Shape shape) {
     const bool is_windows = shape.batch > 1;
     Prefill work({shape.batch / (is_windows ? run.shrink : 1), shape.heads,
                   shape.tokens / (is_windows ? 1 : run.shrink), shape.dim});
-    work.options.mask = {};
+    work.options.mask = pe::Mask::none();
     return run.time_ratio(bind(encoding, work).attention, bind("none", work).attention);
   };
   return {"unmasked/" + encoding + "/" + name_of(shape), "time / no encoding's", measure};
@@ -95,6 +95,15 @@ Measurement float_over_bfloat16(const Run& run) {
                         narrow.attention(pe::NoEncoding{}, narrow.options));
 }
 
+Row int16_gain(Index tokens) {
+  return {"prefill/int16/" + std::to_string(tokens), "speed / float's", [=](const Run& run) {
+            Prefill work(run.shape(8, tokens));
+            const Call in_floats = work.attention(pe::NoEncoding{}, work.options);
+            work.options.products = pe::Products::int16();
+            return run.time_ratio(in_floats, work.attention(pe::NoEncoding{}, work.options));
+          }};
+}
+
 Measurement largest_extra_memory(const Run& run) {
   Prefill work(run.shape(8, 8192));
   std::size_t most = 0;
@@ -115,6 +124,19 @@ Row two_threads(const std::string& name, Index heads) {
             work.options.executor = pe::Executor();
             return run.time_ratio(one, work.attention(pe::NoEncoding{}, work.options));
           }};
+}
+
+Measurement one_kv_head_on_two_threads(const Run& run) {
+  Decoding<Eigen::half> one({8, 1}, 2048 / run.shrink), two({8, 1}, 2048 / run.shrink);
+  omp_set_num_threads(2);
+  two.options.executor = pe::Executor();
+  // A thread that has gone to sleep would take longer to wake than a step takes.
+  const auto steps = [](const Call& step) {
+    return [step] {
+      for (int i = 0; i < 100; ++i) step();
+    };
+  };
+  return run.time_ratio(steps(one.step()), steps(two.step()));
 }
 
 // What the machine allows: two virtual cores may share one real core.
@@ -145,6 +167,9 @@ std::vector<Row> rows() {
       token_major({32, 12, 128, 64}, {}),
       token_major({512, 3, 49, 32}, {}),
       {"prefill/bfloat16", "speed / float's", float_over_bfloat16},
+      int16_gain(512),
+      int16_gain(2048),
+      int16_gain(8192),
       cost("none"),  // The same call twice, which shows the noise.
       cost("rope", 128),
       cost("rope", 512),
@@ -186,10 +211,23 @@ std::vector<Row> rows() {
       decoding_from_half(narrow),
       decoding_from_half(latent),
       {"decode/int8", "speed / half cache's", int8_gain},
+      decoding_share<pe::Int8>("decode/" + name_of<pe::Int8>(llama), llama, long_cache, 1),
+      decoding_share<pe::Int8>("decode/" + name_of<pe::Int8>(narrow), narrow, long_cache, 1),
+      over_rope<float>("rerope"),
+      over_rope<Eigen::half>("rerope"),
+      over_rope<pe::Int8>("rerope"),
+      over_rope<Eigen::half>("self_extend"),
+      over_rope<pe::Int8>("self_extend"),
+      over_rope<Eigen::half>("long_rope"),
+      over_rope<pe::Int8>("long_rope"),
+      append_cost<float>(),
+      append_cost<Eigen::half>(),
+      append_cost<pe::Int8>(),
       {"decode/pages", "time / contiguous keys'", pages_over_contiguous},
       {"decode/padding", "time / no mask's", padding_over_unmasked},
       decoding_share<float>("16_queries/float", llama, chat_cache, 16),
       decoding_share<Eigen::half>("16_queries/half", llama, chat_cache, 16),
+      decoding_share<pe::Int8>("16_queries/int8", llama, chat_cache, 16),
       largest_step<float>(llama),
       largest_step<Eigen::half>(llama),
       largest_step<float>(multi_head),
@@ -207,6 +245,7 @@ std::vector<Row> rows() {
 #ifdef _OPENMP
       two_threads("8_heads", 8),
       two_threads("1_head", 1),
+      {"threads/decode_8_1x128", "speed on two / on one", one_kv_head_on_two_threads},
       {"threads/fma_peak", "speed on two / on one", peak_on_two_threads},
 #endif
       {"memory", "most of any encoding / size of K", largest_extra_memory},

@@ -12,7 +12,8 @@ template <class Storage = float>
 class Decoder {
  public:
   // Borrows the model, and has room for `capacity` tokens.
-  Decoder(const Model& model, Index capacity) : model_(model) {
+  Decoder(const Model& model, Index capacity, pe::Products products = {})
+      : model_(model), products_(products) {
     const pe::hf::Config& config = model.config;
     const pe::Shape shape{.heads = config.kv_heads(), .tokens = capacity, .dim = config.head_dim()};
     for (Index index = 0; index < config.layers(); ++index) caches_.emplace_back(shape);
@@ -23,7 +24,8 @@ class Decoder {
     return forward(
         model_, tokens, [&](Index index, Input q, Input k, Input v, pe::View<float> out) {
           pe::KvCache<Storage>& cache = caches_[index];
-          const auto layer = model_.config.layer<float>(index, cache.size() + std::ssize(tokens));
+          auto layer = model_.config.layer<float>(index, cache.size() + std::ssize(tokens));
+          layer.options.products = products_;
           cache.append(k, v, layer.encoding);
           pe::attention(q, cache, out, layer.encoding, layer.options);
         });
@@ -31,6 +33,7 @@ class Decoder {
 
  private:
   const Model& model_;
+  pe::Products products_;
   std::vector<pe::KvCache<Storage>> caches_;
 };
 

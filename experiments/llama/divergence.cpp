@@ -20,14 +20,16 @@ std::vector<Divergence> cache_divergences(const Model& model, Tokens tokens) {
   Decoder<Eigen::half> half(model, length);
   Decoder<Eigen::bfloat16> bfloat16(model, length);
   Decoder<pe::Int8> int8(model, length);
-  std::vector<Divergence> results{{"half"}, {"bfloat16"}, {"Int8"}};
+  Decoder<float> int16(model, length, pe::Products::int16());
+  std::vector<Divergence> results{{"half"}, {"bfloat16"}, {"Int8"}, {"float, int16 products"}};
   support::Progress progress("feeding", length);
   constexpr Index piece = 64;
   for (Index first = 0; first < length; first += piece) {
     const Tokens some = tokens.subspan(first, std::min(piece, length - first));
     const Matrix expected = logits(model, exact.feed(some));
     Divergence* result = results.data();
-    for (const Matrix& hidden : {half.feed(some), bfloat16.feed(some), int8.feed(some)}) {
+    for (const Matrix& hidden :
+         {half.feed(some), bfloat16.feed(some), int8.feed(some), int16.feed(some)}) {
       const Matrix found = logits(model, hidden);
       for (Index row = 0; row < found.rows(); ++row) {
         const Eigen::ArrayXd p = log_probabilities(expected, row),

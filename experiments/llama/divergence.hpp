@@ -14,7 +14,7 @@ struct Divergence {
   double same_top = 0;  // The share of tokens whose likeliest successor stays the same.
 };
 
-// For half, bfloat16 and Int8.
+// For half, bfloat16 and Int8, and for a float cache under products in 16-bit integers.
 std::vector<Divergence> cache_divergences(const Model& model, Tokens tokens);
 
 }  // namespace llama

@@ -63,6 +63,7 @@ TEST(Llama, FewerBitsInTheCacheMoveThePredictionsFurther) {
   const std::vector<Divergence> rows = cache_divergences(load(tiny), prompt);
   EXPECT_GT(rows[0].mean_kl, 0);
   EXPECT_GT(rows[2].mean_kl, 10 * rows[0].mean_kl);
+  EXPECT_LT(rows[3].mean_kl, rows[0].mean_kl);
 }
 
 TEST(Llama, LossesMatchTransformers) {
