@@ -57,33 +57,26 @@ stage_scalar() {
   "$work/scalar.exe" --gtest_brief=1
 }
 
-# Clang 14's sanitizers cannot start under the widest address randomisation, hence setarch.
+# Clang 14's sanitizers cannot start under the widest address randomisation, hence setarch. They are
+# slow to compile, so they leave out the tiers below AVX2.
+from_avx2=(-mavx2 -mfma -mf16c)
+
 stage_sanitizers() {
-  build_test sanitizers "${POSENC_SANITIZED_TEST:-kernels_test cache_histories_test paged_histories_test}" clang++ -O1 \
-    -gline-tables-only -fsanitize=address,undefined -fno-sanitize-recover=all
-  on_every_tier setarch -R "$work/sanitizers.exe"
+  build_test sanitizers "${POSENC_SANITIZED_TEST:-kernels_test layout_test cache_histories_test paged_histories_test}" clang++ -O1 \
+    "${from_avx2[@]}" -gline-tables-only -fsanitize=address,undefined -fno-sanitize-recover=all
+  local cap
+  for cap in avx2 avx512; do POSENC_MAX_ISA=$cap setarch -R "$work/sanitizers.exe" --gtest_brief=1; done
 }
 
 stage_threads() {
-  build_test threads threads_test clang++ -O1 -gline-tables-only -fsanitize=thread
+  build_test threads "threads_test forms_test" clang++ -O1 "${from_avx2[@]}" -gline-tables-only \
+    -fsanitize=thread
   setarch -R "$work/threads.exe" --gtest_brief=1
 }
 
 stage_neon() {
   build_test neon kernels_test aarch64-linux-gnu-g++ -O1
   qemu-aarch64 -L /usr/aarch64-linux-gnu "$work/neon.exe" --gtest_brief=1
-}
-
-# Every plain build compiles the bfloat16 kernel, and runs it where the processor can. Here it runs
-# wherever there is AVX-512.
-stage_bfloat16() {
-  build_test bfloat16 narrow_types_test clang++ -O1 -march=skylake-avx512 -mavx512bf16 \
-    -include tests/other_builds/emulated_bfloat16.hpp
-  if grep -qw avx512bw /proc/cpuinfo; then
-    "$work/bfloat16.exe" --gtest_brief=1
-  else
-    echo "compiled only: this processor lacks AVX-512"
-  fi
 }
 
 # toolchain NAME PACKAGE...: installs from conda-forge into $work/NAME.

@@ -28,6 +28,11 @@ stage_tiers() {
   build posenc_tests
   local cap
   for cap in sse2 avx2; do POSENC_MAX_ISA=$cap "$build_dir/tests/posenc_tests" --gtest_brief=1; done
+  # These two differ from the others only in their products of integers.
+  for cap in avxvnni avx512bw; do
+    POSENC_MAX_ISA=$cap "$build_dir/tests/posenc_tests" --gtest_brief=1 \
+      --gtest_filter='Int8.*:Int16.*:Centres.*:Layout.*'
+  done
 }
 
 # consumer NAME TARGET CMAKE_ARGUMENT...
@@ -57,14 +62,14 @@ fetching_consumer() {
 stage_consumers() {
   installed_consumer posenc
   fetching_consumer compiled -DOWN_EIGEN="$tools/include/eigen3"
-  say "Consumer without CMake"
-  g++ "${compile_flags[@]}" -x c++ -c - -o "$work/consumers/posenc.o" <<<'#include <posenc/compiled.hpp>'
-  g++ "${compile_flags[@]}" -DPOSENC_COMPILED examples/first_use.cpp "$work/consumers/posenc.o" \
-    -o "$work/consumers/plain"
-  "$work/consumers/plain"
+    g++ "${compile_flags[@]}" -fsyntax-only -x c++ - <<<'#include <posenc/compiled.hpp>'
 }
 
 stage_more_consumers() {
+  say "Consumer without CMake"
+  g++ "${compile_flags[@]}" -x c++ -c - -o "$work/posenc.o" <<<'#include <posenc/compiled.hpp>'
+  g++ "${compile_flags[@]}" -DPOSENC_COMPILED examples/first_use.cpp "$work/posenc.o" -o "$work/plain"
+  "$work/plain"
   installed_consumer compiled -DCMAKE_BUILD_TYPE=Debug -DOWN_FLAGS="-march=native -fopenmp"
   # With no Eigen to be found, a folder stands in for posenc's download of it.
   fetching_consumer posenc -DCMAKE_CXX_FLAGS="-O3 -march=native" \
@@ -125,8 +130,8 @@ stage_surroundings() {
 stage_headers() {
   local header source compile=(clang++ "${compile_flags[@]}" -DPOSENC_COMPILED -x c++) headers
   python3 .ci/check_layers.py
-  # Those left out are pieces of other headers.
-  headers=$(tracked 'include/*.hpp' | grep -vE '/simd/(loops/|vec/|for_each_tier)|/restore_macros|/leaf_list|/compiled[/.]')
+  # Those left out are the engine, and pieces of other headers.
+  headers=$(tracked 'include/*.hpp' | grep -vE '/impl/|/restore_macros|/leaf_list|/compiled[/.]')
   echo '#include <Eigen/Core>' >"$work/eigen.hpp"
   "${compile[@]}" -x c++-header -fpch-instantiate-templates "$work/eigen.hpp" -o "$work/eigen.pch"
   for header in $headers; do
