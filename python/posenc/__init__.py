@@ -5,26 +5,25 @@
 Names are those of the C++ library. Bad input raises ValueError.
 """
 
+import importlib
 import os
 
 import posenc._core as _core
 from posenc import scaling
-from posenc._attention import attention, attention_weights
+from posenc._after_import import after_import
+from posenc._attention import attention, attention_weights, merge
 from posenc._caches import KvCache, PagedKvCache
-from posenc._config import Config, Layer, parse_config, read_config
+from posenc._config import Config, Layer, LayerInfo, TableInfo, parse_config, read_config
 from posenc._convolution import PositionalConvolution
 from posenc._core import (
     GridLayout,
     KerpleForm,
-    LayerInfo,
     Pairing,
-    PatchGrid,
     PoolFull,
-    RopeAxes,
+    Resampling,
     RopePlacement,
     SinusoidalLayout,
     T5Direction,
-    TableInfo,
     active_instruction_set,
 )
 from posenc._encoding import Compose, Encoding, Needs, NoEncoding
@@ -40,12 +39,21 @@ from posenc._encodings.additive import (
     T5Bias,
     alibi_slopes,
 )
-from posenc._encodings.grids import GridBias, GridRope, GridSinusoidal, GridVectors, grid_ids
+from posenc._encodings.grids import (
+    GridBias,
+    GridRope,
+    GridSinusoidal,
+    GridVectors,
+    PatchGrid,
+    grid_ids,
+    resample_table,
+)
 from posenc._encodings.rotary import (
     DualChunk,
     LogNQueryScale,
     ReRope,
     Rope,
+    RopeAxes,
     SelfExtend,
     SteppedQueryScale,
     TableRope,
@@ -54,12 +62,15 @@ from posenc._encodings.rotary import (
 )
 from posenc._encodings.vectors import Deberta, Shaw, TransformerXl
 from posenc._mask import Mask
-from posenc._stages import embed, encode_keys, encode_queries
+from posenc._sdpa import scaled_dot_product_attention
+from posenc._stages import embed, encode_keys, encode_queries, shift_keys
 
 __version__ = ".".join(map(str, _core.version))
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_core.release_threads)
+
+after_import("torch", lambda: importlib.import_module("posenc._torch"))
 
 # fmt: off
 __all__ = [
@@ -71,6 +82,7 @@ __all__ = [
     "SinusoidalLayout", "SteppedQueryScale", "T5Bias", "T5Direction", "TableInfo", "TableRope",
     "TransformerXl", "XPos", "active_instruction_set", "alibi_slopes", "attention",
     "attention_weights", "axial_rope", "embed", "encode_keys", "encode_queries", "grid_ids",
-    "parse_config", "read_config", "scaling", "Needs", "PositionalConvolution",
+    "parse_config", "read_config", "scaling", "Needs", "PositionalConvolution", "Resampling",
+    "merge", "resample_table", "scaled_dot_product_attention", "shift_keys",
 ]
 # fmt: on

@@ -2,41 +2,58 @@
 
 from typing import Any
 
-import numpy as np
-
 import posenc._core as _core
 from posenc._arrays import (
     Array,
+    as_numpy,
     checked_tokens,
-    empty_output,
-    is_double,
+    copied,
+    empty_like,
     lend,
+    lend_output,
     repeated,
-    threads,
+    require_values,
     wants_gradient,
     without_gradient,
 )
+from posenc._calls import run
 from posenc._encoding import Encoding, checked_encoding
-from posenc._options import LEARNED, NUMBERS, Options, checked_options, lent, require_one_direction
+from posenc._options import Options, checked_options
+
+REALS = ("scale", "softcap", "dropout")
 
 
-def arguments(options: Options, q: Array, *keys: Array) -> tuple[Any, ...]:
-    """The checked options, k, and maybe v. Keys that the rows of q share are repeated for each."""
-    batch = q.shape[0]
-    if batch <= 1 or any(x.shape[0] != 1 for x in keys) or options.get("key_offsets") is not None:
-        return checked_options(options, keys[0].shape[0]), *keys
-    given = checked_options(options, 1, batch)
-    if "padding" in given:
-        given["padding"] = np.atleast_2d(given["padding"])
-    for name in given.keys() & ("padding", "key_lengths"):
-        given[name] = np.ascontiguousarray(repeated(given[name], batch))
-    if "key_data" in given:
-        given["key_data"] = repeated(given["key_data"], batch)
-    return given, *(repeated(x, batch) for x in keys)
+def arguments(options: Options, q: Array, keys: dict[str, Array]) -> Options:
+    """A kernel's arguments. Keys that the rows of q share are repeated for each."""
+    q, keys = checked_tokens(q, "q"), {name: checked_tokens(x, name) for name, x in keys.items()}
+    batch, rows = q.shape[0], keys["k"].shape[0]
+    is_shared = rows == 1 and batch > 1 and all(x.shape[0] == 1 for x in keys.values())
+    if not is_shared or options.get("key_offsets") is not None:
+        return {"q": q, **keys, **checked_options(options, rows)}
+    given = {"q": q, **keys, **checked_options(options, 1, batch)}
+    if "padding" in given and given["padding"].ndim == 1:
+        given["padding"] = given["padding"][None]
+    shared = (*keys, "padding", "key_lengths", "key_data")
+    return {name: repeated(x, batch) if name in shared else x for name, x in given.items()}
+
+
+def attend(kernel: str, encoding: Encoding, given: Options) -> list[Array]:
+    needy = {name: given[name] for name in REALS if name in given and wants_gradient(given[name])}
+    outputs = run(kernel, encoding, given | {name: x.detach() for name, x in needy.items()})
+    for name, x in needy.items():
+        message = kernel + " has no gradient for " + name + "; detach it"
+        outputs[0] = without_gradient(outputs[0], message, x)
+    return outputs
 
 
 def attention(
-    q: Array, k: Array, v: Array, encoding: Encoding | None = None, **options: Any
+    q: Array,
+    k: Array,
+    v: Array,
+    encoding: Encoding | None = None,
+    *,
+    log_sum_exp: bool = False,
+    **options: Any,
 ) -> Array:
     """Fused attention. NumPy arrays give an array, and torch tensors a tensor with autograd.
 
@@ -62,23 +79,17 @@ def attention(
         query_offsets, key_offsets: [sequences + 1]: where each starts in a single packed row.
         products: "int16" or "floats": what prefill multiplies in. By default the first where the
             tensors are bfloat16.
+        log_sum_exp: If True, also returns the logarithm of each softmax's sum, for `merge`. It is
+            [batch, heads, queries] in float64, and has no gradient.
         diagonal, first_head, keys_encoded, keys_encoded_at, skip_negligible: As in C++.
     """
-    q, k, v = checked_tokens(q, "q"), checked_tokens(k, "k"), checked_tokens(v, "v")
-    encoding = checked_encoding(encoding)
-    given, k, v = arguments(options, q, k, v)
-    learned = [*map(given.get, LEARNED), *encoding.tables]
-    has_gradient = wants_gradient(q, k, v, *learned, *options.values())
-    native = (encoding._owning() if has_gradient else encoding)._native(is_double(q))
-    require_one_direction(options, given, native, q.shape[2])
-    if has_gradient:
-        from posenc._autograd import attend
-
-        numbers = {name: x for name, x in options.items() if name in NUMBERS}
-        return attend(encoding, native, given, numbers, q, k, v, *learned)
-    out = empty_output(q, v.shape[3])
-    _core.attention(native, lend(q), lend(k), lend(v), lend(out), lent(given), threads())
-    return out
+    encoding, given = checked_encoding(encoding), arguments(options, q, {"k": k, "v": v})
+    if log_sum_exp is False:
+        return attend("attention", encoding, given)[0]
+    if log_sum_exp is not True:
+        raise TypeError("log_sum_exp must be True or False; the call returns the array")
+    out, sums = attend("attention", encoding, given | {"with_sums": True})
+    return out, without_gradient(sums, "the log-sum-exp has no gradient; detach it", out)
 
 
 def attention_weights(
@@ -86,13 +97,29 @@ def attention_weights(
 ) -> Array:
     """The weights that `attention` uses, as [batch, heads, queries, keys].
 
-    They have no gradient: a backward pass through them raises.
+    Their backward pass costs as much as that of attention over values with a channel for each key.
     """
-    q, k, encoding = checked_tokens(q, "q"), checked_tokens(k, "k"), checked_encoding(encoding)
-    weights = empty_output(q, k.shape[2])
-    native = encoding._native(is_double(q))
-    given, k = arguments(options, q, k)
-    require_one_direction(options, given, native, q.shape[2])
-    _core.attention_weights(native, lend(q), lend(k), lend(weights), lent(given), threads())
-    message = "attention_weights has no gradient; detach its result"
-    return without_gradient(weights, message, q, k, *encoding.tables, *options.values())
+    return attend("attention_weights", checked_encoding(encoding), arguments(options, q, {"k": k}))[
+        0
+    ]
+
+
+def merge(
+    out: Array, log_sum_exp: Array, other_out: Array, other_log_sum_exp: Array
+) -> tuple[Array, Array]:
+    """Joins attention over two separate sets of keys. Returns the result and its log-sum-exp.
+
+    Give sinks to one of the two calls, and sinks of minus infinity to the other.
+    """
+    parts = out, log_sum_exp, other_out, other_log_sum_exp
+    if wants_gradient(*parts):
+        raise ValueError("merge has no gradient; use it under torch.no_grad()")
+    require_values("merge", *parts)
+    result, other = copied(checked_tokens(out, "out")), checked_tokens(other_out, "other_out")
+    own, others = (as_numpy(x, "float64", "a log-sum-exp") for x in parts[1::2])
+    if not own.shape == others.shape == tuple(out.shape[:3]):
+        raise ValueError(f"the log-sum-exps are {own.shape} and {others.shape}, for {out.shape}")
+    sums = empty_like(out, own.shape, "float64")
+    as_numpy(sums, "float64", "the sums")[...] = own
+    _core.merge(lend_output(result), lend_output(sums), lend(other), others)
+    return result, sums

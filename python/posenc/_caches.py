@@ -3,13 +3,19 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import numpy as np
+
 import posenc._core as _core
 from posenc._arrays import (
     Array,
+    as_numpy,
     checked_tokens,
+    empty_like,
     empty_output,
     is_double,
     lend,
+    lend_output,
+    require_values,
     threads,
     wants_gradient,
 )
@@ -24,9 +30,44 @@ def arguments(encoding: Encoding | None, given: Options, **tensors: Array) -> tu
     """The C++ encoding, and the tensors."""
     encoding = checked_encoding(encoding)
     arrays = [checked_tokens(x, name) for name, x in tensors.items()]
-    if wants_gradient(*arrays, *encoding.tables, *given.values()):
+    values = [*arrays, *encoding._arrays().values(), *given.values()]
+    if wants_gradient(*values):
         raise ValueError("a cache has no gradients; use it under torch.no_grad()")
+    require_values("a cache", *values)
     return encoding._native(is_double(arrays[0])), *arrays
+
+
+def attend(
+    native_cache: Any,
+    step: tuple[Step, ...],
+    q: Array,
+    encoding: Encoding | None,
+    options: Options,
+    *,
+    batch: int,
+    width: int,
+    is_weights: bool,
+) -> Array:
+    """`step` is empty for a KvCache, and `width` is the result's."""
+    has_sums = options.pop("log_sum_exp", False)
+    native, q = arguments(encoding, options, q=q)
+    given = checked_options(options, batch)
+    queries = max((tokens for _, tokens in step[0]), default=0) if step else q.shape[2]
+    require_one_direction(given, native, queries)
+    out, given = empty_output(q, width), lent(given)
+    if has_sums:
+        if has_sums is not True or is_weights:
+            raise TypeError("log_sum_exp must be True or False, and only attention gives one")
+        sums = empty_like(q, q.shape[:3], "float64")
+        given["log_sum_exp"] = lend_output(sums)
+    native_cache.attention(native, *step, lend(q), lend_output(out), is_weights, given, threads())
+    return (out, sums) if has_sums else out
+
+
+def room_to_read(shape: tuple[int, ...], dims: tuple[int, int], double: bool) -> list[Any]:
+    if shape[2] < 0:
+        raise ValueError("read: the first token lies past the last")
+    return [np.empty((*shape, dim), np.float64 if double else np.float32) for dim in dims]
 
 
 class Encodings:
@@ -48,8 +89,8 @@ class Encodings:
     def note_loaded(self, sequence: int) -> None:
         self._known[sequence] = None
 
-    def fork(self, source: int, target: int) -> None:
-        self._known[target] = self._known.get(source, NO_ENCODING)
+    def fork(self, forks: Sequence[tuple[int, int]]) -> None:
+        self._known |= {target: self._known.get(source, NO_ENCODING) for source, target in forks}
 
     def forget(self, sequence: int) -> None:
         self._known.pop(sequence, None)
@@ -79,7 +120,8 @@ class KvCache:
 
     `tokens` is the capacity. `dtype` is float32, float64, float16, bfloat16 or int8. With
     `keep_first`, a full cache drops its oldest tokens after that many. With `raw_keys`, keys are
-    encoded anew by each call, so the encoding may change.
+    encoded anew by each call, so the encoding may change. `first_kv_head` says that it holds a
+    slice of the model's heads.
     """
 
     def __init__(
@@ -93,11 +135,13 @@ class KvCache:
         dtype: Any = "float32",
         raw_keys: bool = False,
         keep_first: int | None = None,
+        first_kv_head: int | None = None,
     ) -> None:
-        self._value_dim = dim if value_dim is None else value_dim
-        self._batch = batch
-        sizes = (batch, heads, tokens, dim, self._value_dim)
-        self._cache = _core.KvCache(name_of(dtype), *sizes, raw_keys, keep_first)
+        self._batch, self._heads = batch, heads
+        self._dims = dim, dim if value_dim is None else value_dim
+        self._is_double = name_of(dtype) == "float64"
+        sizes = (batch, heads, tokens, *self._dims)
+        self._cache = _core.KvCache(name_of(dtype), *sizes, raw_keys, keep_first, first_kv_head)
         self._encodings = Encodings()
 
     def append(
@@ -121,16 +165,47 @@ class KvCache:
 
         By default the encoding is the one last given to `append`.
         """
-        native, q = arguments(self._encodings.choose([0], encoding), options, q=q)
-        given = checked_options(options, self._batch)
-        require_one_direction(options, given, native, q.shape[2])
-        out = empty_output(q, self._value_dim)
-        self._cache.attention(native, lend(q), lend(out), lent(given), threads())
-        return out
+        return self._attend(q, encoding, options, self._dims[1], False)
+
+    def attention_weights(
+        self, q: Array, encoding: Encoding | None = None, **options: Any
+    ) -> Array:
+        """The weights that `attention` uses, as [batch, heads, queries, size()]."""
+        return self._attend(q, encoding, options, self.size(), True)
+
+    def _attend(
+        self, q: Array, encoding: Encoding | None, options: Options, width: int, is_weights: bool
+    ) -> Array:
+        encoding = self._encodings.choose([0], encoding)
+        return attend(
+            self._cache,
+            (),
+            q,
+            encoding,
+            options,
+            batch=self._batch,
+            width=width,
+            is_weights=is_weights,
+        )
 
     def size(self) -> int:
         """The tokens that it holds."""
         return self._cache.size()
+
+    def capacity(self) -> int:
+        return self._cache.capacity()
+
+    def fits(self, tokens: int) -> bool:
+        """Whether it can take this many more. A rolling cache always can."""
+        return self._cache.fits(tokens)
+
+    def evicted(self) -> int:
+        """The tokens that rolling has dropped."""
+        return self._cache.evicted()
+
+    def keys_encoded(self) -> bool:
+        """Whether the first append stored the keys encoded, and not raw."""
+        return self._cache.keys_encoded()
 
     def next_position(self, sequence: int = 0) -> int:
         """The position that a sequence's next token gets by default."""
@@ -142,21 +217,41 @@ class KvCache:
         if tokens == 0:
             self._encodings.forget(0)
 
-    def save(self) -> bytes:
-        """What it holds, in the format that C++ reads too."""
-        return self._cache.save()
+    def clear(self) -> None:
+        self.truncate(0)
 
-    def load(self, saved: bytes) -> None:
-        """Replaces what it holds."""
-        self._cache.load(saved)
+    def erase(self, first: int, count: int, encoding: Encoding | None = None) -> None:
+        """Removes `count` tokens from index `first`, and moves the later ones down."""
+        encoding = checked_encoding(self._encodings.choose([0], encoding))
+        self._cache.erase(encoding._native(self._is_double), first, count)
+
+    def reorder(self, sources: Sequence[int] | Array) -> None:
+        """For beam search: row i goes on from what row sources[i] held."""
+        self._cache.reorder(as_numpy(sources, "int64", "sources").tolist())
+
+    def read(self, first: int = 0) -> tuple[Array, Array]:
+        """NumPy copies of the stored keys and values, from index `first` on."""
+        shape = self._batch, self._heads, self.size() - first
+        k, v = room_to_read(shape, self._dims, self._is_double)
+        self._cache.read(k, v, first)
+        return k, v
+
+    def save(self, label: str = "") -> bytes:
+        """What it holds, in the format that C++ reads too. The label may name the layer."""
+        return self._cache.save(label)
+
+    def load(self, saved: bytes, label: str = "") -> None:
+        """Replaces what it holds, and refuses what was saved with another label."""
+        self._cache.load(saved, label)
         self._encodings.note_loaded(0)
 
 
 class PagedKvCache:
     """One layer's keys and values for many sequences, in a pool of `tokens`. The ids are yours.
 
-    With `window`, pages that lie behind it and after `keep_first` are freed. A full pool raises
-    PoolFull. The other arguments are KvCache's.
+    With `window`, pages that lie behind it and after `keep_first` are freed, but the latest
+    append and `rollback` tokens more can be taken back. A full pool raises PoolFull.
+    The other arguments are KvCache's.
     """
 
     def __init__(
@@ -171,12 +266,15 @@ class PagedKvCache:
         page_size: int = 64,
         window: int | None = None,
         keep_first: int = 0,
+        rollback: int = 0,
+        first_kv_head: int | None = None,
     ) -> None:
-        self._value_dim = dim if value_dim is None else value_dim
+        self._heads, self._page_size = heads, page_size
+        self._dims = dim, dim if value_dim is None else value_dim
         self._is_double = name_of(dtype) == "float64"
-        sizes = (heads, tokens, dim, self._value_dim)
+        sizes = (heads, tokens, *self._dims)
         self._cache = _core.PagedKvCache(
-            name_of(dtype), *sizes, raw_keys, page_size, window, keep_first
+            name_of(dtype), *sizes, raw_keys, page_size, window, keep_first, rollback, first_kv_head
         )
         self._encodings = Encodings()
 
@@ -205,13 +303,46 @@ class PagedKvCache:
 
         By default the encoding is the one last given to `append` for these sequences.
         """
+        return self._attend(q, step, encoding, options, self._dims[1], False)
+
+    def attention_weights(
+        self, q: Array, step: Step, encoding: Encoding | None = None, **options: Any
+    ) -> Array:
+        """Each row starts at its sequence's first key, and is as long as the longest sequence."""
+        keys = max(map(self.size, sequences_of(step)), default=0)
+        return self._attend(q, step, encoding, options, keys, True)
+
+    def _attend(
+        self,
+        q: Array,
+        step: Step,
+        encoding: Encoding | None,
+        options: Options,
+        width: int,
+        is_weights: bool,
+    ) -> Array:
         encoding = self._encodings.choose(sequences_of(step), encoding)
-        native, q = arguments(encoding, options, q=q)
-        given = checked_options(options, 1)
-        require_one_direction(options, given, native, max((n for _, n in step), default=0))
-        out = empty_output(q, self._value_dim)
-        self._cache.attention(native, step, lend(q), lend(out), lent(given), threads())
-        return out
+        return attend(
+            self._cache, (step,), q, encoding, options, batch=1, width=width, is_weights=is_weights
+        )
+
+    def fits(self, step: Step) -> bool:
+        """Whether the pool has the pages to append this step now."""
+        return self._cache.fits(step)
+
+    def capacity(self) -> int:
+        return self._cache.capacity()
+
+    def page_size(self) -> int:
+        return self._page_size
+
+    def sequences(self) -> list[int]:
+        """The ids, in rising order."""
+        return self._cache.sequences()
+
+    def keys_encoded(self, sequence: int) -> bool:
+        """Whether the sequence's first append stored its keys encoded, and not raw."""
+        return self._cache.keys_encoded(sequence)
 
     def free_tokens(self) -> int:
         """The room in the pages that no sequence uses."""
@@ -228,10 +359,17 @@ class PagedKvCache:
         """The position that the sequence's next token gets by default."""
         return self._cache.next_position(sequence)
 
-    def fork(self, source: int, target: int) -> None:
-        """Makes `target` share the pages of `source`, in place of what it held."""
-        self._cache.fork(source, target)
-        self._encodings.fork(int(source), int(target))
+    def fork(self, source: int | Sequence[int], target: int | Sequence[int]) -> None:
+        """Makes `target` share the pages of `source`, in place of what it held.
+
+        Given a list of each, it reads every source first, as beam search needs.
+        """
+        sources, targets = (as_numpy(x, "int64", "a sequence").ravel() for x in (source, target))
+        if len(sources) != len(targets):
+            raise ValueError(f"fork has {len(sources)} sources for {len(targets)} targets")
+        forks = list(zip(sources.tolist(), targets.tolist(), strict=True))
+        self._cache.fork(forks)
+        self._encodings.fork(forks)
 
     def truncate(self, sequence: int, tokens: int) -> None:
         """Keeps the sequence's first `tokens`."""
@@ -256,11 +394,22 @@ class PagedKvCache:
         self._cache.remove(sequence)
         self._encodings.forget(int(sequence))
 
-    def save(self, sequence: int) -> bytes:
-        """The sequence, in the format that C++ reads too."""
-        return self._cache.save(sequence)
+    def clear(self) -> None:
+        for sequence in self.sequences():
+            self.remove(sequence)
 
-    def load(self, sequence: int, saved: bytes) -> None:
-        """Replaces what the sequence held."""
-        self._cache.load(sequence, saved)
+    def read(self, sequence: int, first: int = 0) -> tuple[Array, Array]:
+        """NumPy copies of the stored keys and values, from index `first` on."""
+        shape = 1, self._heads, self.size(sequence) - first
+        k, v = room_to_read(shape, self._dims, self._is_double)
+        self._cache.read(sequence, k, v, first)
+        return k, v
+
+    def save(self, sequence: int, label: str = "") -> bytes:
+        """The sequence, in the format that C++ reads too. The label may name the layer."""
+        return self._cache.save(sequence, label)
+
+    def load(self, sequence: int, saved: bytes, label: str = "") -> None:
+        """Replaces what the sequence held, and refuses what was saved with another label."""
+        self._cache.load(sequence, saved, label)
         self._encodings.note_loaded(int(sequence))

@@ -1,34 +1,43 @@
 """wav2vec 2.0's positions. They need each frame's neighbours, so they are a call of their own."""
 
-import numpy as np
+from typing import Any
 
 import posenc._core as _core
 from posenc._arrays import (
     Array,
+    as_numpy,
     checked,
+    copied,
     is_double,
     is_tensor,
-    lend,
+    lend_output,
+    require_values,
     threads,
     wants_gradient,
     without_gradient,
 )
-from posenc._held import Copies
-from posenc._options import checked_options
+from posenc._held import Holder
+from posenc._options import checked_options, lent
 
 
-class PositionalConvolution:
-    """Copies the checkpoint's tensors: [width, width / groups, taps], [taps] and [width]."""
+class PositionalConvolution(Holder):
+    """Takes the checkpoint's tensors: [width, width / groups, taps], [taps] and [width]."""
 
     def __init__(self, weight_v: Array, weight_g: Array, bias: Array) -> None:
-        self._weights = Copies("a weight", weight_v, weight_g, bias)
-        self._build()
+        given = {"weight_v": weight_v, "weight_g": weight_g, "bias": bias}
+        super().__init__(
+            {n: x if is_tensor(x) else as_numpy(x, "float64", n).copy() for n, x in given.items()}
+        )
+        self._native(False)  # Refuses bad arguments now.
 
-    def _build(self) -> None:
-        v, g, b = self._weights.values
-        tables = v.reshape(len(v), -1), g.reshape(1, -1), b.reshape(1, -1)
-        self._double = _core.DoubleConvolution(*tables)
-        self._float = _core.FloatConvolution(*(table.astype(np.float32) for table in tables))
+    def _native(self, double: bool) -> Any:
+        def build() -> Any:
+            v, g, b = (as_numpy(x, "float64" if double else "float32", "a weight") for x in weights)
+            kind = _core.DoubleConvolution if double else _core.FloatConvolution
+            return kind(v.reshape(len(v), -1), g.reshape(1, -1), b.reshape(1, -1))
+
+        weights = [self._held(name) for name in self._names]
+        return self._cached(double, weights, build)
 
     def add_to(self, x: Array, lengths: Array | None = None) -> Array:
         """Returns x of [batch, frames, width] with its positions added. It has no gradient."""
@@ -36,11 +45,9 @@ class PositionalConvolution:
             raise ValueError("PositionalConvolution has no gradient; use it under torch.no_grad()")
         if x.ndim != 3:
             raise ValueError(f"x has {x.ndim} axes, but must be [batch, frames, width]")
-        result = x.clone() if is_tensor(x) else x.copy()
-        options = checked_options({"key_lengths": lengths}, len(x))
-        if self._weights.refresh():
-            self._build()
-        native = self._double if is_double(x) else self._float
-        native.add_to(lend(result[:, None]), options, threads())
+        weights = [self._held(name) for name in self._names]
+        require_values("PositionalConvolution", x, *weights)
+        result, options = copied(x[:, None]), checked_options({"key_lengths": lengths}, len(x))
+        self._native(is_double(x)).add_to(lend_output(result), lent(options), threads())
         message = "PositionalConvolution has no gradient for its weights; detach them"
-        return without_gradient(result, message, *self._weights.tensors())
+        return without_gradient(result[:, 0], message, *weights)

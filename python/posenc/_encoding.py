@@ -1,92 +1,107 @@
-"""What every encoding is: its tables, and a way to build the C++ object from them."""
+"""What every encoding is: a description, and the arrays that stand where that has `...`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
-import posenc._core as _core
-from posenc._arrays import Array, as_numpy, constant, wants_gradient
-from posenc._held import Copies, Held
+import posenc._arrays as arrays
+from posenc._arrays import Array, is_array, is_traced, wants_gradient
+from posenc._descriptions import call
+from posenc._held import Holder
 from posenc._mask import Mask
-
-# From _core.Float or _core.Double, and the tables in that type.
-Builder = Callable[..., Any]
+from posenc._natives import native_encoding
 
 
-class Encoding:
-    """The base of the encodings.
+class Encoding(Holder):
+    """The base of the encodings. With torch imported, each is a `torch.nn.Module`.
 
-    An encoding keeps your tables and not copies, so each call sees an optimiser's last step. If
-    a table is a module's parameter or buffer, it uses whatever the module has in that place.
+    An encoding keeps your tables and not copies, so each call sees an optimiser's last step. Those
+    that are parameters are its parameters, and other tensors are its buffers.
     """
 
-    def __init__(self, build: Builder, *tables: Array) -> None:
-        self._build = build
-        self._tables = [Held(table) for table in tables]
-        self._built: dict[bool, Any] = {}
-        self._is_fixed = not tables
-        self._native(False)  # Refuses bad arguments now.
+    _description: str
+    _learns = True  # Whether its own arrays have gradients.
+    _copies_once = False  # Whether they are fixed, and too large to copy at each call.
+    _parts: tuple["Encoding", ...] = ()
+
+    def __init__(self, kind: str, tables: Mapping[str, Array] = {}, /, **settings: Any) -> None:
+        places = {name: None if table is None else ... for name, table in tables.items()}
+        held = {name: table for name, table in tables.items() if table is not None}
+        self._define(call(kind, places | settings), held)
+
+    def _define(self, description: str, held: dict[str, Array], *parts: "Encoding") -> None:
+        own = {name: x if is_array(x) else arrays.as_array(x) for name, x in held.items()}
+        Holder.__init__(self, own, _description=description, _parts=parts)
+        for index, part in enumerate(parts):
+            setattr(self, str(index), part)
+        given = self._arrays()
+        is_meta = any([getattr(x, "is_meta", False) for x in given.values()])
+        if not is_meta and not is_traced(*given.values()):
+            self._native(False, given)  # Refuses bad arguments now.
+
+    def __repr__(self) -> str:
+        text = self._description
+        for array in self._arrays().values():
+            text = text.replace("=...", "=<" + " x ".join(map(str, array.shape)) + ">", 1)
+        return text
 
     @property
     def tables(self) -> tuple[Array, ...]:
         """The learned tables, in the order of the constructor."""
-        return tuple(map(Held.current, self._tables))
+        own = [self._held(name) for name in self._names] if self._learns else []
+        return (*own, *(table for part in self._parts for table in part.tables))
 
-    def _native(self, double: bool) -> Any:
-        if self._is_fixed and double in self._built:
-            return self._built[double]
-        dtype = np.float64 if double else np.float32
-        tables = [as_numpy(table, dtype, "a table") for table in self.tables]
-        native = self._built[double] = self._build(core_of(double), *tables)
-        return native
+    def _is_rope(self) -> bool:
+        return self._description.startswith("Rope(")
 
-    def _owning(self) -> "Encoding":
-        """The same, but its C++ object borrows nothing that could change before a backward pass."""
-        return self
+    def _own_arrays(self) -> list[Array]:
+        return [self._held(name) for name in self._names]
 
-    def _oriented(self, gradients: Sequence[Any]) -> Sequence[Any]:
-        return gradients
+    def _arrays(self) -> dict[str, Array]:
+        """In the description's order. The names of the learned ones start with "table"."""
+        if not self._names and not self._parts:
+            return {}
+        own = self._own_arrays()
+        if not self._learns and wants_gradient(*own):
+            raise ValueError(f"{type(self).__name__} cannot learn its tensors; detach them")
+        found = [("table" if self._learns else "fixed", x) for x in own]
+        for part in self._parts:
+            found += [(name[:5], x) for name, x in part._arrays().items()]
+        return {kind + str(index): x for index, (kind, x) in enumerate(found)}
 
-
-class CopyingEncoding(Encoding):
-    """An encoding that is built from copies of arrays, which it cannot learn."""
-
-    def __init__(self, build: Builder, name: str, *arrays: Array) -> None:
-        self._name = name
-        self._copies = Copies(name, *arrays)
-        super().__init__(build)
-
-    def _native(self, double: bool) -> Any:
-        if tensors := self._copies.tensors():
-            require_frozen(self._name, *tensors)
-            if self._copies.refresh():
-                self._built.clear()
-        if double not in self._built:
-            self._built[double] = self._build(core_of(double), *self._copies.values)
-        return self._built[double]
+    def _native(self, double: bool, found: dict[str, Array] | None = None) -> Any:
+        """`found` is what `_arrays` gives, if the caller has it already."""
+        given = list((self._arrays() if found is None else found).values())
+        if given and self._copies_once:
+            return self._cached(
+                double, given, lambda: native_encoding(self._description, double, given)
+            )
+        return native_encoding(self._description, double, given)
 
 
-def require_frozen(name: str, *arrays: Array) -> None:
-    if wants_gradient(*arrays):
-        raise ValueError(f"{name} are not learned, and get no gradient; detach them")
+class Described(Encoding):
+    """Any encoding, from its description and what `_arrays` gave. It borrows those for one call."""
 
+    _given: dict[str, Array]
 
-def core_of(double: bool) -> Any:
-    return _core.Double if double else _core.Float
+    def __init__(self, description: str, given: dict[str, Array]) -> None:
+        Holder.__init__(self, {}, _description=description, _given=given)
 
+    @property
+    def tables(self) -> tuple[Array, ...]:
+        return tuple(x for name, x in self._given.items() if name.startswith("table"))
 
-def for_one_pass(encoding: Encoding) -> Encoding:
-    """Says that its tables will not change while it lives, so that layers share one C++ object."""
-    encoding._is_fixed = True
-    return encoding
+    def _arrays(self) -> dict[str, Array]:
+        return self._given
+
+    def _native(self, double: bool, found: dict[str, Array] | None = None) -> Any:
+        return native_encoding(self._description, double, self._given.values(), borrows=True)
 
 
 class NoEncoding(Encoding):
     """Plain attention."""
 
     def __init__(self) -> None:
-        super().__init__(lambda core: core.NoEncoding())
+        super().__init__("NoEncoding")
 
 
 class Needs(Encoding):
@@ -107,45 +122,31 @@ class Needs(Encoding):
         mask = Mask() if mask is None else mask
         if not isinstance(mask, Mask) or mask._arrays:
             raise ValueError("Needs takes a Mask with no flags, since those belong to a call")
-        settings = mask._shape, constant(scale, "scale"), constant(softcap, "softcap"), sinks
-        super().__init__(lambda core: core.Needs(*settings))
+        super().__init__("Needs", mask=mask, scale=scale, softcap=softcap, sinks=sinks)
 
 
 class Compose(Encoding):
     """Applies each part in turn, and has all their needs: `Compose(rope, LogNQueryScale(2048))`."""
 
     def __init__(self, *parts: Encoding) -> None:
-        self._parts = tuple(checked_encoding(part) for part in parts)
-        self._built_from: dict[bool, list[Any]] = {}
-        super().__init__(lambda core, *natives: core.Compose(natives))
+        parts = tuple(checked_encoding(part) for part in parts)
+        self._define("Compose(" + ", ".join([p._description for p in parts]) + ")", {}, *parts)
 
-    @property
-    def tables(self) -> tuple[Array, ...]:
-        """The tables of all the parts, in their order."""
-        return tuple(table for part in self._parts for table in part.tables)
-
-    def _native(self, double: bool) -> Any:
+    def _native(self, double: bool, found: dict[str, Array] | None = None) -> Any:
+        if not any(part._copies_once or part._parts for part in self._parts):
+            return super()._native(double, found)
         natives = [part._native(double) for part in self._parts]
-        if natives != self._built_from.get(double):
-            self._built[double] = self._build(core_of(double), *natives)
-            self._built_from[double] = natives
-        return self._built[double]
-
-    def _owning(self) -> Encoding:
-        parts = tuple(part._owning() for part in self._parts)
-        return self if parts == self._parts else Compose(*parts)
-
-    def _oriented(self, gradients: Sequence[Any]) -> Sequence[Any]:
-        rest = iter(gradients)
-        return [
-            g for part in self._parts for g in part._oriented([next(rest) for _ in part.tables])
-        ]
+        if self._built.get(double, (None,))[0] != natives:
+            self._built[double] = natives, type(natives[0]).Compose(natives)
+        return self._built[double][1]
 
 
 NO_ENCODING = NoEncoding()
 
 
 def checked_encoding(encoding: Encoding | None) -> Encoding:
-    if not isinstance(encoding, Encoding | None):
+    if encoding is None:
+        return NO_ENCODING
+    if not isinstance(encoding, Encoding):
         raise TypeError(f"the encoding must be one of posenc's, not {type(encoding).__name__}")
-    return encoding or NO_ENCODING
+    return encoding

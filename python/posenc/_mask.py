@@ -1,78 +1,104 @@
 """Which keys a query may see."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
 from typing import Any
 
-import numpy as np
+from posenc._arrays import Array, as_array, checked, converted, is_compiling, is_traced, kind_of
+from posenc._descriptions import described
+from posenc._natives import native_setting
 
-import posenc._core as _core
-from posenc._arrays import Array, as_numpy, checked
+UNSET = "Mask()"
 
 
-@dataclass(frozen=True, eq=False)
+def arguments(*values: Any) -> str:
+    return "(" + ", ".join([described(value, "a mask's setting") for value in values]) + ")"
+
+
 class Mask:
     """Masks go by index, and the last query meets the last key. Combine them with `&`.
 
     Where a mask does not say how far ahead or how far back a query sees, the encoding's does.
     """
 
-    _shape: Any = field(default_factory=_core.Mask)
-    _arrays: dict[str, Array] = field(default_factory=dict)
+    def __init__(self, description: str = UNSET, flags: dict[str, Array] | None = None) -> None:
+        self._description, self._arrays = description, flags or {}
+        if not is_compiling():
+            native_setting(description)  # Refuses bad arguments now.
+
+    def __repr__(self) -> str:
+        parts = [self._description] if self._description != UNSET or not self._arrays else []
+        for name, flags in self._arrays.items():
+            parts.append(f"Mask.{name}(<{' x '.join(map(str, flags.shape))}>)")
+        return " & ".join(parts)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Mask) and self._identity() == other._identity()
+
+    def __hash__(self) -> int:
+        return hash(self._identity())
+
+    def _identity(self) -> tuple[Any, ...]:
+        return self._description, *map(id, self._arrays.values())
 
     @staticmethod
     def none() -> "Mask":
         """Hides nothing, whatever the encoding needs: `Mask.none() & mask` is that mask alone."""
-        return Mask(_core.Mask.none())
+        return Mask("Mask.none()")
 
     @staticmethod
     def causal() -> "Mask":
         """A token's own key, and all before it."""
-        return Mask(_core.Mask.causal())
+        return Mask("Mask.causal()")
 
     @staticmethod
     def sliding(keys: int) -> "Mask":
         """The last `keys` keys, the token's own included."""
-        return Mask(_core.Mask.sliding(keys))
+        return Mask("Mask.sliding" + arguments(keys))
 
     @staticmethod
     def band(left: int, right: int) -> "Mask":
         """The token's own key, `left` before it and `right` after it."""
-        return Mask(_core.Mask.band(left, right))
+        return Mask("Mask.band" + arguments(left, right))
 
     @staticmethod
     def chunks(tokens: int) -> "Mask":
         """The keys of the token's own chunk."""
-        return Mask(_core.Mask.chunks(tokens))
+        return Mask("Mask.chunks" + arguments(tokens))
 
     @staticmethod
     def padding(visible: Array) -> "Mask":
         """Bools or integers of [batch, keys]. Zero hides a key."""
-        return Mask(_arrays={"padding": as_numpy(visible, np.bool_, "the padding mask")})
+        return Mask(flags={"padding": converted(visible, "bool", "the padding mask")})
 
     @staticmethod
     def boolean(visible: Array) -> "Mask":
         """Bools, or 0 and 1, of [batch or 1, heads or 1, queries or 1, keys], or its last axes."""
-        if "int" in str(getattr(visible, "dtype", "")):
-            if (as_numpy(visible, np.int64, "the mask") >> 1).any():
+        flags = as_array(visible)
+        if kind_of(flags) == "i":
+            if is_traced(flags):
+                raise ValueError("a traced mask must be of bool, since its values are not known")
+            if ((flags != 0) & (flags != 1)).any():
                 raise ValueError("a mask of integers holds only 0 and 1; pass numbers as bias=")
-            visible = visible != 0
-        flags = checked(visible, "the mask")
-        if "bool" not in str(flags.dtype):
+            flags = flags != 0
+        if kind_of(checked(flags, "the mask")) != "b":
             raise ValueError(f"a mask is of bool, not {flags.dtype}; pass numbers as bias=")
-        return Mask(_arrays={"boolean": flags[(None,) * (4 - flags.ndim)]})
+        return Mask(flags={"boolean": flags[(None,) * (4 - flags.ndim)]})
 
     def with_first(self, keys: int) -> "Mask":
         """The same mask, but its window does not hide the first `keys` keys."""
-        return replace(self, _shape=self._shape.with_first(keys))
+        return Mask(self._operand() + ".with_first" + arguments(keys), self._arrays)
 
     def with_blocks(self, blocks: Sequence[tuple[int, int, int]]) -> "Mask":
         """The same mask, but the tokens of each (sequence, first, tokens) see each other."""
-        return replace(self, _shape=self._shape.with_blocks(blocks))
+        return Mask(self._operand() + ".with_blocks" + arguments(blocks), self._arrays)
+
+    def _operand(self) -> str:
+        return "(" + self._description + ")" if "&" in self._description else self._description
 
     def __and__(self, other: "Mask") -> "Mask":
         if not isinstance(other, Mask):
             return NotImplemented
-        if self._arrays.keys() & other._arrays.keys():
+        if any(name in other._arrays for name in self._arrays):
             raise ValueError("at most one padding mask and one boolean mask can be combined")
-        return Mask(self._shape & other._shape, self._arrays | other._arrays)
+        stated = [mask._description for mask in (self, other) if mask._description != UNSET]
+        return Mask(" & ".join(stated) or UNSET, self._arrays | other._arrays)

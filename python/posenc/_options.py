@@ -1,38 +1,51 @@
-"""The keyword arguments that the calls share, made ready for the extension."""
+"""The keyword arguments that the calls share.
 
-import operator
+`checked_options` looks only at types and shapes, so torch can trace it. `lent` reads the values.
+"""
+
 from typing import Any
 
-import numpy as np
-
-import posenc._core as _core
-from posenc._arrays import Array, as_numpy, checked, is_tensor, lend, number
-from posenc._mask import Mask
+import posenc._arrays as arrays
+from posenc._arrays import Array, as_numpy, checked, converted, is_array, is_tensor, kind_of, lend
+from posenc._descriptions import constant
+from posenc._mask import UNSET, Mask
+from posenc._natives import native_setting
 
 Options = dict[str, Any]
 
-CAUSAL, UNSET = _core.Mask.causal(), _core.Mask()
 TENSORS = ("bias", "query_data", "key_data")
-LEARNED = (*TENSORS, "sinks")
-INTEGERS = ("query_lengths", "key_lengths", "query_offsets", "key_offsets")
-NUMBERS = {"scale", "softcap", "diagonal", "first_head", "keys_encoded", "dropout", "seed"}
-NUMBERS |= {"keys_encoded_at", "skip_negligible"}
+POSITIONS = ("query_positions", "key_positions")
+RAGGED = ("query_lengths", "key_lengths", "query_offsets", "key_offsets")
+# These change from call to call, so a graph takes them as tensors, and is not compiled for each.
+INTEGERS = {"diagonal", "first_head", "keys_encoded_at", "seed", *POSITIONS}
+NUMBERS = {"scale", "softcap", "dropout", "keys_encoded", "skip_negligible", *INTEGERS}
+
+
+def checked_number(x: Any, name: str) -> Any:
+    if type(x) in (float, int, bool) or is_symbolic(x):
+        return x
+    return checked(x, name).reshape(()) if is_tensor(x) else constant(x, name)
+
+
+def is_symbolic(x: Any) -> bool:
+    torch = arrays.torch
+    return torch is not None and isinstance(x, torch.SymInt | torch.SymFloat)
 
 
 def checked_positions(given: int | Array | None) -> Any:
     """None, the first position, or ids as [batch, axes, tokens]."""
-    if given is None or type(given) is int and abs(given) < 2**63:
+    if given is None or type(given) is int or is_symbolic(given):
         return given
-    ids = as_numpy(given, np.int64, "positions")
+    ids = converted(given, "int64", "positions")
     if ids.ndim == 0:
-        return operator.index(ids)
-    return ids.reshape(len(ids) if ids.ndim == 2 else 1, 1, ids.shape[-1]) if ids.ndim < 3 else ids
+        return ids if is_tensor(ids) else int(ids)
+    return ids[None, None] if ids.ndim == 1 else ids[:, None] if ids.ndim == 2 else ids
 
 
 def checked_mask(given: Mask | Array) -> Mask:
     if isinstance(given, Mask):
         return given
-    if "int" in str(getattr(given, "dtype", "")) and given.ndim != 4:
+    if is_array(given) and kind_of(given) == "i" and given.ndim != 4:
         raise ValueError("a mask of integers may be meant for Mask.padding or Mask.boolean; say so")
     return Mask.boolean(given)
 
@@ -43,48 +56,78 @@ def checked_options(given: Options, *batches: int) -> Options:
     for name, value in given.items():
         if value is None or name == "causal":
             continue
-        if name in NUMBERS:
-            options[name] = number(value, name)
-        elif name == "mask":
+        if name == "mask":
             mask = checked_mask(value)
-            options |= {"mask": mask._shape, **mask._arrays}
-        elif name in ("query_positions", "key_positions"):
+            options |= {"mask": mask._description, **mask._arrays}
+        elif name in POSITIONS:
             options[name] = checked_positions(value)
-        elif name in INTEGERS:
-            options[name] = as_numpy(value, np.int64, name)
+        elif name in NUMBERS:
+            options[name] = checked_number(value, name)
+        elif name in RAGGED:
+            options[name] = converted(value, "int64", name)
         elif name in TENSORS:
             tensor = checked(value, name)
             options[name] = tensor[(None,) * (4 - tensor.ndim)]
         elif name == "products":
             options[name] = value
         elif name == "sinks":
-            options[name] = value if is_tensor(value) else as_numpy(value, np.float64, name)
+            options[name] = (
+                checked(value, name) if is_tensor(value) else converted(value, "float64", name)
+            )
         else:
             raise TypeError(f"there is no option {name!r}")
     if "padding" in options:
         shape = options["padding"].shape
-        if shape[:-1] not in ((), *((batch,) for batch in batches)):
-            raise ValueError(f"the padding mask is {shape}, for a batch of {batches[-1]}")
+        if len(shape) > 2 or (len(shape) == 2 and all(shape[0] != batch for batch in batches)):
+            raise ValueError(f"the padding mask is {tuple(shape)}, for a batch of {batches[-1]}")
     if given.get("causal"):
-        options["mask"] = options["mask"] & CAUSAL if "mask" in options else CAUSAL
-    if options.get("dropout") and "seed" not in options:
+        options["mask"] = (
+            options["mask"] + " & Mask.causal()" if "mask" in options else "Mask.causal()"
+        )
+    elif given.get("causal") is not None:
+        options["causal"] = False
+    if "seed" not in options and options.get("dropout"):
         raise ValueError("dropout needs a seed, and another one for each step")
     return options
 
 
-def require_one_direction(given: Options, options: Options, native: Any, queries: int) -> None:
+def require_one_direction(options: Options, native: Any, queries: int) -> None:
     """`causal=False` may only repeat the default, or ask a causal encoding to show the future."""
-    if given.get("causal") is None or given["causal"] or queries <= 1 or not native.is_causal:
+    if "causal" not in options or queries <= 1 or not native.is_causal:
         return
-    if not ("boolean" in options or "bias" in options or options.get("mask", UNSET).sets_ahead):
+    sets_ahead = native_setting(options.get("mask", UNSET)).sets_ahead
+    if not ("boolean" in options or "bias" in options or sets_ahead):
         raise ValueError(
             "causal is False, but the encoding is causal; leave it out, or pass mask=Mask.none()"
         )
 
 
+def lent_positions(given: Any) -> Any:
+    if not is_array(given):
+        if given is not None and abs(given) >= 2**63:
+            raise ValueError(f"the position {given} does not convert to int64")
+        return given
+    return int(given) if given.ndim == 0 else as_numpy(given, "int64", "positions")
+
+
 def lent(options: Options) -> Options:
-    """For one call."""
-    borrowed = {name: lend(options[name]) for name in (*TENSORS, "boolean") if name in options}
-    if "sinks" in options:
-        borrowed["sinks"] = as_numpy(options["sinks"], np.float64, "sinks")
-    return options | borrowed
+    """The options among a kernel's arguments, for one call of the extension."""
+    found: Options = {}
+    for name, value in options.items():
+        if name == "mask":
+            found[name] = native_setting(value)
+        elif name in POSITIONS:
+            found[name] = lent_positions(value)
+        elif name in NUMBERS:
+            number = value.item() if is_tensor(value) else value
+            found[name] = number % 2**64 if name == "seed" and type(number) is int else number
+        elif name in TENSORS or name == "boolean":
+            found[name] = lend(value)
+        elif name in CONVERSIONS:
+            found[name] = as_numpy(value, CONVERSIONS[name], name)
+        elif name == "products":
+            found[name] = value
+    return found
+
+
+CONVERSIONS = {"padding": "bool", "sinks": "float64", **dict.fromkeys(RAGGED, "int64")}

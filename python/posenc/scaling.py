@@ -1,38 +1,102 @@
 """Changes to RoPE's frequencies: `Rope(128, Pairing.halves, scaling=scaling.Yarn(4, 2048))`."""
 
-import functools
-from collections.abc import Callable
-from typing import Any, ParamSpec
+from collections.abc import Sequence
+from dataclasses import dataclass
 
-import posenc._core as _core
-from posenc._arrays import constant
-from posenc._core import Scaling
-
-_Settings = ParamSpec("_Settings")
+from posenc._descriptions import Settings
 
 
-def _of_constants(make: Callable[_Settings, Scaling]) -> Callable[_Settings, Scaling]:
-    """The extension would read a tensor that needs a gradient as a plain number."""
-
-    @functools.wraps(make)
-    def checked(*args: Any, **kwargs: Any) -> Scaling:
-        constant([*args, *kwargs.values()], f"a setting of {make.__name__}")
-        return make(*args, **kwargs)
-
-    return checked
+class Scaling(Settings):
+    """The base of the scalings."""
 
 
-DynamicNtk = _of_constants(_core.DynamicNtk)
-Linear = _of_constants(_core.Linear)
-Llama3 = _of_constants(_core.Llama3)
-LongRope = _of_constants(_core.LongRope)
-Ntk = _of_constants(_core.Ntk)
-Power = _of_constants(_core.Power)
-Proportional = _of_constants(_core.Proportional)
-Truncated = _of_constants(_core.Truncated)
-Yarn = _of_constants(_core.Yarn)
+@dataclass(frozen=True)
+class Linear(Scaling):
+    """Divides every frequency."""
 
-# fmt: off
-__all__ = ["DynamicNtk", "Linear", "Llama3", "LongRope", "Ntk", "Power", "Proportional", "Scaling",
-           "Truncated", "Yarn"]
-# fmt: on
+    factor: float
+
+
+@dataclass(frozen=True)
+class Ntk(Scaling):
+    """Raises the base."""
+
+    factor: float
+
+
+@dataclass(frozen=True)
+class DynamicNtk(Scaling):
+    """Raises the base with the tokens in use: the largest position plus 1."""
+
+    factor: float
+    trained_length: int
+    tokens: int
+
+
+@dataclass(frozen=True)
+class Yarn(Scaling):
+    """Divides the slow frequencies, keeps the fast ones, and raises the amplitude."""
+
+    factor: float
+    trained_length: int
+    beta_fast: float = 32.0
+    beta_slow: float = 1.0
+    truncate: bool = True
+    mscale: float = 0.0
+    mscale_all_dim: float = 0.0
+    attention_factor: float | None = None
+
+
+@dataclass(frozen=True)
+class Llama3(Scaling):
+    """Divides the slow frequencies, and keeps the fast ones."""
+
+    factor: float
+    trained_length: int
+    low_freq_factor: float = 1.0
+    high_freq_factor: float = 4.0
+
+
+@dataclass(frozen=True)
+class LongRope(Scaling):
+    """Divides each frequency by a factor of its own."""
+
+    factor: float
+    trained_length: int
+    tokens: int
+    short_factor: Sequence[float]
+    long_factor: Sequence[float]
+    attention_factor: float | None = None
+
+
+@dataclass(frozen=True)
+class Proportional(Scaling):
+    """Rotates only the fastest pairs."""
+
+    fraction: float
+    factor: float = 1.0
+
+
+@dataclass(frozen=True)
+class Power(Scaling):
+    """Lowers the slow frequencies."""
+
+    exponent: float = 0.5
+
+
+@dataclass(frozen=True)
+class Truncated(Scaling):
+    """Stops the slowest pairs, and gives the next ones one frequency."""
+
+    trained_length: int
+
+
+@dataclass(frozen=True)
+class Frequencies(Scaling):
+    """Each pair's radians per position, as given. The fields are those of the C++ struct."""
+
+    values: Sequence[float]
+    amplitude: float = 1.0
+    depends_on_length: bool = False
+    max_tokens: int | None = None
+    min_tokens: int = 0

@@ -99,12 +99,4 @@ inline pe::AnyTensor any_tensor(const Input& array, const char* name) {
   return tensor;
 }
 
-/// These types never change, so a copy of a model may share them.
-template <class T>
-nb::class_<T> immutable_class(nb::module_& module, const char* name, const char* doc) {
-  return nb::class_<T>(module, name, doc).def("__deepcopy__", [](nb::object self, nb::handle) {
-    return self;
-  });
-}
-
 }  // namespace binding

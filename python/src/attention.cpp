@@ -8,7 +8,7 @@ namespace {
 
 void bind_mask(nb::module_& module) {
   using Blocks = std::vector<std::tuple<Index, Index, Index>>;
-  immutable_class<Mask>(module, "Mask", "The part of a mask that needs no array.")
+  nb::class_<Mask>(module, "Mask", "The part of a mask that needs no array.")
       .def(nb::init<>())
       .def_prop_ro("sets_ahead", [](const Mask& self) { return parts_of(self.mask).sets_ahead; })
       .def_static("none", [] { return Mask{pe::Mask::none()}; })
@@ -98,18 +98,21 @@ void attention_backward(const pe::AnyEncoding<S>& encoding, const Input& q, cons
   if (tables) copy_gradients(*tables, d_tables);
 }
 
-/// Runs "embed", "encode_queries" or "encode_keys" in place.
+/// Runs "embed", "encode_queries", "encode_keys" or "shift_keys" in place. The last takes its shift
+/// in the place of the positions.
 template <class S>
 void transform(const pe::AnyEncoding<S>& encoding, std::string_view stage, const Output& x,
                nb::handle given, int threads) {
   Options options;
   const pe::Positions positions = options.positions(given);
+  const Position by = stage == "shift_keys" ? nb::cast<Position>(given) : 0;
   const Running running(threads);
   with_type<S>(x, [&]<class T>(T) {
     const pe::View<T> tokens = view_of<T>(x, "x");
     if (stage == "embed") pe::embed(tokens, encoding, positions);
     if (stage == "encode_queries") pe::encode_queries(tokens, encoding, positions);
     if (stage == "encode_keys") pe::encode_keys(tokens, encoding, positions);
+    if (stage == "shift_keys") pe::shift_keys(tokens, encoding, by);
   });
 }
 
@@ -126,10 +129,22 @@ void embed_backward(const pe::AnyEncoding<S>& encoding, const Input& d_x, nb::ha
   copy_gradients(tables, d_tables);
 }
 
+/// Changes the first two.
+void merge(const Output& out, const Output& sums, const Input& other, const Input& other_sums) {
+  const auto join = [&]<class T>(T) {
+    pe::merge(view_of<T>(out, "out"), span_of<double>(sums, "log_sum_exp"),
+              view_of<const T>(other, "other_out"),
+              span_of<const double>(other_sums, "other_log_sum_exp"));
+  };
+  const Running running(0);
+  if (holds<double>(out)) return join(double{});
+  with_type<float>(out, join);
+}
+
 template <class S>
 void bind_convolution(nb::module_& module, const char* name) {
   using Convolution = pe::PositionalConvolution<S>;
-  immutable_class<Convolution>(module, name, "See posenc.PositionalConvolution.")
+  nb::class_<Convolution>(module, name, "See posenc.PositionalConvolution.")
       .def(nb::new_([](const Input& direction, const Input& magnitude, const Input& bias) {
         return new Convolution(matrix_of<S>(direction), matrix_of<S>(magnitude),
                                matrix_of<S>(bias));
@@ -159,6 +174,7 @@ void bind_calls(nb::module_& module) {
 
 void bind_attention(nb::module_& module) {
   bind_mask(module);
+  module.def("merge", &merge);
   bind_convolution<float>(module, "FloatConvolution");
   bind_convolution<double>(module, "DoubleConvolution");
   bind_calls<float>(module);

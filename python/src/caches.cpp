@@ -84,15 +84,44 @@ std::vector<pe::Chunk> chunks_of(const Step& step) {
 
 /// `sequence` is nothing for a KvCache.
 template <class Cache, class... Sequence>
-void bind_files(nb::class_<Cache>& cache) {
-  cache.def("save", [](Cache& self, Sequence... sequence) {
+void bind_contents(nb::class_<Cache>& cache) {
+  cache.def("save", [](Cache& self, Sequence... sequence, std::string_view label) {
     std::ostringstream out;
-    self.use([&](auto& held) { held.save(sequence..., out); });
+    self.use([&](auto& held) { held.save(sequence..., out, label); });
     return nb::bytes(out.view().data(), out.view().size());
   });
-  cache.def("load", [](Cache& self, Sequence... sequence, const nb::bytes& bytes) {
-    std::istringstream in(std::string(bytes.c_str(), bytes.size()));
-    self.use([&](auto& held) { held.load(sequence..., in); });
+  cache.def("load",
+            [](Cache& self, Sequence... sequence, const nb::bytes& bytes, std::string_view label) {
+              std::istringstream in(std::string(bytes.c_str(), bytes.size()));
+              self.use([&](auto& held) { held.load(sequence..., in, label); });
+            });
+  cache.def("read",
+            [](Cache& self, Sequence... sequence, const Output& k, const Output& v, Index first) {
+              const auto read = [&]<class T>(T) {
+                self.use([&](auto& held) {
+                  held.read(sequence..., view_of<T>(k, "k"), view_of<T>(v, "v"), first);
+                });
+              };
+              holds<double>(k) ? read(double{}) : read(float{});
+            });
+}
+
+/// `out` takes the results, or else the weights. `step` is nothing for a KvCache.
+template <class S, class Cache, class... Steps>
+void bind_attention(nb::class_<Cache>& bound) {
+  bound.def("attention", [](Cache& self, const pe::AnyEncoding<S>& encoding, const Steps&... step,
+                            const Input& queries, const Output& out, bool is_weights,
+                            const nb::dict& given, int threads) {
+    const Options options(given);
+    const auto attend = [&](const auto& cache, const auto&... chunks) {
+      with_type<S>(queries, [&]<class T>(T) {
+        const auto q = view_of<const T>(queries, "q");
+        const auto to = view_of<T>(out, "out");
+        if (is_weights) return pe::attention_weights(q, cache, chunks..., to, encoding, *options);
+        pe::attention(q, cache, chunks..., to, encoding, *options);
+      });
+    };
+    self.use([&](const auto& cache) { attend(cache, chunks_of(step)...); }, threads);
   });
 }
 
@@ -107,18 +136,6 @@ void bind_calls(nb::class_<Ring>& ring, nb::class_<Paged>& paged) {
           with_type<S>(k, [&]<class T>(T) {
             cache.append(view_of<const T>(k, "k"), view_of<const T>(v, "v"), encoding,
                          {.positions = (*options).key_positions, .key_data = (*options).key_data});
-          });
-        },
-        threads);
-  });
-  ring.def("attention", [](Ring& self, Encoding encoding, const Input& q, const Output& out,
-                           const nb::dict& given, int threads) {
-    const Options options(given);
-    self.use(
-        [&](auto& cache) {
-          with_type<S>(q, [&]<class T>(T) {
-            pe::attention(view_of<const T>(q, "q"), cache, view_of<T>(out, "out"), encoding,
-                          *options);
           });
         },
         threads);
@@ -138,22 +155,15 @@ void bind_calls(nb::class_<Ring>& ring, nb::class_<Paged>& paged) {
         },
         threads);
   });
+  ring.def("erase", [](Ring& self, Encoding encoding, Index first, Index count) {
+    self.use([&](auto& cache) { cache.erase(first, count, encoding); });
+  });
   paged.def("erase",
             [](Paged& self, Encoding encoding, std::int64_t sequence, Index first, Index count) {
               self.use([&](auto& cache) { cache.erase(sequence, first, count, encoding); });
             });
-  paged.def("attention", [](Paged& self, Encoding encoding, const Step& step, const Input& q,
-                            const Output& out, const nb::dict& given, int threads) {
-    const Options options(given);
-    self.use(
-        [&](auto& cache) {
-          with_type<S>(q, [&]<class T>(T) {
-            pe::attention(view_of<const T>(q, "q"), cache, chunks_of(step), view_of<T>(out, "out"),
-                          encoding, *options);
-          });
-        },
-        threads);
-  });
+  bind_attention<S, Ring>(ring);
+  bind_attention<S, Paged, Step>(paged);
 }
 
 }  // namespace
@@ -175,43 +185,58 @@ void bind_caches(nb::module_& module) {
 #ifndef _WIN32
   pthread_atfork(&wait_for_cache_users, nullptr, nullptr);
 #endif
+  using Ids = const std::vector<Id>&;
   nb::class_<Ring> ring(module, "KvCache");
-  ring.def(
-          "__init__",
-          [](Ring* self, std::string_view dtype, Index batch, Index heads, Index tokens, Index dim,
-             Index value_dim, bool raw_keys, OptionalIndex keep_first) {
-            pe::KvCacheOptions options{value_dim, storage(raw_keys)};
-            if (keep_first) options.rolling = pe::Rolling{*keep_first};
-            new (self) Ring(dtype, {batch, heads, tokens, dim}, options);
-          },
-          "dtype"_a, "batch"_a, "heads"_a, "tokens"_a, "dim"_a, "value_dim"_a, "raw_keys"_a,
-          "keep_first"_a.none())
+  ring.def("__init__",
+           [](Ring* self, std::string_view dtype, Index batch, Index heads, Index tokens, Index dim,
+              Index value_dim, bool raw_keys, OptionalIndex keep_first, OptionalIndex first_head) {
+             pe::KvCacheOptions options{value_dim, storage(raw_keys), {}, first_head};
+             if (keep_first) options.rolling = pe::Rolling{*keep_first};
+             new (self) Ring(dtype, {batch, heads, tokens, dim}, options);
+           })
+      .def("reorder",
+           [](Ring& self, Ids sources) { self.use([&](auto& cache) { cache.reorder(sources); }); })
       .def(POSENC_METHOD(Ring, size))
+      .def(POSENC_METHOD(Ring, capacity))
+      .def(POSENC_METHOD(Ring, evicted))
+      .def(POSENC_METHOD(Ring, keys_encoded))
+      .def(POSENC_METHOD(Ring, fits, Index))
       .def(POSENC_METHOD(Ring, next_position, Index))
       .def(POSENC_METHOD(Ring, truncate, Index));
   nb::class_<Paged> paged(module, "PagedKvCache");
   paged
-      .def(
-          "__init__",
-          [](Paged* self, std::string_view dtype, Index heads, Index tokens, Index dim,
-             Index value_dim, bool raw_keys, Index page_size, OptionalIndex window,
-             Index keep_first) {
-            pe::PagedKvCacheOptions options{value_dim, storage(raw_keys), page_size};
-            if (window) options.window = pe::CacheWindow{*window, keep_first};
-            new (self) Paged(dtype, {1, heads, tokens, dim}, options);
-          },
-          "dtype"_a, "heads"_a, "tokens"_a, "dim"_a, "value_dim"_a, "raw_keys"_a, "page_size"_a,
-          "window"_a.none(), "keep_first"_a)
+      .def("__init__",
+           [](Paged* self, std::string_view dtype, Index heads, Index tokens, Index dim,
+              Index value_dim, bool raw_keys, Index page_size, OptionalIndex window,
+              Index keep_first, Index rollback, OptionalIndex first_head) {
+             pe::PagedKvCacheOptions options{
+                 value_dim, storage(raw_keys), page_size, {}, first_head};
+             if (window) options.window = pe::CacheWindow{*window, keep_first, rollback};
+             new (self) Paged(dtype, {1, heads, tokens, dim}, options);
+           })
+      .def("fits",
+           [](Paged& self, const Step& step) {
+             return self.use([&](auto& cache) { return cache.fits(chunks_of(step)); });
+           })
+      .def("fork",
+           [](Paged& self, const std::vector<std::pair<Id, Id>>& pairs) {
+             std::vector<pe::Fork> forks(pairs.size());
+             for (std::size_t i = 0; i < pairs.size(); ++i)
+               forks[i] = {pairs[i].first, pairs[i].second};
+             self.use([&](auto& cache) { cache.fork(forks); });
+           })
+      .def(POSENC_METHOD(Paged, capacity))
       .def(POSENC_METHOD(Paged, free_tokens))
+      .def(POSENC_METHOD(Paged, sequences))
       .def(POSENC_METHOD(Paged, contains, Id))
       .def(POSENC_METHOD(Paged, size, Id))
+      .def(POSENC_METHOD(Paged, keys_encoded, Id))
       .def(POSENC_METHOD(Paged, next_position, Id))
-      .def(POSENC_METHOD(Paged, fork, Id, Id))
       .def(POSENC_METHOD(Paged, truncate, Id, Index))
       .def(POSENC_METHOD(Paged, accept, Id, Index))
       .def(POSENC_METHOD(Paged, remove, Id));
-  bind_files<Ring>(ring);
-  bind_files<Paged, Id>(paged);
+  bind_contents<Ring>(ring);
+  bind_contents<Paged, Id>(paged);
   bind_calls<float>(ring, paged);
   bind_calls<double>(ring, paged);
 }

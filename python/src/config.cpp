@@ -1,6 +1,4 @@
 // Hugging Face configs.
-#include <nanobind/stl/filesystem.h>
-
 #include "options.hpp"
 #include "posenc/hf_config.hpp"
 
@@ -21,38 +19,31 @@ Layer<S> layer_of(const Config& config, const std::vector<Input>& given, Index i
   return config.layer<S>(index, tokens, tables);
 }
 
-void bind_descriptions(nb::module_& module) {
-  immutable_class<LayerInfo>(module, "LayerInfo",
-                             "A layer's sizes, the keys that it sees, and its inputs.")
-      .def_ro("heads", &LayerInfo::heads)
-      .def_ro("kv_heads", &LayerInfo::kv_heads)
-      .def_ro("head_dim", &LayerInfo::head_dim)
-      .def_ro("value_dim", &LayerInfo::value_dim)
-      .def_ro("causal", &LayerInfo::causal)
-      .def_ro("window", &LayerInfo::window)
-      .def_ro("chunk", &LayerInfo::chunk)
-      .def_ro("kv_from", &LayerInfo::kv_from)
-      .def_ro("raw_keys", &LayerInfo::raw_keys)
-      .def_ro("has_sinks", &LayerInfo::has_sinks)
-      .def_ro("query_data_width", &LayerInfo::query_data_width)
-      .def_ro("position_axes", &LayerInfo::position_axes)
-      .def_ro("grid", &LayerInfo::grid)
-      .def_ro("window_shift", &LayerInfo::window_shift);
-  immutable_class<TableInfo>(module, "TableInfo", "A learned table that a layer takes.")
-      .def_ro("name", &TableInfo::name)
-      .def_prop_ro(
-          "shape",
-          [](const TableInfo& table) { return std::pair(table.shape.rows, table.shape.cols); })
-      .def_prop_ro("per_layer", [](const TableInfo& table) { return table.shape.per_layer; })
-      .def_ro("is_embedding", &TableInfo::is_embedding);
+// These two give the fields of Python's tuples, in their order.
+
+nb::tuple layer_info(const Config& config, Index index) {
+  const LayerInfo info = config.layer_info(index);
+  nb::object grid = nb::none();
+  if (info.grid) grid = nb::make_tuple(info.grid->rows, info.grid->columns, info.grid->prefix);
+  return nb::make_tuple(info.heads, info.kv_heads, info.head_dim, info.value_dim, info.causal,
+                        info.window, info.chunk, info.kv_from, info.raw_keys, info.has_sinks,
+                        info.query_data_width, info.position_axes, info.window_shift, grid);
+}
+
+nb::list tables_of(const Config& config, Index index, Position tokens) {
+  nb::list tables;
+  for (const TableInfo& table : config.tables(index, tokens)) {
+    tables.append(nb::make_tuple(table.name, std::pair(table.shape.rows, table.shape.cols),
+                                 table.shape.per_layer, table.is_embedding));
+  }
+  return tables;
 }
 
 }  // namespace
 
 void bind_config(nb::module_& module) {
   using Tables = const std::vector<Input>&;
-  bind_descriptions(module);
-  immutable_class<Config>(module, "Config", "See posenc.Config.")
+  nb::class_<Config>(module, "Config", "See posenc.Config.")
       .def("model_type", &Config::model_type)
       .def("is_encoder_decoder", &Config::is_encoder_decoder)
       .def("encoder", &Config::encoder)
@@ -64,8 +55,8 @@ void bind_config(nb::module_& module) {
       .def("hidden_size", &Config::hidden_size)
       .def("max_positions", &Config::max_positions)
       .def("has_attention", &Config::has_attention)
-      .def("layer_info", &Config::layer_info)
-      .def("tables", &Config::tables)
+      .def("layer_info", &layer_info)
+      .def("tables", &tables_of)
       .def("rope", &Config::rope)
       .def("describe", &Config::describe)
       .def("float_encoding",
@@ -78,10 +69,11 @@ void bind_config(nb::module_& module) {
            })
       .def("options", [](const Config& self, Tables tables, Index index, Position tokens) {
         const pe::AttentionOptions options = layer_of<float>(self, tables, index, tokens).options;
-        return nb::make_tuple(Mask{options.mask}, options.scale, options.softcap);
+        return nb::make_tuple(options.scale, options.softcap);
       });
-  module.def("read_config", &pe::hf::read_config<std::filesystem::path>);
-  module.def("parse_config", [](std::string_view text) { return pe::hf::parse_config(text); });
+  module.def("parse_config", [](const nb::bytes& text, const std::string& name) {
+    return pe::hf::parse_config({text.c_str(), text.size()}, name);
+  });
 }
 
 }  // namespace binding

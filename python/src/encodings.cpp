@@ -1,4 +1,5 @@
-// The encodings' settings, and a constructor of each encoding in float and in double.
+// The encodings' settings, and a constructor of each encoding in float and in double. Each takes
+// its arguments in the order of the Python class's description.
 #include "distance_bias.hpp"
 #include "options.hpp"
 #include "posenc/hf/layer_info.hpp"
@@ -34,45 +35,41 @@ void bind_enums(nb::module_& module) {
       .value("detr", pe::GridLayout::detr)
       .value("rows_first", pe::GridLayout::rows_first)
       .value("columns_first", pe::GridLayout::columns_first);
+  nb::enum_<pe::Resampling>(module, "Resampling", "How a table is stretched to another grid.")
+      .value("cubic", pe::Resampling::cubic)
+      .value("cubic_antialiased", pe::Resampling::cubic_antialiased)
+      .value("linear", pe::Resampling::linear)
+      .value("linear_antialiased", pe::Resampling::linear_antialiased)
+      .value("linear_corners", pe::Resampling::linear_corners);
 }
 
 /// The constructor takes the aggregate's members in their order.
-template <class Kind, class... Members, class... Extra>
-void bind_scaling(nb::module_& module, const char* name, const Extra&... extra) {
-  module.def(
-      name, [](Members... members) { return Scaling{Kind{std::move(members)...}}; }, extra...);
+template <class Kind, class... Members>
+void bind_scaling(nb::module_& module, const char* name) {
+  module.def(name, [](Members... members) { return Scaling{Kind{std::move(members)...}}; });
 }
 
 void bind_scalings(nb::module_& module) {
   namespace scaling = pe::scaling;
   using List = std::vector<double>;
   using Amplitude = std::optional<double>;
-  immutable_class<Scaling>(module, "Scaling",
-                           "A change to RoPE's frequencies. See posenc.scaling.");
-  bind_scaling<scaling::Linear, double>(module, "Linear", "factor"_a, "Divides every frequency.");
-  bind_scaling<scaling::Ntk, double>(module, "Ntk", "factor"_a, "Raises the base.");
-  bind_scaling<scaling::DynamicNtk, double, Position, Position>(
-      module, "DynamicNtk", "factor"_a, "trained_length"_a, "tokens"_a,
-      "Raises the base with the tokens in use: the largest position plus 1.");
+  const nb::class_<Scaling> erased(module, "Scaling");
+  bind_scaling<scaling::Linear, double>(module, "Linear");
+  bind_scaling<scaling::Ntk, double>(module, "Ntk");
+  bind_scaling<scaling::DynamicNtk, double, Position, Position>(module, "DynamicNtk");
   bind_scaling<scaling::Yarn, double, Position, double, double, bool, double, double, Amplitude>(
-      module, "Yarn", "factor"_a, "trained_length"_a, "beta_fast"_a = 32.0, "beta_slow"_a = 1.0,
-      "truncate"_a = true, "mscale"_a = 0.0, "mscale_all_dim"_a = 0.0,
-      "attention_factor"_a = nb::none(),
-      "Divides the slow frequencies, keeps the fast ones, and raises the amplitude.");
-  bind_scaling<scaling::Llama3, double, Position, double, double>(
-      module, "Llama3", "factor"_a, "trained_length"_a, "low_freq_factor"_a = 1.0,
-      "high_freq_factor"_a = 4.0, "Divides the slow frequencies, and keeps the fast ones.");
-  bind_scaling<scaling::LongRope, double, Position, Position, List, List, Amplitude>(
-      module, "LongRope", "factor"_a, "trained_length"_a, "tokens"_a, "short_factor"_a,
-      "long_factor"_a, "attention_factor"_a = nb::none(),
-      "Divides each frequency by a factor of its own.");
-  bind_scaling<scaling::Proportional, double, double>(
-      module, "Proportional", "fraction"_a, "factor"_a = 1.0, "Rotates only the fastest pairs.");
-  bind_scaling<scaling::Power, double>(module, "Power", "exponent"_a = 0.5,
-                                       "Lowers the slow frequencies.");
-  bind_scaling<scaling::Truncated, Position>(
-      module, "Truncated", "trained_length"_a,
-      "Stops the slowest pairs, and gives the next ones one frequency.");
+      module, "Yarn");
+  bind_scaling<scaling::Llama3, double, Position, double, double>(module, "Llama3");
+  bind_scaling<scaling::LongRope, double, Position, Position, List, List, Amplitude>(module,
+                                                                                     "LongRope");
+  bind_scaling<scaling::Proportional, double, double>(module, "Proportional");
+  bind_scaling<scaling::Power, double>(module, "Power");
+  bind_scaling<scaling::Truncated, Position>(module, "Truncated");
+  module.def("Frequencies", [](const List& values, double amplitude, bool depends_on_length,
+                               std::optional<Position> max_tokens, Position min_tokens) {
+    const pe::Frequencies fixed{values, amplitude, depends_on_length, max_tokens, min_tokens};
+    return Scaling{[fixed](Index, double) { return pe::Frequencies(fixed); }};
+  });
 }
 
 template <class S>
@@ -81,35 +78,46 @@ pe::Rope<S> rope_of(const RopeSettings& rope) {
 }
 
 void bind_settings(nb::module_& module) {
-  immutable_class<pe::RopeAxes>(module, "RopeAxes", "Which axis of a position turns each pair.")
-      .def_static("sectioned", &pe::RopeAxes::sectioned, "sections"_a, "As in Qwen2-VL.")
-      .def_static("interleaved", &pe::RopeAxes::interleaved, "sections"_a, "As in Qwen3-VL.");
-  immutable_class<pe::PatchGrid>(module, "PatchGrid",
-                                 "An image's patches, after `prefix` class tokens.")
-      .def(nb::init<Index, Index, Index>(), "rows"_a, "columns"_a, "prefix"_a = 0)
-      .def_ro("rows", &pe::PatchGrid::rows)
-      .def_ro("columns", &pe::PatchGrid::columns)
-      .def_ro("prefix", &pe::PatchGrid::prefix);
+  nb::class_<pe::RopeAxes>(module, "RopeAxes")
+      .def(nb::init<std::vector<Index>, Index, bool>())
+      .def_ro("of_pair", &pe::RopeAxes::of_pair)
+      .def_ro("count", &pe::RopeAxes::count)
+      .def_ro("allows_single", &pe::RopeAxes::allows_single)
+      .def_static("sectioned", &pe::RopeAxes::sectioned)
+      .def_static("interleaved", &pe::RopeAxes::interleaved);
+  nb::class_<pe::PatchGrid>(module, "PatchGrid").def(nb::init<Index, Index, Index>());
   module.def("grid_ids", &pe::grid_ids);
-  immutable_class<RopeSettings>(module, "RopeSettings", "The arguments of a Rope.")
-      .def(
-          "__init__",
-          [](RopeSettings* self, Index rotary_dim, pe::Pairing pairing, double base,
-             pe::RopePlacement placement, const std::optional<pe::RopeAxes>& axes) {
-            new (self) RopeSettings{
-                rotary_dim, pairing, {base, {}, placement, axes.value_or(pe::RopeAxes{})}};
-          },
-          "rotary_dim"_a, "pairing"_a, "base"_a, "placement"_a, "axes"_a.none())
-      .def_ro("rotary_dim", &RopeSettings::rotary_dim)
-      .def("with_scaling",
-           [](RopeSettings rope, const Scaling& scaling) {
-             rope.options.scaling = scaling.function;
-             return rope;
+  nb::class_<RopeSettings>(module, "RopeSettings")
+      .def("__init__",
+           [](RopeSettings* self, Index rotary_dim, pe::Pairing pairing, double base,
+              const std::optional<Scaling>& scaling, pe::RopePlacement placement,
+              const std::optional<pe::RopeAxes>& axes) {
+             new (self) RopeSettings{rotary_dim,
+                                     pairing,
+                                     {base, scaling.value_or(Scaling{}).function, placement,
+                                      axes.value_or(pe::RopeAxes{})}};
+           })
+      .def("fields",
+           [](const RopeSettings& rope) {
+             return nb::make_tuple(rope.rotary_dim, rope.pairing, rope.options.base,
+                                   rope.options.placement, rope.options.axes);
            })
       .def("frequencies", [](const RopeSettings& rope) {
-        const pe::Frequencies frequencies = rope_of<double>(rope).frequencies();
-        return std::pair(frequencies.values, frequencies.amplitude);
+        const pe::Frequencies own = rope_of<double>(rope).frequencies();
+        return nb::make_tuple(own.values, own.amplitude, own.depends_on_length, own.max_tokens,
+                              own.min_tokens);
       });
+}
+
+template <class S>
+void resample(const Input& table, const Output& out, const pe::PatchGrid& from,
+              const pe::PatchGrid& to, pe::Resampling method, double offset, bool backward) {
+  const pe::RowMatrix<S> result =
+      backward ? pe::resample_table_backward(map_of<S>(table), from, to, method, {offset})
+               : pe::resample_table(map_of<S>(table), from, to, method, {offset});
+  const std::span values = span_of<S>(out, "out");
+  pe::require(std::ssize(values) == result.size(), "resample_table: out has the wrong size");
+  std::copy_n(result.data(), values.size(), values.data());
 }
 
 /// Copies each part once.
@@ -127,11 +135,13 @@ template <class S>
 void bind_constructors(nb::module_& module, const char* name) {
   using Any = pe::AnyEncoding<S>;
   using Table = const Input&;
+  using MaybeTable = const std::optional<Input>&;
   using Grid = const pe::PatchGrid&;
   using Rope = const RopeSettings&;
   constexpr auto matrix = &matrix_of<S>;
   // clang-format off
-  immutable_class<Any>(module, name, "An encoding with a copy of its tables.")
+  nb::class_<Any>(module, name, "An encoding with a copy of its tables.")
+      .def_static("resample", &resample<S>)
       .def_prop_ro("is_causal", [](const Any& self) {
         return parts_of(self.needs(1).mask).right == 0; })
       .def_static("NoEncoding", [] { return Any(); })
@@ -139,8 +149,7 @@ void bind_constructors(nb::module_& module, const char* name) {
       .def_static("Needs", [](const Mask& mask, std::optional<double> scale,
                               std::optional<double> softcap, bool sinks) -> Any {
         pe::require(!mask.blocks, "Needs: the mask has blocks, which belong to a call");
-        return pe::Needs{mask.mask, scale, softcap, sinks}; },
-        "mask"_a, "scale"_a.none(), "softcap"_a.none(), "sinks"_a)
+        return pe::Needs{mask.mask, scale, softcap, sinks}; })
       .def_static("Absolute", [](Table table, Index offset) -> Any {
         return pe::Absolute<S>(matrix(table), {offset}); })
       .def_static("Sinusoidal", [](Index dim, pe::SinusoidalLayout layout, double base,
@@ -160,8 +169,7 @@ void bind_constructors(nb::module_& module, const char* name) {
         nb::keep_alive<0, 1>(), nb::keep_alive<0, 2>())
       .def_static("ReRope", [](Rope rope, Position window, double leak,
                                std::optional<Position> log_n_length) -> Any {
-        return pe::ReRope<S>(rope_of<S>(rope), window, {leak, log_n_length}); },
-        "rope"_a, "window"_a, "leak"_a, "log_n_length"_a.none())
+        return pe::ReRope<S>(rope_of<S>(rope), window, {leak, log_n_length}); })
       .def_static("SelfExtend", [](Rope rope, Position window, Position group) -> Any {
         return pe::SelfExtend<S>(rope_of<S>(rope), window, group); })
       .def_static("DualChunk", [](Rope rope, Position chunk_size, Position local_size) -> Any {
@@ -181,26 +189,22 @@ void bind_constructors(nb::module_& module, const char* name) {
         return DistanceBias<S>(matrix(table), left); })
       .def_static("T5Bias", [](Table table, pe::T5Direction direction, Position max_distance,
                                OptionalIndex axis) -> Any {
-        return pe::T5Bias<S>(matrix(table), direction, {max_distance, axis}); },
-        "table"_a, "direction"_a, "max_distance"_a, "axis"_a.none())
+        return pe::T5Bias<S>(matrix(table), direction, {max_distance, axis}); })
       .def_static("GatedT5Bias", [](Table table, Position max_distance) -> Any {
         return pe::GatedT5Bias<S>(matrix(table), {max_distance}); })
       .def_static("Inkling", [](Table table, std::optional<Position> floor, double alpha) -> Any {
-        return pe::Inkling<S>(matrix(table), {floor, alpha}); },
-        "table"_a, "floor"_a.none(), "alpha"_a)
-      .def_static("Shaw", [](Table keys, Index left, Index right, OptionalIndex heads) -> Any {
-        return pe::Shaw<S>(left, right, matrix(keys), {heads}); },
-        "keys"_a, "left"_a, "right"_a, "heads"_a.none())
-      .def_static("Shaw", [](Table keys, Table values, Index left, Index right,
+        return pe::Inkling<S>(matrix(table), {floor, alpha}); })
+      .def_static("Shaw", [](Table keys, MaybeTable values, Index left, Index right,
                              OptionalIndex heads) -> Any {
-        return pe::Shaw<S>(left, right, matrix(keys), matrix(values), {heads}); },
-        "keys"_a, "values"_a, "left"_a, "right"_a, "heads"_a.none())
-      .def_static("Deberta", [](Table keys, Table queries, Index heads, Position max_distance,
-                                bool bucketed) -> Any {
-        return pe::Deberta<S>(heads, matrix(keys), matrix(queries), {max_distance, bucketed}); })
+        if (!values) return pe::Shaw<S>(left, right, matrix(keys), {heads});
+        return pe::Shaw<S>(left, right, matrix(keys), matrix(*values), {heads}); })
+      .def_static("Deberta", [](MaybeTable keys, MaybeTable queries, Index heads,
+                                Position max_distance, bool bucketed) -> Any {
+        const auto rows = [](MaybeTable table) {
+          return table ? matrix(*table) : pe::RowMatrix<S>(); };
+        return pe::Deberta<S>(heads, rows(keys), rows(queries), {max_distance, bucketed}); })
       .def_static("TransformerXl", [](Table keys, Table u, Table v, OptionalIndex left) -> Any {
-        return pe::TransformerXl<S>(matrix(keys), matrix(u), matrix(v), {left}); },
-        "keys"_a, "u"_a, "v"_a, "left"_a.none())
+        return pe::TransformerXl<S>(matrix(keys), matrix(u), matrix(v), {left}); })
       .def_static("GridBias", [](Table table, Grid grid) -> Any {
         return pe::GridBias<S>(grid, matrix(table)); })
       .def_static("GridVectors", [](Table rows, Table columns, Grid grid) -> Any {
@@ -219,10 +223,8 @@ void bind_encodings(nb::module_& module) {
   bind_enums(module);
   bind_scalings(module);
   bind_settings(module);
-  module.def(
-      "alibi_slopes",
-      [](Index heads, double max_bias) { return pe::alibi_slopes(heads, {max_bias}); }, "heads"_a,
-      "max_bias"_a = 8.0, "ALiBi's slope for each head.");
+  module.def("alibi_slopes",
+             [](Index heads, double max_bias) { return pe::alibi_slopes(heads, {max_bias}); });
   bind_constructors<float>(module, "Float");
   bind_constructors<double>(module, "Double");
 }

@@ -108,7 +108,7 @@ class Options {
     else if (name == "products")
       to.products = products(nb::cast<std::string_view>(value));
     else if (name == "log_sum_exp")
-      to.log_sum_exp = sums(value);
+      to.log_sum_exp = span_of<double>(sums_ = nb::cast<Output>(value), "log_sum_exp");
     else
       return false;
     return true;
@@ -118,12 +118,6 @@ class Options {
     pe::require(name == "int16" || name == "floats", "products is '", name,
                 "', but must be 'int16' or 'floats'");
     return name == "int16" ? pe::Products::int16() : pe::Products::floats();
-  }
-
-  pe::Reals sums(nb::handle value) {
-    sums_ = nb::cast<Output>(value);
-    if (holds<float>(sums_)) return span_of<float>(sums_, "log_sum_exp");
-    return span_of<double>(sums_, "log_sum_exp");
   }
 
   pe::AttentionOptions options_;

@@ -48,6 +48,8 @@ DECODERS = {
 }
 ENCODERS = {
     **dict.fromkeys(["bert", "electra", "roberta", "xlm-roberta", "distilbert"], TEXT),
+    **dict.fromkeys(["nomic_bert", "gte", "jina_embeddings_v3"], TEXT | {"head_dim": 8}),
+    "eurobert": DECODER | {"mask_token_id": 2},
     "mpnet": TEXT | {"pad_token_id": 1},
     "modernbert": TEXT | {"local_attention": 6, "cls_token_id": 1, "sep_token_id": 2},
     "deberta": DEBERTA | {"max_relative_positions": 9},
@@ -60,6 +62,7 @@ ENCODERS = {
 TRANSLATORS = {
     "t5": T5,
     "mt5": T5,
+    "umt5": T5,
     "bart": BART | {"eos_token_id": 2, "forced_eos_token_id": None},
     "whisper": BART | {"num_mel_bins": 6, "max_source_positions": 9, "begin_suppress_tokens": None},
 }
@@ -82,6 +85,8 @@ SOUNDS = {
     "wavlm": SPEECH | {"num_buckets": 8, "max_bucket_distance": 12},
     "wav2vec2-bert": FEATURES
     | {"left_max_position_embeddings": 5, "right_max_position_embeddings": 2},
+    "parakeet_encoder": TEXT
+    | {"num_mel_bins": 10, "subsampling_factor": 2, "subsampling_conv_channels": 4},
     "wav2vec2-bert:relative": FEATURES | {"position_embeddings_type": "relative"},
 }
 ALL = DECODERS | ENCODERS | TRANSLATORS | IMAGES | SOUNDS
@@ -109,7 +114,7 @@ def small_inputs(name, padding=None):
         return {"pixel_values": torch.randn(2, 3, 24, 24, generator=generator)}
     ids = torch.randint(3, 64, (2, 20), generator=generator)
     inputs = {"input_ids": ids}
-    if name.startswith("wav2vec2-bert"):
+    if name.startswith(("wav2vec2-bert", "parakeet")):
         inputs = {"input_features": torch.randn(2, 20, 10, generator=generator)}
     elif name in SOUNDS:
         inputs = {"input_values": torch.randn(2, 90, generator=generator)}

@@ -176,15 +176,22 @@ def test_a_setting_that_needs_a_gradient(make):
         make(torch.tensor(8.0, requires_grad=True))
 
 
-@pytest.mark.parametrize("needy", range(3))
-def test_a_loss_on_the_weights(needy):
-    inputs = [x.detach() for x in leaves((1, 2, 6, 4), (1, 2, 6, 4), (1, 2))]
-    inputs[needy].requires_grad_()
-    q, k, table = inputs
-    weights = posenc.attention_weights(q, k, posenc.DistanceBias(table, 0))
-    torch.testing.assert_close(weights, (q @ k.mT / 2).softmax(3))
-    with pytest.raises(ValueError, match="attention_weights has no gradient"):
-        (weights.square().sum() + inputs[needy].sum()).backward()
+def test_a_loss_on_the_weights():
+    q, k, table = inputs = leaves((1, 2, 6, 4), (1, 1, 6, 4), (11, 2))
+    weights = posenc.attention_weights(q, k, posenc.DistanceBias(table, 5), causal=True)
+    bias = table[torch.arange(6) - torch.arange(6)[:, None] + 5].permute(2, 0, 1)
+    expected = (q @ k.mT / 2 + bias + hiding(TRIANGLE)).softmax(3)
+    torch.testing.assert_close(weights, expected)
+    assert_same_gradients(weights, expected, inputs)
+
+
+def test_the_log_sum_exp_has_no_gradient():
+    [q] = leaves((1, 2, 6, 4))
+    out, sums = posenc.attention(q, q, q, log_sum_exp=True)
+    torch.testing.assert_close(sums, (q @ q.mT / 2).logsumexp(3))
+    assert_same_gradients(out, plain(q, q, q), [q])
+    with pytest.raises(ValueError, match="log-sum-exp has no gradient"):
+        sums.sum().backward()
 
 
 def test_a_convolutions_learned_weights():

@@ -1,14 +1,16 @@
-"""Encodings inside torch's modules, and the ways in which torch runs a module."""
+"""Encodings as torch's modules, and inside them."""
 
 import copy
+import pickle
+import subprocess
+import sys
 
 import posenc
 import pytest
 import torch
+from test_torch import CASES, leaves
 from torch import nn
-from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.func import functional_call
-from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn.functional import scaled_dot_product_attention
 from torch.utils.flop_counter import FlopCounterMode
 
@@ -72,62 +74,88 @@ def test_what_is_copied_follows_its_module_too(assign):
     torch.testing.assert_close(layer(Q), scaled_dot_product_attention(Q, Q, Q, bias))
 
 
-def test_a_table_that_cannot_be_followed_is_refused():
-    viewed, shared, removed = Layer(), Layer(), Layer()
-    viewed.encoding = posenc.DistanceBias(viewed.inner.table[:], 2)
-    shared.table = shared.inner.table
-    shared.encoding = posenc.DistanceBias(shared.table, 2)
-    torch.testing.assert_close(functional_call(shared, {"table": NEW}, Q), expected(NEW))
-    for layer in (viewed, shared):
-        layer.inner.table = nn.Parameter(NEW)
-    del removed.inner.table
-    for layer, cause in ((viewed, "a view"), (shared, "different"), (removed, "no longer")):
-        with pytest.raises(ValueError, match=f"module's 'table', but .*{cause}"):
-            layer(Q)
+def test_a_view_of_a_parameter_follows_it():
+    layer = Layer()
+    layer.inner.table = nn.Parameter(torch.cat([OLD.T * 0, OLD.T]))
+    layer.encoding = posenc.DistanceBias(layer.inner.table[2:].T, 2)
+    torch.testing.assert_close(layer(Q), expected(OLD))
+    new = torch.cat([OLD.T, NEW.T])
+    torch.testing.assert_close(functional_call(layer, {"inner.table": new}, Q), expected(NEW))
+    layer.inner.table = nn.Parameter(new)
+    torch.testing.assert_close(layer(Q), expected(NEW))
 
 
-def with_fake_tensors(call):
-    with FakeTensorMode(allow_non_fake_inputs=True):
-        call(Q)
+def owning_layer(device="cpu"):
+    layer = Layer()
+    del layer.inner
+    table = nn.Parameter(OLD.clone().to(device))
+    layer.encoding = posenc.Compose(posenc.NoEncoding(), posenc.DistanceBias(table, 2))
+    return layer
 
 
-@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
-@pytest.mark.parametrize(
-    ("trace", "cause"),
-    [
-        (lambda call: torch.jit._get_trace_graph(call, Q), "ONNX export"),
-        (lambda call: make_fx(call)(Q), "make_fx"),
-        (lambda call: make_fx(call, pre_dispatch=True)(Q), "make_fx"),
-        (lambda call: make_fx(call, tracing_mode="symbolic")(Q), "make_fx"),
-        (with_fake_tensors, "fake tensors"),
-        (lambda call: call(FakeTensorMode().from_tensor(Q)), "FakeTensor"),
-        (lambda call: torch.func.vmap(call)(Q[None]), "torch.func"),
-        (lambda call: torch.func.jvp(call, (Q,), (Q,)), "torch.func"),
-        (lambda call: torch.func.functionalize(call)(Q), "torch.func"),
-    ],
-)
-def test_tracing_is_refused(trace, cause):
-    cache = posenc.KvCache(heads=2, tokens=6, dim=4)
-    for call in (
-        lambda q: posenc.attention(q, q, q),
-        lambda q: posenc.encode_keys(q, posenc.Rope(4, posenc.Pairing.halves)),
-        lambda q: cache.append(q, q),
-    ):
-        with pytest.raises(ValueError, match=cause):
-            trace(call)
-    assert cache.size() == 0
+def test_an_encodings_table_is_among_the_parameters():
+    layer = owning_layer()
+    assert list(dict(layer.named_parameters())) == list(layer.state_dict()) == ["encoding.1.table"]
+    layer(Q).square().sum().backward()
+    torch.optim.SGD(layer.parameters(), lr=1).step()
+    table = OLD.clone().requires_grad_()
+    [gradient] = torch.autograd.grad(expected(table).square().sum(), table)
+    torch.testing.assert_close(layer(Q), expected(OLD - gradient))
+    torch.testing.assert_close(functional_call(layer, {"encoding.1.table": NEW}, Q), expected(NEW))
+    assert layer.double().encoding.tables[0].dtype == torch.float64
+    with pytest.raises(RuntimeError, match="Missing key"):
+        layer.load_state_dict({})
+
+
+def test_a_module_made_on_the_meta_device():
+    layer = owning_layer("meta")
+    layer.load_state_dict({"encoding.1.table": NEW}, assign=True)
+    torch.testing.assert_close(layer(Q), expected(NEW))
 
 
 def test_a_mode_that_only_watches_is_let_through():
+    cache = posenc.KvCache(heads=2, tokens=6, dim=4)
     with FlopCounterMode(display=False):
         out = Layer()(Q)
+        cache.append(Q, Q)
     torch.testing.assert_close(out, expected(OLD))
+    assert cache.size() == 6
 
 
-@pytest.mark.filterwarnings("ignore")
-def test_torch_compile_leaves_the_call_out_of_its_graphs():
-    layer = Layer()
-    compiled = torch.compile(layer, backend="eager")
-    torch.testing.assert_close(compiled(Q), expected(OLD))
-    layer.load_state_dict({"inner.table": NEW.clone()}, assign=True)
-    torch.testing.assert_close(compiled(2 * Q), expected(NEW, 2 * Q))
+@pytest.mark.parametrize("name", CASES)
+def test_pickles_and_copies_give_the_same_bits(name):
+    shapes, make = CASES[name]
+    q, *learned = (x.detach() for x in leaves((1, 2, 6, 4), *shapes))
+    made = make(*learned)
+    own = posenc.attention(q, q, q, made[0], **made[1])
+    for encoding, options in (pickle.loads(pickle.dumps(made)), copy.deepcopy(made)):
+        assert posenc.attention(q, q, q, encoding, **options).equal(own)
+
+
+def test_repr_shows_the_settings():
+    rope = posenc.Rope(8, posenc.Pairing.halves, scaling=posenc.scaling.Linear(4))
+    assert repr(posenc.ReRope(rope, 32)) == (
+        "ReRope(rope=Rope(rotary_dim=8, pairing=Pairing.halves, base=10000.0, "
+        "scaling=Linear(factor=4), placement=RopePlacement.start, axes=None), window=32, leak=inf, "
+        "log_n_length=None)"
+    )
+    assert "DistanceBias(table=<5 x 2>, left=2)" in repr(Layer())
+    mask = posenc.Mask.sliding(9).with_first(2) & posenc.Mask.padding([[1, 0]])
+    assert repr(mask) == "Mask.sliding(9).with_first(2) & Mask.padding(<1 x 2>)"
+    assert repr(pickle.loads(pickle.dumps(mask))) == repr(mask)
+
+
+def test_numpy_alone_and_torch_later():
+    program = """
+import pickle, sys, numpy as np, posenc
+encoding = pickle.loads(pickle.dumps(posenc.Compose(posenc.DistanceBias(np.ones((3, 1)), 1))))
+assert posenc.attention(*[np.ones((1, 1, 2, 4))] * 3, encoding).sum() == 8
+assert "torch" not in sys.modules
+import importlib.util
+assert importlib.util.find_spec("torch")
+import torch
+assert torch.ops.posenc.attention
+assert not torch.nn.ModuleList([encoding]).double().state_dict()
+assert posenc.attention(*[torch.ones(1, 1, 2, 4)] * 3, encoding).sum() == 8
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)

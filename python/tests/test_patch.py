@@ -7,6 +7,7 @@ import pytest
 import torch
 import transformers as tf
 from posenc.transformers import _modules, patch, unpatch
+from posenc.transformers._classes import Patched
 from small_models import ALL, DECODERS, TRANSLATORS, small_inputs, small_model
 from torch.overrides import TorchFunctionMode
 
@@ -42,7 +43,6 @@ def test_outputs(name):
         with Watcher() as watcher:
             assert_agree(patch(model)(**inputs)[0], expected)
         assert not watcher.names & {"scaled_dot_product_attention", "baddbmm"}
-        assert "cos" not in watcher.names or "wav2vec2" in name
         assert "softmax" not in watcher.names or "experts" in str(model)
 
 
@@ -52,8 +52,10 @@ def test_gradients(name):
 
     def gradients():
         model.zero_grad()
-        out = model(**inputs)[0]
-        out = out * inputs["attention_mask"][..., None] if name in DECODERS else out
+        out, *rest = model(**inputs).values()
+        # Where a query sees no key, transformers' gradient is not that of its own output.
+        real = rest[0] if name == "parakeet_encoder" else inputs.get("attention_mask")
+        out = out * real[..., None] if name in (*DECODERS, "parakeet_encoder") else out
         (out * torch.linspace(-1, 2, out.numel()).view(out.shape).sin()).sum().backward()
         return {key: p.grad.clone() for key, p in model.named_parameters() if p.grad is not None}
 
@@ -146,19 +148,6 @@ def test_other_models_are_refused_by_name_and_left_alone():
     bert = small_model("bert")
     with pytest.raises(ValueError, match="BertModel has no RoPE"):
         patch(bert, posenc.Alibi(4))
-    assert not any("forward" in vars(part) for part in (*model.modules(), *bert.modules()))
+    assert not any(isinstance(part, Patched) for part in (*model.modules(), *bert.modules()))
     with pytest.raises(ValueError, match="is on meta"):
         patch(bert.to("meta"))
-
-
-def test_other_modes_are_refused_by_name():
-    model, ids = patch(small_model("llama")), small_inputs("llama")["input_ids"]
-    packed = torch.arange(20)[None] % 10
-    with pytest.raises(ValueError, match="output_attentions"):
-        model(ids, output_attentions=True)
-    with pytest.raises(ValueError, match="packed position_ids"):
-        model(ids, position_ids=packed, use_cache=False)
-    with pytest.raises(ValueError, match="static cache"):
-        model.generate(ids, max_new_tokens=2, cache_implementation="static")
-    with pytest.raises(ValueError, match="position_ids that do not count"):
-        patch(model, lambda rope: posenc.ReRope(rope, 4))(ids, position_ids=packed)

@@ -1,7 +1,5 @@
 """A model that was edited, or is called in parts, gives its own results or is refused."""
 
-import copy
-
 import posenc
 import pytest
 import torch
@@ -23,11 +21,19 @@ def no_gradients():
         yield
 
 
-def assert_refused(model, cause):
-    before = [dict(vars(part)) for part in model.modules()]
+def assert_refused(model, cause, swap=None):
+    before = [(type(part), set(vars(part))) for part in model.modules()]
     with pytest.raises(ValueError, match=cause):
-        patch(model)
-    assert [vars(part).keys() for part in model.modules()] == [old.keys() for old in before]
+        patch(model, swap)
+    assert [(type(part), set(vars(part))) for part in model.modules()] == before
+
+
+def assert_kept_but_not_swapped(model, cause):
+    """The model's own rotary module goes on serving it, but is not the Rope that a swap gets."""
+    assert_refused(model, cause, lambda rope: posenc.ReRope(rope, 4))
+    far = {"input_ids": IDS, "position_ids": 10**4 * torch.arange(20)[None]}
+    expected = model(**far)[0]
+    assert_agree(patch(model)(**far)[0], expected)
 
 
 def one_by_one(model, waves=None, **options):
@@ -82,11 +88,32 @@ def test_a_block_with_a_dense_bias_and_no_mask(name):
     assert_agree(run()[0], expected)
 
 
-def test_chunks_with_no_mask_under_relative_positions_are_refused():
-    model, cache = patch(small_model("t5")), tf.DynamicCache()
-    model.decoder.block[0](model.shared(IDS), cache=cache)
-    with pytest.raises(ValueError, match="no mask"):
-        model.decoder.block[0](model.shared(IDS), cache=cache)
+def test_chunks_with_no_mask_under_relative_positions():
+    def second_chunk(model):
+        cache = tf.DynamicCache()
+        return [model.decoder.block[0](model.shared(IDS), cache=cache)[0] for _ in range(2)][1]
+
+    model = small_model("t5")
+    expected = second_chunk(model)
+    assert_agree(second_chunk(patch(model)), expected)
+
+
+def test_a_forward_that_is_wrapped_on_the_class(monkeypatch):
+    own = modeling_llama.LlamaAttention.forward
+    monkeypatch.setattr(
+        modeling_llama.LlamaAttention, "forward", lambda *a, **k: (2 * own(*a, **k)[0], None)
+    )
+    model = small_model("llama")
+    expected = model(IDS)[0]
+    assert_agree(patch(model)(IDS)[0], expected)
+    assert_agree(patch(model, posenc.Compose)(IDS)[0], expected)
+
+
+def test_a_wrapper_with_attention_of_its_own():
+    model = torch.nn.ModuleList([small_model("bert"), torch.nn.MultiheadAttention(32, 4).eval()])
+    expected = model[1](*[model[0](IDS)[0]] * 3)[0]
+    patch(model)
+    assert_agree(model[1](*[model[0](IDS)[0]] * 3)[0], expected)
 
 
 class Passing(tf.LlamaModel):
@@ -142,18 +169,21 @@ def test_positions_with_fractions():
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_an_edit_to_the_slowest_frequency(dtype):
     model = small_model("llama", rope_theta=1e8).to(dtype)
-    patched = patch(copy.deepcopy(model))
+    model.model.rotary_emb.inv_freq[-1] *= 1.02
+    assert_refused(model, "edited inv_freq", posenc.Compose)
+
+
+def test_an_edit_to_the_frequencies_after_the_patch():
+    model, patched = small_model("llama"), patch(small_model("llama"))
     for each in (model, patched):
-        each.model.rotary_emb.inv_freq[-1] *= 1.02
-    assert_refused(model, "edited inv_freq")
-    with pytest.raises(ValueError, match="edited inv_freq"):
-        patched(IDS)
+        each.model.rotary_emb.inv_freq /= 2
+    assert_agree(patched(IDS)[0], model(IDS)[0])
 
 
 def test_an_edit_to_the_rope_of_one_type_of_layer():
     model = small_model("gemma3_text")
     model.model.rotary_emb.full_attention_inv_freq[-1] = 0
-    assert_refused(model, "Gemma3RotaryEmbedding")
+    assert_kept_but_not_swapped(model, "Gemma3RotaryEmbedding")
 
 
 def test_a_rotary_subclass_that_differs_only_far_away():
@@ -163,13 +193,13 @@ def test_a_rotary_subclass_that_differs_only_far_away():
 
     model = small_model("llama")
     model.model.rotary_emb = Clamped(model.config)
-    assert_refused(model, "this Clamped")
+    assert_kept_but_not_swapped(model, "this Clamped")
 
 
 def test_learned_frequencies():
     model = small_model("llama")
     model.model.rotary_emb.inv_freq = torch.nn.Parameter(model.model.rotary_emb.inv_freq)
-    assert_refused(model, "frequencies are learned")
+    assert_kept_but_not_swapped(model, "frequencies are learned")
 
 
 @pytest.mark.parametrize("name", ["sdpa", "narrow"])

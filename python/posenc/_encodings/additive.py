@@ -1,21 +1,19 @@
 """Encodings that add to the embeddings, or add a bias to the scores."""
 
-import operator
 from collections.abc import Sequence
 
-import numpy as np
-
 import posenc._core as _core
-from posenc._arrays import Array, constant
+from posenc._arrays import Array, is_tensor
 from posenc._core import KerpleForm, SinusoidalLayout, T5Direction
-from posenc._encoding import CopyingEncoding, Encoding
+from posenc._descriptions import constant
+from posenc._encoding import Encoding
 
 
 class Absolute(Encoding):
     """Learned positions for `embed`: x += table[position + offset]. The table is [rows, dim]."""
 
     def __init__(self, table: Array, *, offset: int = 0) -> None:
-        super().__init__(lambda core, rows: core.Absolute(rows, offset), table)
+        super().__init__("Absolute", {"table": table}, offset=offset)
 
 
 class Sinusoidal(Encoding):
@@ -29,8 +27,7 @@ class Sinusoidal(Encoding):
         base: float = 1e4,
         offset: int = 0,
     ) -> None:
-        base = constant(base, "base")
-        super().__init__(lambda core: core.Sinusoidal(dim, layout, base, offset))
+        super().__init__("Sinusoidal", dim=dim, layout=layout, base=base, offset=offset)
 
 
 def alibi_slopes(heads: int, max_bias: float = 8) -> list[float]:
@@ -38,12 +35,18 @@ def alibi_slopes(heads: int, max_bias: float = 8) -> list[float]:
     return _core.alibi_slopes(heads, constant(max_bias, "max_bias"))
 
 
-class Alibi(CopyingEncoding):
+class Alibi(Encoding):
     """score -= slope[head] * |distance|. Takes the number of heads, or a slope for each."""
 
+    _learns = False
+
     def __init__(self, heads: int | Sequence[float] | Array, *, max_bias: float = 8) -> None:
-        slopes = alibi_slopes(operator.index(heads), max_bias) if np.ndim(heads) == 0 else heads  # type: ignore[arg-type]
-        super().__init__(lambda core, values: core.Alibi(values.tolist()), "Alibi's slopes", slopes)
+        if is_tensor(heads) and heads.ndim > 0:  # type: ignore[union-attr]
+            super().__init__("Alibi", {"slopes": heads})
+        elif isinstance(given := constant(heads, "heads"), tuple):
+            super().__init__("Alibi", slopes=given)
+        else:
+            super().__init__("Alibi", heads=given, max_bias=max_bias)
 
 
 class DistanceBias(Encoding):
@@ -53,7 +56,7 @@ class DistanceBias(Encoding):
     """
 
     def __init__(self, table: Array, left: int) -> None:
-        super().__init__(lambda core, rows: core.DistanceBias(rows, left), table)
+        super().__init__("DistanceBias", {"table": table}, left=left)
 
 
 class T5Bias(Encoding):
@@ -71,14 +74,16 @@ class T5Bias(Encoding):
         max_distance: int = 128,
         axis: int | None = None,
     ) -> None:
-        super().__init__(lambda core, rows: core.T5Bias(rows, direction, max_distance, axis), table)
+        super().__init__(
+            "T5Bias", {"table": table}, direction=direction, max_distance=max_distance, axis=axis
+        )
 
 
 class GatedT5Bias(Encoding):
     """WavLM's bias: T5's, times a gate. Pass `query_data` of [batch, heads, queries, 1]."""
 
     def __init__(self, table: Array, *, max_distance: int = 800) -> None:
-        super().__init__(lambda core, rows: core.GatedT5Bias(rows, max_distance), table)
+        super().__init__("GatedT5Bias", {"table": table}, max_distance=max_distance)
 
 
 class Inkling(Encoding):
@@ -90,15 +95,19 @@ class Inkling(Encoding):
     def __init__(
         self, table: Array, *, log_scaling_floor: int | None = None, log_scaling_alpha: float = 0.1
     ) -> None:
-        alpha = constant(log_scaling_alpha, "log_scaling_alpha")
-        super().__init__(lambda core, rows: core.Inkling(rows, log_scaling_floor, alpha), table)
+        super().__init__(
+            "Inkling",
+            {"table": table},
+            log_scaling_floor=log_scaling_floor,
+            log_scaling_alpha=log_scaling_alpha,
+        )
 
 
 class Kerple(Encoding):
     """A bias that falls with a logarithm or a power of the distance. The table is [heads, 2]."""
 
     def __init__(self, table: Array, form: KerpleForm) -> None:
-        super().__init__(lambda core, rows: core.Kerple(rows, form), table)
+        super().__init__("Kerple", {"table": table}, form=form)
 
 
 class Forgetting(Encoding):
@@ -108,4 +117,4 @@ class Forgetting(Encoding):
     """
 
     def __init__(self) -> None:
-        super().__init__(lambda core: core.Forgetting())
+        super().__init__("Forgetting")

@@ -1,16 +1,40 @@
 """RoPE, and what is built on it."""
 
 import math
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
+import posenc._core as _core
+from posenc._arrays import Array, as_numpy, is_compiling, is_tensor
+from posenc._core import Pairing, RopePlacement
+from posenc._descriptions import Settings
+from posenc._encoding import Encoding
+from posenc._natives import native_setting
+from posenc.scaling import Scaling
 
-from posenc._arrays import Array, as_numpy, constant
-from posenc._core import Double, Pairing, RopeAxes, RopePlacement, RopeSettings, Scaling
-from posenc._encoding import CopyingEncoding, Encoding, core_of, require_frozen
-from posenc._held import Held
 
-WAVES = "TableRope's tables"
+@dataclass(frozen=True)
+class RopeAxes(Settings):
+    """Which of a position's `count` axes rotates each pair."""
+
+    of_pair: Sequence[int]
+    count: int
+    allows_single: bool = True
+
+    @staticmethod
+    def sectioned(sections: Sequence[int]) -> "RopeAxes":
+        """As in Qwen2-VL."""
+        return axes_of(_core.RopeAxes.sectioned(sections))
+
+    @staticmethod
+    def interleaved(sections: Sequence[int]) -> "RopeAxes":
+        """As in Qwen3-VL."""
+        return axes_of(_core.RopeAxes.interleaved(sections))
+
+
+def axes_of(native: Any) -> RopeAxes:
+    return RopeAxes(native.of_pair, native.count, native.allows_single)
 
 
 class Rope(Encoding):
@@ -26,42 +50,41 @@ class Rope(Encoding):
         placement: RopePlacement = RopePlacement.start,
         axes: RopeAxes | None = None,
     ) -> None:
-        settings = RopeSettings(rotary_dim, pairing, constant(base, "base"), placement, axes)
-        self._use(settings if scaling is None else settings.with_scaling(scaling))
+        settings = {"rotary_dim": rotary_dim, "pairing": pairing, "base": base}
+        settings |= {"scaling": scaling, "placement": placement, "axes": axes}
+        super().__init__("Rope", **settings)
+        self._settings: dict[str, Any] = settings
 
-    def _use(self, settings: RopeSettings) -> "Rope":
-        self._settings = settings
-        super().__init__(lambda core: core.Rope(settings))
-        return self
-
-    def with_scaling(self, scaling: Scaling) -> "Rope":
+    def with_scaling(self, scaling: Scaling | None) -> "Rope":
         """The same RoPE, with this in place of any scaling that it has."""
-        return rope_of(self._settings.with_scaling(scaling))
+        settings: dict[str, Any] = {**self._settings, "scaling": scaling}
+        return Rope(**settings)
 
     def frequencies(self) -> tuple[list[float], float]:
         """Each pair's radians per position, and the factor on the rotated channels."""
-        values, amplitude = self._settings.frequencies()
+        values, amplitude, *_ = native_setting(self._description).frequencies()
         return values, amplitude
 
 
-def rope_of(settings: RopeSettings) -> Rope:
-    return Rope.__new__(Rope)._use(settings)
-
-
-def settings_of(rope: Rope) -> RopeSettings:
+def checked_rope(rope: Rope) -> Rope:
     if not isinstance(rope, Rope):
         raise TypeError(f"a Rope is needed, not {type(rope).__name__}")
-    return rope._settings
+    return rope
 
 
 def axial_rope(rotary_dim: int, pairing: Pairing, *, base: float = 1e4) -> Encoding:
     """RoPE on a patch's row and column, each with half of the pairs."""
-    base = constant(base, "base")
-    return Encoding(lambda core: core.axial_rope(rotary_dim, pairing, base))
+    return Encoding("axial_rope", rotary_dim=rotary_dim, pairing=pairing, base=base)
 
 
-class TableRope(CopyingEncoding):
-    """RoPE from your own cosines and sines, with a row for each position. They are copied."""
+class TableRope(Encoding):
+    """RoPE from your own cosines and sines, with a row for each position.
+
+    Tensors become its buffers, and NumPy's arrays are copied.
+    """
+
+    _learns = False
+    _copies_once = True
 
     def __init__(
         self,
@@ -72,11 +95,11 @@ class TableRope(CopyingEncoding):
         *,
         placement: RopePlacement = RopePlacement.start,
     ) -> None:
-        def build(core: Any, *waves: Any) -> Any:
-            tables = [table.astype(float if core is Double else np.float32) for table in waves]
-            return core.TableRope(*tables, rotary_dim, pairing, placement)
-
-        super().__init__(build, WAVES, cosines, sines)
+        waves = {"cosines": cosines, "sines": sines}
+        if self._copies_once:
+            waves = {name: frozen(table, name) for name, table in waves.items()}
+        kind = "TableRope" if self._copies_once else "borrowing_table_rope"
+        super().__init__(kind, waves, rotary_dim=rotary_dim, pairing=pairing, placement=placement)
 
     @staticmethod
     def borrowing(
@@ -89,30 +112,21 @@ class TableRope(CopyingEncoding):
     ) -> Encoding:
         """Reads the tables at each call, so they may change, and a cache keeps its keys raw.
 
-        Contiguous float32 tables, or float64 ones for a call in float64, are copied only for a
-        backward pass.
+        Contiguous float32 tables, or float64 ones for a call in float64, are not copied.
         """
-        return BorrowingRope(rotary_dim, pairing, placement, cosines, sines)
+        return BorrowingRope(rotary_dim, pairing, cosines, sines, placement=placement)
 
 
-class BorrowingRope(Encoding):
-    def __init__(
-        self, rotary_dim: int, pairing: Pairing, placement: RopePlacement, *waves: Array
-    ) -> None:
-        self._settings = rotary_dim, pairing, placement
-        self._waves = [Held(table) for table in waves]
-        super().__init__(lambda core, *given: core.borrowing_table_rope(*given))
+class BorrowingRope(TableRope):
+    _copies_once = False
 
-    def _native(self, double: bool) -> Any:
-        waves = [table.current() for table in self._waves]
-        require_frozen(WAVES, *waves)
-        tables = [as_numpy(table, np.float64 if double else np.float32, WAVES) for table in waves]
-        return self._build(core_of(double), *tables, *self._settings)
 
-    def _owning(self) -> Encoding:
-        rotary_dim, pairing, placement = self._settings
-        cosines, sines = (table.current() for table in self._waves)
-        return TableRope(rotary_dim, pairing, cosines, sines, placement=placement)
+def frozen(table: Array, name: str) -> Array:
+    if is_tensor(table) or is_compiling():
+        return table
+    copy = as_numpy(table, "float64", name).copy()
+    copy.flags.writeable = False
+    return copy
 
 
 class ReRope(Encoding):
@@ -121,22 +135,25 @@ class ReRope(Encoding):
     def __init__(
         self, rope: Rope, window: int, *, leak: float = math.inf, log_n_length: int | None = None
     ) -> None:
-        leak = constant(leak, "leak")
-        super().__init__(lambda core: core.ReRope(settings_of(rope), window, leak, log_n_length))
+        super().__init__(
+            "ReRope", rope=checked_rope(rope), window=window, leak=leak, log_n_length=log_n_length
+        )
 
 
 class SelfExtend(Encoding):
     """RoPE whose positions beyond `window` count in groups of `group`."""
 
     def __init__(self, rope: Rope, window: int, group: int) -> None:
-        super().__init__(lambda core: core.SelfExtend(settings_of(rope), window, group))
+        super().__init__("SelfExtend", rope=checked_rope(rope), window=window, group=group)
 
 
 class DualChunk(Encoding):
     """Dual chunk attention: RoPE whose positions restart in each chunk."""
 
     def __init__(self, rope: Rope, chunk_size: int, local_size: int) -> None:
-        super().__init__(lambda core: core.DualChunk(settings_of(rope), chunk_size, local_size))
+        super().__init__(
+            "DualChunk", rope=checked_rope(rope), chunk_size=chunk_size, local_size=local_size
+        )
 
 
 class XPos(Encoding):
@@ -145,20 +162,20 @@ class XPos(Encoding):
     def __init__(
         self, dim: int, *, centre: int = 0, base: float = 1e4, scale_base: float = 512
     ) -> None:
-        base, scale_base = constant(base, "base"), constant(scale_base, "scale_base")
-        super().__init__(lambda core: core.XPos(dim, centre, base, scale_base))
+        super().__init__("XPos", dim=dim, centre=centre, base=base, scale_base=scale_base)
 
 
 class LogNQueryScale(Encoding):
     """q *= max(1, ln(position + 1) / ln(trained_length))"""
 
     def __init__(self, trained_length: int) -> None:
-        super().__init__(lambda core: core.LogNQueryScale(trained_length))
+        super().__init__("LogNQueryScale", trained_length=trained_length)
 
 
 class SteppedQueryScale(Encoding):
     """q *= 1 + beta ln(1 + floor((position + offset) / trained_length))"""
 
     def __init__(self, trained_length: int, beta: float, *, offset: int = 0) -> None:
-        beta = constant(beta, "beta")
-        super().__init__(lambda core: core.SteppedQueryScale(trained_length, beta, offset))
+        super().__init__(
+            "SteppedQueryScale", trained_length=trained_length, beta=beta, offset=offset
+        )

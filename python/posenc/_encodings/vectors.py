@@ -1,10 +1,5 @@
 """Encodings with a learned vector for each distance."""
 
-from typing import Any
-
-import numpy as np
-
-import posenc._core as _core
 from posenc._arrays import Array
 from posenc._encoding import Encoding
 
@@ -24,8 +19,8 @@ class Shaw(Encoding):
         *,
         heads: int | None = None,
     ) -> None:
-        tables = [key_table] if value_table is None else [key_table, value_table]
-        super().__init__(lambda core, *rows: core.Shaw(*rows, left, right, heads), *tables)
+        tables = {"key_table": key_table, "value_table": value_table}
+        super().__init__("Shaw", tables, left=left, right=right, heads=heads)
 
 
 class Deberta(Encoding):
@@ -43,18 +38,15 @@ class Deberta(Encoding):
         max_distance: int = 512,
         bucketed: bool = True,
     ) -> None:
-        def build(core: Any, *given: Any) -> Any:
-            none = np.zeros((0, 0), float if core is _core.Double else np.float32)
-            keys = none if position_keys is None else given[0]
-            queries = none if position_queries is None else given[-1]
-            return core.Deberta(keys, queries, heads, max_distance, bucketed)
-
+        tables = {"position_keys": position_keys, "position_queries": position_queries}
+        super().__init__(
+            "Deberta", tables, heads=heads, max_distance=max_distance, bucketed=bucketed
+        )
         self._heads = heads
-        super().__init__(build, *(t for t in (position_keys, position_queries) if t is not None))
 
     def scale(self) -> float:
         """1 / sqrt(3 dim), or 1 / sqrt(2 dim) with one term left out."""
-        return float(np.shape(self.tables[0])[1] / self._heads * (1 + len(self.tables))) ** -0.5
+        return float(self.tables[0].shape[1] / self._heads * (1 + len(self.tables))) ** -0.5
 
 
 class TransformerXl(Encoding):
@@ -66,4 +58,6 @@ class TransformerXl(Encoding):
     def __init__(
         self, position_keys: Array, u: Array, v: Array, *, left: int | None = None
     ) -> None:
-        super().__init__(lambda core, *rows: core.TransformerXl(*rows, left), position_keys, u, v)
+        super().__init__(
+            "TransformerXl", {"position_keys": position_keys, "u": u, "v": v}, left=left
+        )

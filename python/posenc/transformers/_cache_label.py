@@ -1,9 +1,10 @@
-"""Keeps a transformers cache that was filled under one encoding from being used under another."""
+"""Keeps a cache that was filled under one encoding from being used under another."""
 
 import weakref
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any, NoReturn
+
+import torch
+from torch import Tensor
 
 
 def refuse_cache() -> NoReturn:
@@ -11,6 +12,12 @@ def refuse_cache() -> NoReturn:
         "this cache was filled under another encoding than the model has now; start a new cache "
         "after posenc.transformers.patch or unpatch changes the encoding"
     )
+
+
+def holds_tokens(layer: Any) -> bool:
+    """A graph cannot branch on a static cache's length."""
+    length = layer.get_seq_length()
+    return not (isinstance(length, Tensor) and torch.compiler.is_compiling()) and bool(length > 0)
 
 
 class Label:
@@ -24,26 +31,25 @@ class Label:
     def __reduce__(self) -> tuple[Any, ...]:
         return Label, (self.layer(), self.fingerprint)
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        layer = self.layer()
-        if layer is None or layer.get_seq_length():
-            refuse_cache()
-        del layer.update
-        return layer.update(*args, **kwargs)
+    def __call__(self, *args: Any, posenc_fingerprint: int | None = None, **kwargs: Any) -> Any:
+        layer: Any = self.layer()
+        if posenc_fingerprint != self.fingerprint:
+            if layer is None or holds_tokens(layer):
+                refuse_cache()
+            del layer.update
+        return type(layer).update(layer, *args, **kwargs)
 
 
-@contextmanager
-def labelled(cache: Any, index: int, fingerprint: int) -> Iterator[int]:
-    """Lets one layer add keys under this encoding, and yields how many tokens came before."""
+def labelled_update(
+    cache: Any, fingerprint: int, k: Tensor, v: Tensor, index: int, *args: Any, **kwargs: Any
+) -> Any:
+    """`cache.update`, for keys that were made under the encoding with this fingerprint."""
     layers = getattr(cache, "layers", ())
-    seen = 0
-    if index < len(layers):
-        label, seen = vars(layers[index]).get("update"), int(layers[index].get_seq_length())
-        if seen and getattr(label, "fingerprint", None) != fingerprint:
-            refuse_cache()
-        vars(layers[index]).pop("update", None)
-    try:
-        yield seen
-    finally:
-        if index < len(layers):
-            layers[index].update = Label(layers[index], fingerprint)
+    if index < len(layers) and isinstance(layers[index].update, Label):
+        kwargs["posenc_fingerprint"] = fingerprint
+    elif index < len(layers) and holds_tokens(layers[index]):
+        refuse_cache()
+    result = cache.update(k, v, index, *args, **kwargs)
+    if index < len(layers) and not isinstance(layers[index].update, Label):
+        layers[index].update = Label(layers[index], fingerprint)
+    return result

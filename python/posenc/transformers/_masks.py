@@ -1,17 +1,16 @@
-"""Stand-ins for transformers' mask builders. They describe a mask, and build no array of pairs."""
+"""posenc's entry in transformers' registry of masks. It describes a mask, and builds no pairs."""
 
-import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
 from torch.nn import functional
+from transformers import masking_utils
 
 from posenc import Mask
-
-# Joined to every mask, so that an encoding's own limits never add to the model's.
-NO_LIMIT = Mask.none()
+from posenc._arrays import is_traced
 
 
 def refuse(what: str) -> NoReturn:
@@ -20,93 +19,124 @@ def refuse(what: str) -> NoReturn:
 
 @dataclass
 class Visible:
-    shape: Mask
-    padding: Tensor | None = None  # [batch, all tokens so far], if any is padding.
+    """Under a tracer nothing here depends on a tensor's values, so one graph serves all masks."""
+
     is_causal: bool = False
-    seen: int = 0  # The tokens before this call.
     window: int | None = None
+    history: Tensor | None = None  # [batch, all tokens so far]: which are real, unless all are.
+    first_key: int = 0  # A sliding cache holds only the last keys.
+    diagonal: int | Tensor | None = None
+    starts: Tensor | None = None  # [batch, tokens]: the first token of each packed sequence.
+    offsets: Tensor | None = None  # The same as indices, with the rows laid end to end.
     is_implied: bool = False  # Under sdpa, transformers would leave it to each layer's `is_causal`.
 
-    def to(self, *_: Any) -> "Visible":
+    def to(self, *_: Any, **__: Any) -> "Visible":
         return self
 
-    def mask(self, keys: int) -> Mask:
-        """A sliding cache holds only the last keys."""
-        if self.padding is None:
-            return self.shape
-        return self.shape & Mask.padding(self.padding[:, -keys:])
+    def reach(self) -> tuple[int | None, int | None]:
+        """How many keys before and after its own a query sees."""
+        if self.is_causal:
+            return None if self.window is None else self.window - 1, 0
+        return self.window, self.window
 
-    @functools.cached_property
-    def blind(self) -> Tensor | None:
-        """The padded queries that see no key, if there are any."""
-        if self.padding is None or not self.is_causal:
+    def shape(self) -> Mask:
+        """It sets both limits, so that an encoding's own never add to the model's."""
+        if self.window is not None:
+            return Mask.band(*self.reach())  # type: ignore[arg-type]
+        return CAUSAL if self.is_causal else NO_LIMIT
+
+    def padding(self, keys: int) -> Tensor | None:
+        if self.history is None:
             return None
-        real = self.padding.cumsum(1)
-        behind = (
-            functional.pad(real, (self.window, -self.window))
-            if self.window and self.window < real.shape[1]
-            else 0
-        )
-        flags = (real == behind)[:, self.seen :]
-        return flags if flags.any() else None
+        return self.history.narrow(1, self.first_key, keys)
 
-    @functools.cached_property
     def counted(self) -> Tensor | None:
         """Positions that leave padding out of their count."""
-        return None if self.padding is None else (self.padding.cumsum(1) - 1).clamp(min=0)
+        return None if self.history is None else (self.history.cumsum(1) - 1).clamp(min=0)
+
+    def blind(self, queries: int, keys: int) -> Tensor | None:
+        """The padded queries that see no key, as [batch, queries]."""
+        if (padding := self.padding(keys)) is None:
+            return None
+        (left, right), own = self.reach(), torch.arange(queries)
+        own = own if self.diagonal is None else own + self.diagonal
+        first = own * 0 if left is None else (own - left).clamp(min=0)
+        end = own * 0 + keys if right is None else (own + right + 1).clamp(max=keys)
+        before = functional.pad(padding.cumsum(1), (1, 0))
+        flags = before[:, first] == before[:, end]
+        return flags if is_traced(flags) or flags.any() else None
+
+    def same_sequence(self, queries: Tensor, keys: Tensor) -> Tensor:
+        assert self.starts is not None
+        sequences = self.starts.cumsum(1)
+        return sequences[:, queries] == sequences[:, keys]
 
 
-def padding_of(attention_mask: Tensor | None, keys: int) -> Tensor | None:
+NO_LIMIT = Mask.none()
+CAUSAL = Mask.none() & Mask.causal()
+
+
+def real_tokens(attention_mask: Tensor | None) -> Tensor | None:
     if attention_mask is None:
         return None
-    if attention_mask.dim() != 2 or attention_mask.shape[1] != keys:
-        refuse(f"an attention_mask of {list(attention_mask.shape)} for {keys} keys")
+    if attention_mask.dim() != 2:
+        refuse(f"an attention_mask of {list(attention_mask.shape)}")
     flags = attention_mask.bool()
-    return None if flags.all() else flags
+    return flags if is_traced(flags) or not flags.all() else None
 
 
-def create_mask(
-    is_causal: bool,
-    slides: bool,
-    config: Any,
-    inputs_embeds: Tensor,
-    attention_mask: Any,
-    cache: Any = None,
-    position_ids: Tensor | None = None,
-    encoder_hidden_states: Tensor | None = None,
-    **others: Any,
-) -> Visible | Tensor:
-    for name in ("or_mask_function", "and_mask_function", "block_sequence_ids"):
-        if others.get(name) is not None:
-            refuse(f"a mask with {name}")
-    if getattr(cache, "is_compileable", False):
-        refuse("a static cache")
-    if isinstance(attention_mask, Tensor) and attention_mask.dim() == 4:
-        return attention_mask
-    may_be_packed = attention_mask is None and cache is None
-    if may_be_packed and position_ids is not None and bool((torch.diff(position_ids) != 1).any()):
-        refuse("packed position_ids")
-
-    is_causal = is_causal and getattr(config, "is_causal", True)
-    window = config.sliding_window if slides else None
-    if is_causal:
-        shape = Mask.sliding(window) if window else Mask.causal()
-    else:
-        shape = Mask.band(window, window) if window else Mask()
-    seen = 0 if cache is None else cache.get_seq_length()
-    source = inputs_embeds if encoder_hidden_states is None else encoder_hidden_states
-    keys = source.shape[1] + (seen if encoder_hidden_states is None else 0)
-    padding = padding_of(attention_mask, keys)
-    may_skip = all(
-        others.get(f"allow_is_{kind}_skip", True) for kind in ("causal", "bidirectional")
-    )
-    is_plain = padding is None and not (window and keys >= window) and not (is_causal and seen)
-    return Visible(shape, padding, is_causal, seen, window, may_skip and is_plain)
+def offsets_of(starts: Tensor) -> Tensor:
+    """A graph needs a fixed size, so there sequences of no tokens fill up the end."""
+    flags = functional.pad(starts.flatten(), (0, 1), value=True)
+    if not is_traced(flags):
+        return flags.nonzero()[:, 0]
+    places = torch.arange(flags.shape[0])
+    return torch.where(flags, places, places[-1]).sort().values
 
 
-MASK_BUILDERS = {
-    "create_causal_mask": functools.partial(create_mask, True, False),
-    "create_sliding_window_causal_mask": functools.partial(create_mask, True, True),
-    "create_bidirectional_mask": functools.partial(create_mask, False, False),
-    "create_bidirectional_sliding_window_mask": functools.partial(create_mask, False, True),
-}
+def find_sequences(visible: Visible, sees: Callable[..., Tensor], tokens: int) -> None:
+    """A token that does not see the one before it starts a sequence."""
+    own = torch.arange(tokens)[None]
+    starts = ~sees(own, (own - 1).clamp(min=0)) | (own == 0)
+    if is_traced(starts) or starts[:, 0, 1:].any():
+        visible.starts, visible.offsets = starts[:, 0], offsets_of(starts)
+
+
+def agrees(visible: Visible, sees: Callable[..., Tensor], queries: int, keys: int) -> bool:
+    """Compares the two on the first key, and on both sides of each edge of the description."""
+    own = torch.arange(queries)[None] + visible.diagonal
+    left, right = (keys if reach is None else reach for reach in visible.reach())
+    steps = torch.tensor([-left - 1, -left, -1, 0, 1, right, right + 1])[:, None]
+    others = (own + steps).clamp(0, keys - 1)
+    expected = (own - others <= left) & (others - own <= right)
+    if visible.starts is not None:
+        expected = expected & visible.same_sequence(own, others)
+    return bool((sees(own + visible.first_key, others + visible.first_key) == expected).all())
+
+
+def describe_mask(**given: Any) -> Visible | Tensor | None:
+    """Takes the arguments of transformers' `sdpa_mask`. What it cannot describe stays dense."""
+    batch, queries, keys = given["batch_size"], given["q_length"], given["kv_length"]
+    first_key, function = given["kv_offset"], given["mask_function"]
+    is_causal, window = "allow_is_bidirectional_skip" not in given, given.get("local_size")
+    mask = masking_utils.prepare_padding_mask(given["attention_mask"], keys, first_key)
+    history = real_tokens(mask if mask is None else mask.expand(batch, -1))
+    visible = Visible(is_causal, window, history, first_key, given["q_offset"] - first_key)
+    may_skip = given["allow_is_causal_skip" if is_causal else "allow_is_bidirectional_skip"]
+    is_first_call = not isinstance(visible.diagonal, Tensor) and visible.diagonal == 0
+    if may_skip and history is None and is_first_call and not is_traced():
+        visible.is_implied = window is None or keys < window
+    if function in (masking_utils.causal_mask_function, masking_utils.bidirectional_mask_function):
+        return visible
+
+    def sees(query: Tensor, key: Tensor) -> Tensor:
+        rows = torch.arange(batch)[:, None, None]
+        return function(rows, rows * 0, query[None], key[None]).expand(batch, *key.shape)
+
+    if not given["use_vmap"]:
+        if not may_skip and mask is None and is_first_call and queries == keys and window != 1:
+            find_sequences(visible, sees, queries)
+        if is_traced() or agrees(visible, sees, queries, keys):
+            return visible
+    is_sdpa = given["config"].own._attn_implementation == "sdpa"
+    return (masking_utils.sdpa_mask if is_sdpa else masking_utils.eager_mask)(**given)

@@ -14,16 +14,23 @@ import transformers
 from torch import Tensor, nn
 
 from posenc.transformers._attend import REACHED
-from posenc.transformers._modules import attention_layers, family_of, own_class, own_name
+from posenc.transformers._classes import PREFIX, Change, undo, unpatched_class
+from posenc.transformers._modules import (
+    CROSS_ATTENTION,
+    SPEECH,
+    attention_layers,
+    family_of,
+    is_model,
+    is_speech_encoder,
+    own_class,
+    own_name,
+)
 from posenc.transformers._plan import plan
-from posenc.transformers._record import RECORD, Change, undo
 from posenc.transformers._shadow import Shadows, Shuffle, isolated, noise
 
 SHORT = 8
 LONG = 300  # Well past the 128 tokens at which the usual tables of distances end or coarsen.
 TOLERANCE = 1e-3  # Of a layer's largest output.
-SPEECH = ("hubert", "wav2vec2", "wav2vec2_bert", "wav2vec2_conformer", "wavlm")
-CROSS_ATTENTION = ("crossattention", "encoder_attn", "EncDecAttention")
 
 Run = Callable[[Any], object]
 
@@ -41,8 +48,8 @@ def parameters_of(module: nn.Module) -> list[str]:
 
 def is_stack(module: nn.Module) -> bool:
     if family_of(module) in SPEECH:
-        return own_name(module).endswith(("Encoder", "EncoderStableLayerNorm"))
-    return hasattr(type(module), "config_class") and "input_ids" in parameters_of(module)
+        return is_speech_encoder(module)
+    return is_model(module) and "input_ids" in parameters_of(module)
 
 
 def parts_to_run(model: nn.Module) -> Iterator[tuple[str, nn.Module]]:
@@ -68,14 +75,17 @@ def settings_of(block: nn.Module) -> str:
     """All that can make the shadows of two layers compute different things."""
     found: list[Any] = []
     for part in block.modules():
-        skipped = ("layer_idx", RECORD, *vars(part).get(RECORD, ()))
-        found += [type(part), *part._forward_hooks.values(), *part._forward_pre_hooks.values()]
+        found += [
+            unpatched_class(part),
+            *part._forward_hooks.values(),
+            *part._forward_pre_hooks.values(),
+        ]
         found += [buffer.tolist() for buffer in part.buffers(recurse=False)]
         found += [weights.shape for weights in part.parameters(recurse=False)]
         found += [
             (key, setting(value))
             for key, value in vars(part).items()
-            if key not in skipped and not isinstance(value, dict | set)
+            if not key.startswith(("layer_idx", PREFIX)) and not isinstance(value, dict | set)
         ]
     return repr(found)
 
@@ -144,6 +154,8 @@ def run_alone(layer: Any) -> None:
     elif name == "SwinAttention" and hasattr(layer, "relative_position_bias"):
         area = layer.relative_position_bias.window_area
         layer(noise(name, 2, area, width), noise("shift", 2, area, area))
+    elif name == "ParakeetEncoderAttention":
+        layer(noise(name, 1, LONG, width), noise("positions", 1, 2 * LONG - 1, width))
     elif "Cross" in name or getattr(layer, "is_cross_attention", False):
         layer(noise(name, 1, SHORT, width), encoder_hidden_states=noise("encoder", 1, LONG, width))
     else:
@@ -218,8 +230,11 @@ def takes_usual_inputs(stack: nn.Module) -> bool:
 
 
 @isolated
-def prove(model: nn.Module) -> None:
-    """Raises ValueError unless every attention layer would call posenc, and give what it does."""
+def prove(model: nn.Module, is_swapped: bool) -> None:
+    """Raises ValueError unless every attention layer would call posenc, and give what it does.
+
+    A swap is tried with one that computes what the model's own RoPE does.
+    """
     parts, shadows = list(parts_to_run(model)), Shadows()
     if not parts:
         fail(type(model).__name__, "it has no attention layer, so it would never call posenc")
@@ -230,7 +245,8 @@ def prove(model: nn.Module) -> None:
             continue
         if not takes_usual_inputs(twin):  # Then only what the subclass inherits can be run.
             twin.__class__ = own_class(twin)
-        changes = plan(twin)
+        vars(twin).pop("forward", None)  # accelerate leaves its autocast here.
+        changes = plan(twin, (lambda rope: rope) if is_swapped else None, is_probe=True)
         compare(twin, name, changes, run_plain)
         drop_repeated_layers(twin)
         compare(twin, name, changes, run_padded_and_long)

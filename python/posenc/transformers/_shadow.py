@@ -20,8 +20,8 @@ from torch import Tensor, nn
 from transformers import PretrainedConfig
 from transformers.pytorch_utils import Conv1D
 
+from posenc.transformers._classes import undo
 from posenc.transformers._modules import own_class, own_name
-from posenc.transformers._record import undo
 
 # A patched model skips some of the modules with these names, or has them return stand-ins.
 BYPASSED = re.compile("rotary|rel_|relative|distance|drop")

@@ -1,0 +1,10 @@
+"""Joins posenc to torch. The package imports this as soon as the program has imported torch."""
+
+import torch
+
+import posenc._arrays
+from posenc._torch import modules, operators
+
+posenc._arrays.torch = torch
+modules.make_holders_modules()
+operators.register()
