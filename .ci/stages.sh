@@ -153,6 +153,14 @@ stage_errors() {
 
 stage_python() { scripts/test-python; }
 
+# The two newest minor versions of transformers, with the slow tests too.
+stage_transformers() {
+  local newest
+  POSENC_TRANSFORMERS=transformers scripts/test-python -m 'slow or not checkpoints'
+  newest=$(build/venv/package/bin/pip show transformers | sed -En 's/^Version: ([0-9]+\.[0-9]+).*/\1/p')
+  POSENC_TRANSFORMERS="transformers<$newest" scripts/test-python -m 'slow or not checkpoints'
+}
+
 stage_docs() {
   build posenc_kernels
   tracked '*.md' | xargs python3 .ci/check_docs.py --kernels "$build_dir/libposenc_kernels.a"

@@ -43,6 +43,18 @@ def contenders(dtype: Any, tokens: int) -> dict[str, tuple[Any, Any]]:
     }
 
 
+def fill(each: dict[str, tuple[Any, Any]], tokens: int) -> None:
+    """transformers' caches take copies of one prompt's keys, since eager prefill takes minutes."""
+    ids = torch.arange(tokens)[None] % 900 + 5
+    first = each["patched"][0](ids, logits_to_keep=1, cache=tf.DynamicCache()).cache
+    for model, cache in each.values():
+        if isinstance(cache, KvCache):
+            model(ids, cache=cache, logits_to_keep=1)
+        else:
+            for index, layer in enumerate(first.layers):
+                cache.update(layer.keys, layer.values, index)
+
+
 def seconds_for_a_step(model: Any, cache: Any) -> float:
     start = time.perf_counter()
     for step in range(STEPS):
@@ -62,13 +74,13 @@ def main() -> None:
     tf.logging.set_verbosity_error()
     tf.logging.disable_progress_bar()
     each = contenders(getattr(torch, arguments.dtype), arguments.tokens)
-    for model, cache in each.values():
-        for chunk in (torch.arange(arguments.tokens)[None] % 900 + 5).split(1024, 1):
-            model(chunk, cache=cache, logits_to_keep=1)
+    fill(each, arguments.tokens)
     rounds = [[seconds_for_a_step(*one) for one in each.values()] for _ in range(arguments.rounds)]
     times = dict(zip(each, map(statistics.median, zip(*rounds, strict=True)), strict=True))
     best = min(seconds for name, seconds in times.items() if name.startswith("stock"))
-    print(f"{arguments.dtype}, {torch.get_num_threads()} threads: ms, and the best stock time over it")
+    print(
+        f"{arguments.dtype}, {torch.get_num_threads()} threads: ms, and the best stock time over it"
+    )
     for name, seconds in times.items():
         print(f"{name:22} {seconds * 1e3:7.1f} {best / seconds:6.2f}x")
 

@@ -1,10 +1,14 @@
-"""Real checkpoints, which download. Run them with `scripts/test-python --checkpoints`."""
+"""Real checkpoints, which download. Run them with `scripts/test-python -m checkpoints`."""
+
+import subprocess
 
 import pytest
 import torch
 import transformers as tf
-from posenc.transformers import patch
+from posenc.transformers import KvCache, patch
+from sentence_transformers import SentenceTransformer
 from test_patch import assert_agree
+from test_workflows import trained, with_lora
 
 pytestmark = pytest.mark.checkpoints
 
@@ -76,3 +80,53 @@ def test_whisper_and_sam():
     points = torch.tensor([[[[400.0, 600.0]]]])
     masks = sam(image, input_points=points).pred_masks
     assert_agree(patch(sam)(image, input_points=points).pred_masks, masks, 1e-3)
+
+
+def test_whispers_word_timestamps():
+    recognise = tf.pipeline("automatic-speech-recognition", "openai/whisper-tiny")
+    sound = spoken(
+        "The old house by the river has stood empty since the winter of the great flood."
+    )
+    expected = recognise(dict(sound), return_timestamps="word")
+    patch(recognise.model)
+    assert len(expected["chunks"]) > 8
+    assert recognise(dict(sound), return_timestamps="word") == expected
+
+
+def spoken(text):
+    recording = subprocess.run(["espeak-ng", "--stdout", text], check=True, capture_output=True)
+    samples = torch.frombuffer(bytearray(recording.stdout[44:]), dtype=torch.int16) / 2**15
+    slower = torch.nn.functional.interpolate(
+        samples[None, None], scale_factor=16000 / 22050, mode="linear"
+    )
+    return {"raw": slower[0, 0].numpy(), "sampling_rate": 16000}
+
+
+def test_sentence_transformers_with_two_workers():
+    encoder = SentenceTransformer("sentence-transformers/all-mpnet-base-v2", device="cpu")
+    expected = torch.tensor(encoder.encode(TEXTS * 2))
+    pool = patch(encoder, skip_padding=True).start_multi_process_pool(["cpu"] * 2)
+    try:
+        assert_agree(torch.tensor(encoder.encode(TEXTS * 2, pool=pool, chunk_size=2)), expected)
+    finally:
+        encoder.stop_multi_process_pool(pool)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "int8"])
+def test_a_chat_from_posencs_cache(dtype):
+    chat = tf.pipeline(
+        "text-generation", "HuggingFaceTB/SmolLM2-135M-Instruct", dtype=torch.float32
+    )
+    question = [{"role": "user", "content": "What is the capital of France?"}]
+    options = {"max_new_tokens": 8, "do_sample": False, "num_beams": 2}
+    expected = chat(question, **options)
+    patch(chat.model)
+    assert chat(question, **options, cache=KvCache(dtype)) == expected
+
+
+def test_smollm2_under_trainer_with_packing_and_lora(tmp_path):
+    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    stock, other = (
+        tf.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32) for _ in range(2)
+    )
+    assert_agree(trained(with_lora(patch(other)), tmp_path), trained(with_lora(stock), tmp_path))

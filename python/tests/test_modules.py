@@ -107,6 +107,12 @@ def test_an_encodings_table_is_among_the_parameters():
         layer.load_state_dict({})
 
 
+def test_torch_can_still_swap_a_parameters_contents():
+    layer = Layer()
+    torch.utils.swap_tensors(layer.inner.table, nn.Parameter(NEW.clone()))
+    torch.testing.assert_close(layer(Q), expected(NEW))
+
+
 def test_a_module_made_on_the_meta_device():
     layer = owning_layer("meta")
     layer.load_state_dict({"encoding.1.table": NEW}, assign=True)

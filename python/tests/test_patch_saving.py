@@ -66,6 +66,7 @@ for model, ids, out in torch.load("models", weights_only=False):
         scaling.Linear(3),
         scaling.Llama3(8, 16),
         scaling.Ntk(4),
+        scaling.DynamicNtk(4, 16, 2**21),
     ],
     ids=repr,
 )

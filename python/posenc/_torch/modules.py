@@ -14,9 +14,16 @@ from torch.nn.modules import module as hooks
 
 from posenc._held import BeforeTorch, Holder
 
-HOLDERS: "weakref.WeakSet[Any]" = weakref.WeakSet()
-# The tensors that modules other than holders have registered, by their ids.
-OWNED: "weakref.WeakValueDictionary[int, Tensor]" = weakref.WeakValueDictionary()
+# Both are by id. A weak reference to a tensor would keep torch from swapping its contents.
+HOLDERS: "weakref.WeakValueDictionary[int, Any]" = weakref.WeakValueDictionary()
+OWNERS: "weakref.WeakValueDictionary[int, Module]" = weakref.WeakValueDictionary()
+
+
+def has_owner(tensor: Tensor) -> bool:
+    """Whether a module that is not a holder has registered it."""
+    owner = OWNERS.get(id(tensor))
+    held = () if owner is None else (*owner._parameters.values(), *owner._buffers.values())
+    return any(each is tensor for each in held)
 
 
 class TiedModule(Module):
@@ -26,7 +33,7 @@ class TiedModule(Module):
         Module.__init__(self)  # A process without torch may have pickled it.
         self.__dict__.update(state)
         if self._parameters or self._buffers:
-            HOLDERS.add(self)
+            HOLDERS[id(self)] = self
 
     def _load_from_state_dict(self, state: Any, prefix: str, *rest: Any) -> None:
         """A shared table may be saved under its owner's name alone."""
@@ -37,7 +44,7 @@ class TiedModule(Module):
 
 def hold(holder: Any, name: str, tensor: Tensor) -> None:
     whole = tensor._base
-    is_kept = whole is not None and (isinstance(whole, Parameter) or OWNED.get(id(whole)) is whole)
+    is_kept = whole is not None and (isinstance(whole, Parameter) or has_owner(whole))
     if is_kept and is_view_of(tensor, whole):
         offset = tensor.storage_offset() - whole.storage_offset()
         holder._views[name] = offset, tuple(tensor.shape), tensor.stride()
@@ -46,9 +53,9 @@ def hold(holder: Any, name: str, tensor: Tensor) -> None:
         holder._parameters[name] = tensor
     else:
         holder._buffers[name] = tensor
-    if OWNED.get(id(tensor)) is tensor:
+    if has_owner(tensor):
         holder._shared |= {name}
-    HOLDERS.add(holder)
+    HOLDERS[id(holder)] = holder
 
 
 def is_view_of(tensor: Tensor, whole: Any) -> bool:
@@ -60,9 +67,9 @@ def follow(module: Module, name: str, new: Tensor | None) -> None:
     """torch calls this just before any module takes a parameter or a buffer."""
     if isinstance(module, TiedModule) or new is None or torch.compiler.is_compiling():
         return
-    OWNED[id(new)] = new
+    OWNERS[id(new)] = module
     old = module._parameters.get(name, module._buffers.get(name))
-    for holder in list(HOLDERS):
+    for holder in filter(None, [reference() for reference in HOLDERS.valuerefs()]):
         for kept in (holder._parameters, holder._buffers):
             for own_name, tensor in kept.items():
                 if tensor is old or tensor is new:

@@ -154,9 +154,13 @@ def require_own_attention(name: str | None) -> None:
             refuse(f"the attention function that is registered as {name!r}")
 
 
-def implied_mask(is_causal: bool, queries: int) -> Visible | None:
-    """With no mask, sdpa asks the layer, and puts the first query on the first key."""
-    return Visible(is_causal=True, diagonal=0) if is_causal and queries > 1 else None
+def as_sdpa_sees(visible: Any, is_causal: bool, queries: int, keys: int) -> Any:
+    """Where it has no mask, sdpa asks the layer, and puts the first query on the first key."""
+    if isinstance(visible, Visible) and visible.is_implied and visible.is_causal != is_causal:
+        visible = None if visible.window is None or keys < visible.window else visible
+    if visible is None and is_causal and queries > 1:
+        return Visible(is_causal=True, diagonal=0)
+    return visible
 
 
 def attention_function(
@@ -185,11 +189,8 @@ def attention_function(
     is_causal = getattr(module, "is_causal", True) if is_causal is None else is_causal
     if visible is None and is_causal and implementation not in ("sdpa", "eager", None):
         refuse(f"a causal layer with no mask under {implementation}")
-    is_implied = isinstance(visible, Visible) and visible.is_implied
-    if implementation == "sdpa" and (
-        visible is None or is_implied and is_causal != visible.is_causal
-    ):
-        visible = implied_mask(is_causal, query.shape[2])
+    if implementation == "sdpa":
+        visible = as_sdpa_sees(visible, is_causal, query.shape[2], key.shape[2])
     if "read_index" in others:
         if position_bias is not None:
             refuse("a position bias under generate_batch")

@@ -124,8 +124,7 @@ def describe_mask(**given: Any) -> Visible | Tensor | None:
     visible = Visible(is_causal, window, history, first_key, given["q_offset"] - first_key)
     may_skip = given["allow_is_causal_skip" if is_causal else "allow_is_bidirectional_skip"]
     is_first_call = not isinstance(visible.diagonal, Tensor) and visible.diagonal == 0
-    if may_skip and history is None and is_first_call and not is_traced():
-        visible.is_implied = window is None or keys < window
+    visible.is_implied = bool(may_skip and history is None and is_first_call)
     if function in (masking_utils.causal_mask_function, masking_utils.bidirectional_mask_function):
         return visible
 

@@ -16,7 +16,7 @@ import posenc
 from posenc import scaling
 from posenc._descriptions import evaluated
 from posenc._encoding import Described
-from posenc._natives import SETTING_NAMES
+from posenc._natives import SETTING_NAMES, native_setting
 from posenc.transformers._classes import unpatched_class
 from posenc.transformers._rotary import layer_types, posenc_config, require_match
 from posenc.transformers._shadow import noise
@@ -50,12 +50,20 @@ def rope_parameters(template: str, own: dict[str, Any]) -> dict[str, Any] | None
     if isinstance(scaled, scaling.Ntk):
         return found | {"rope_theta": base * scaled.factor ** (rotary_dim / (rotary_dim - 2))}
     if type(scaled) not in ROPE_TYPES:
-        return found if scaled is None else None
+        return found if scaled is None else found | as_factors(template, rotary_dim, base)
     fields = dataclasses.asdict(scaled) | {"rope_type": ROPE_TYPES[type(scaled)]}
     if "trained_length" in fields:
         fields["original_max_position_embeddings"] = fields.pop("trained_length")
     fields = {key: value for key, value in fields.items() if value or value is False}
     return found | fields | {"factor": float(fields["factor"])}
+
+
+def as_factors(rope: str, rotary_dim: int, base: float) -> dict[str, Any]:
+    """LongRoPE's factors can say any frequencies but zero, for which the check fails."""
+    values, amplitude, *_ = native_setting(rope).frequencies()
+    factors = [base ** (-2 * i / rotary_dim) / (value or 1) for i, value in enumerate(values)]
+    found = {"rope_type": "longrope", "short_factor": factors, "long_factor": factors}
+    return found | {"attention_factor": amplitude, "factor": 1.0}
 
 
 def stock_parameters(config: Any, rotary: Any) -> dict[str, Any] | None:
