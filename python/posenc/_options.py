@@ -119,8 +119,7 @@ def lent(options: Options) -> Options:
         elif name in POSITIONS:
             found[name] = lent_positions(value)
         elif name in NUMBERS:
-            number = value.item() if is_tensor(value) else value
-            found[name] = number % 2**64 if name == "seed" and type(number) is int else number
+            found[name] = value.item() if is_tensor(value) else value
         elif name in TENSORS or name == "boolean":
             found[name] = lend(value)
         elif name in CONVERSIONS:

@@ -85,7 +85,7 @@ def test_transformers_alone_loads_a_scaling(name, new, tmp_path):
         ("llama", lambda rope: posenc.ReRope(rope, 4)),
         ("llama", learned_bias()),
         ("llama", posenc.Alibi(torch.tensor([1, 0.5, 0.25, 0.1]))),
-        ("llama", lambda rope: rope.with_scaling(scaling.Power())),
+        ("llama", lambda rope: rope.with_scaling(scaling.Truncated(16))),
         ("llama", posenc.Rope(8, posenc.Pairing.adjacent)),
         ("gemma3_text", lambda rope: posenc.SelfExtend(rope, 2, 2)),
         ("phi3", lambda rope: posenc.ReRope(rope, 4)),

@@ -51,6 +51,8 @@ def run_backward(run: Run, kernel: str, encoding: str, given: Options, needed: l
 def of_attention(
     run: Run, encoding: str, given: Options, needed: list[str], saved: Sequence[Tensor], d: Tensor
 ) -> Found:
+    if len(saved) < 2:  # The call was traced where it needed no gradient.
+        saved = run("attention", encoding, given | {"with_sums": True})
     given = given | {"out": saved[0], "sums": saved[1], "d_out": d}
     wanted = [*"qkv", *(name for name in needed if name not in ("q", "k", "v"))]
     return run_backward(run, "attention_backward", encoding, given, wanted)
@@ -66,7 +68,7 @@ def of_weights(
     if "key_offsets" in given:
         raise ValueError("attention_weights has no gradient for packed sequences")
     given = given | {"v": torch.eye(keys, dtype=d.dtype).expand(batch, heads, keys, keys)}
-    return of_attention(run, encoding, given, needed, run("attention", encoding, given), d)
+    return of_attention(run, encoding, given, needed, (), d)
 
 
 def of_encoded(

@@ -104,28 +104,35 @@ class Transformed(torch.autograd.Function):
 
 def run(kernel: str, encoding: str, given: Options) -> list[Tensor]:
     """`given` has the encoding's arrays too."""
-    if kernel == "attention":
-        given = given | {"with_sums": True}
-    if is_traced(*given.values()):
-        return run_operator(kernel, encoding, given)
     tensors = [x for x in given.values() if isinstance(x, Tensor)]
-    if wants_gradient(*tensors):
+    has_gradient = wants_gradient(*tensors)
+    # TorchScript traces twice, with and without gradients, and the two must agree.
+    if kernel == "attention" and (has_gradient or torch._C._is_tracing()):
+        given = given | {"with_sums": True}
+    if is_traced(*tensors):
+        return run_operator(kernel, encoding, given)
+    if has_gradient:
         return list(Direct.apply(kernel, encoding, given, *tensors))
     return compute(kernel, encoding, given)
 
 
-def as_tensor(x: Any, name: str) -> Tensor:
+def as_tensor(x: Any) -> Tensor:
     if isinstance(x, Tensor):
         return x
     if isinstance(x, np.ndarray):
         return torch.as_tensor(x.copy())
-    if isinstance(x, float):
-        raise TypeError(f"the option {name} has the wrong type")
-    return torch.scalar_tensor(x - 2**64 * (x >= 2**63) if name == "seed" else x, dtype=torch.int64)
+    return torch.scalar_tensor(x, dtype=torch.int64)
+
+
+def varies(x: Any, name: str) -> bool:
+    """Whether it is an integer that a graph takes as an input."""
+    from torch.fx.experimental.symbolic_shapes import has_static_value  # It is slow to import.
+
+    return name in INTEGERS and not has_static_value(x)
 
 
 def run_operator(kernel: str, encoding: str, given: Options) -> list[Tensor]:
-    tensors = {n: as_tensor(x, n) for n, x in given.items() if is_array(x) or n in INTEGERS}
+    tensors = {n: as_tensor(x) for n, x in given.items() if is_array(x) or varies(x, n)}
     settings = described([[n, x] for n, x in given.items() if n not in tensors], "an option")
     names, values = " ".join(list(tensors)), list(tensors.values())
     require_no_tangent(*values)

@@ -19,6 +19,12 @@ def heads_of(x: Tensor, heads: int) -> Tensor:
     return torch.unflatten(x, -1, (heads, -1)).transpose(1, 2)
 
 
+def for_one_pass(encoding: posenc.Encoding) -> posenc.Encoding:
+    """Its table cannot change while it lives, so the layers share one C++ object."""
+    encoding._copies_once = True
+    return encoding
+
+
 def on_grid(encoding: posenc.Encoding, grid: PatchGrid) -> Term:
     return Term(encoding, {"key_positions": posenc.grid_ids(grid)})
 
@@ -32,7 +38,7 @@ class T5Buckets:
         direction = T5Direction.causal if self.is_decoder else T5Direction.bidirectional
         table, reach = self.relative_attention_bias.weight, self.relative_attention_max_distance
         encoding = posenc.T5Bias(table, direction, max_distance=reach)
-        return Term(encoding, {"query_positions": past_seen_tokens})
+        return Term(for_one_pass(encoding), {"query_positions": past_seen_tokens})
 
 
 class T5(T5Buckets):
@@ -221,7 +227,7 @@ class Mpt:
 class MpnetEncoder:
     def compute_position_bias(self: Any, x: Tensor) -> Term:
         table = self.relative_attention_bias.weight[:32]
-        return Term(posenc.T5Bias(table, T5Direction.bidirectional))
+        return Term(for_one_pass(posenc.T5Bias(table, T5Direction.bidirectional)))
 
 
 class Mpnet:
@@ -352,7 +358,7 @@ class Wavlm:
             refuse("a WavLM layer with a dense position_bias")
         if position_bias is None:
             table, reach = self.rel_attn_embed.weight, self.max_distance
-            position_bias = Term(posenc.GatedT5Bias(table, max_distance=reach))
+            position_bias = Term(for_one_pass(posenc.GatedT5Bias(table, max_distance=reach)))
         sums = self.gru_rel_pos_linear(heads_of(hidden_states, self.num_heads))
         a, b = torch.sigmoid(sums.unflatten(-1, (2, 4)).sum(-1)).chunk(2, -1)
         projections = self.q_proj, self.k_proj, self.v_proj
