@@ -3,6 +3,7 @@
 from posenc._arrays import Array, is_tensor, is_traced, wants_gradient
 from posenc._encoding import Encoding
 from posenc._kernels import KERNELS, works_in_double
+from posenc._natives import native_encoding
 from posenc._options import Options
 
 
@@ -18,4 +19,13 @@ def run(kernel: str, encoding: Encoding, given: Options, learns: bool = True) ->
         from posenc._torch import operators
 
         return operators.run(kernel, encoding._description, given | tables)
-    return KERNELS[kernel](encoding._native(works_in_double(given), tables), given)
+    double = works_in_double(given)
+    # A copy of a tensor could be stale, since a change through `.data` leaves no trace.
+    if any(
+        "fixed" in name and is_tensor(x) and x.itemsize == 4 + 4 * double
+        for name, x in tables.items()
+    ):
+        native = native_encoding(encoding._description, double, tables.values(), borrows=True)
+    else:
+        native = encoding._native(double, tables)
+    return KERNELS[kernel](native, given)

@@ -29,6 +29,7 @@ class PositionalConvolution(Holder):
             {n: x if is_tensor(x) else as_numpy(x, "float64", n).copy() for n, x in given.items()}
         )
         self._native(False)  # Refuses bad arguments now.
+        self._forget_copies_of_tensors()
 
     def _native(self, double: bool) -> Any:
         def build() -> Any:

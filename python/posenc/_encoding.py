@@ -19,8 +19,7 @@ class Encoding(Holder):
     """
 
     _description: str
-    _learns = True  # Whether its own arrays have gradients.
-    _copies_once = False  # Whether they are fixed, and too large to copy at each call.
+    _copies_once = False  # Whether its arrays are fixed, and too large to copy at each call.
     _parts: tuple["Encoding", ...] = ()
 
     def __init__(self, kind: str, tables: Mapping[str, Array] = {}, /, **settings: Any) -> None:
@@ -37,6 +36,8 @@ class Encoding(Holder):
         is_meta = any([getattr(x, "is_meta", False) for x in given.values()])
         if not is_meta and not is_traced(*given.values()):
             self._native(False, given)  # Refuses bad arguments now.
+            for holder in (self, *parts) if self._built else ():
+                holder._forget_copies_of_tensors()
 
     def __repr__(self) -> str:
         text = self._description

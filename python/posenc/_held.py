@@ -2,7 +2,7 @@
 
 import weakref
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from posenc._arrays import Array, is_compiling, is_tensor
 
@@ -20,7 +20,21 @@ class BeforeTorch:
         self.made.add(self)
 
 
+class Slot(NamedTuple):
+    """Where another module keeps a tensor that a holder was given."""
+
+    kept: dict[str, Array]
+    key: str
+    original: Array
+
+    def replacement(self) -> Array | None:
+        now = self.kept.get(self.key)
+        return None if now is self.original else now
+
+
 class Holder(BeforeTorch):
+    _learns = True  # Whether its arrays are weights, and not settings.
+    _slots: dict[str, Slot]
     _names: tuple[str, ...]
     # Where an array is a view of a parameter, the parameter is held, and this finds the view.
     _views: dict[str, tuple[Any, ...]]
@@ -29,7 +43,7 @@ class Holder(BeforeTorch):
     def __init__(self, given: dict[str, Array], **attributes: Any) -> None:
         super().__init__()
         # An encoding may be made in each forward pass, and a module's __setattr__ is slow.
-        self.__dict__.update(attributes, _names=tuple(given), _views={}, _built={})
+        self.__dict__.update(attributes, _names=tuple(given), _views={}, _slots={}, _built={})
         for name, array in given.items():
             if not is_tensor(array) or is_compiling():
                 setattr(self, name, array)
@@ -39,7 +53,8 @@ class Holder(BeforeTorch):
                 hold(self, name, array)
 
     def _held(self, name: str) -> Array:
-        array = getattr(self, name)
+        array = self._slots[name].replacement() if name in self._slots else None
+        array = getattr(self, name) if array is None else array
         if name not in self._views:
             return array
         offset, shape, strides = self._views[name]
@@ -53,6 +68,11 @@ class Holder(BeforeTorch):
             # The tensors stay alive with the state, so that no other can take their addresses.
             self._built[double] = state, build(), [x.detach() for x in tensors]
         return self._built[double][1]
+
+    def _forget_copies_of_tensors(self) -> None:
+        """A loader may still fill them through `.data`, which leaves no trace."""
+        if any(is_tensor(getattr(self, name)) for name in self._names):
+            self._built.clear()
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_built": {}}

@@ -50,6 +50,8 @@ def mask_options(mask: Array, scores: tuple[int, ...]) -> dict[str, Any]:
     mask = flattened(
         mask.reshape(1, *mask.shape[-3:]) if batch == [1] else mask, batch, mask.shape[-3]
     )
+    if kind_of(mask) not in "bf":
+        raise ValueError(f"attn_mask is of {mask.dtype}, but must be of bool or of a float type")
     return {"mask" if kind_of(mask) == "b" else "bias": mask}
 
 
@@ -90,8 +92,8 @@ def scaled_dot_product_attention(
     scores = (*batch, heads, q.shape[-2], k.shape[-2])
     options = {} if attn_mask is None else mask_options(autocast(attn_mask), scores)
     if is_causal:
-        if "causal" in options:
-            raise ValueError("is_causal cannot be combined with a causal bias")
+        if options:
+            raise ValueError("attn_mask cannot be given with is_causal; put both in the mask")
         options |= {"causal": True, "diagonal": 0}
     if dropout_p != 0 and dropout_p != 1:
         if not is_tensor(q):
@@ -102,6 +104,11 @@ def scaled_dot_product_attention(
         flattened(k, batch, kv_heads),
         flattened(v, batch, kv_heads),
     )
+    if "bias" in options and scores[-1] > 0:
+        # In torch's sums, the lowest number swallows the products, so a row of it weighs all alike.
+        library, bias = library_of(q), options["bias"]
+        is_swallowed = library.amax(bias, -1)[..., None] == library.finfo(bias.dtype).min
+        q = library.where(is_swallowed, 0, q)
     out = attention(q, k, v, encoding, scale=scale, **options)
     out = out * 0 if dropout_p == 1 else out
     return out if axes == 4 else out.reshape((*scores[:-1], out.shape[3])[-axes:])

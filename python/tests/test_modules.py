@@ -58,7 +58,7 @@ def test_an_encoding_follows_its_module(kind, is_copied):
     torch.testing.assert_close(out, expected(new))
     torch.testing.assert_close(*(torch.autograd.grad(x.sum(), new) for x in (out, expected(new))))
     torch.testing.assert_close(layer(Q), expected(OLD))
-    layer.load_state_dict({"inner.table": NEW.clone()}, assign=True)
+    layer.load_state_dict(dict.fromkeys(layer.state_dict(), NEW.clone()), assign=True)
     torch.testing.assert_close(layer(Q), expected(NEW))
     torch.testing.assert_close(original(Q), expected(OLD if is_copied else NEW))
 
@@ -105,6 +105,58 @@ def test_an_encodings_table_is_among_the_parameters():
     assert layer.double().encoding.tables[0].dtype == torch.float64
     with pytest.raises(RuntimeError, match="Missing key"):
         layer.load_state_dict({})
+
+
+@pytest.mark.parametrize("kind", ["parameter", "buffer", "composed"])
+def test_a_table_with_an_owner_is_saved_once_and_follows_that(kind):
+    layer, other = Layer(kind).to("meta").to_empty(device="cpu"), Layer(kind)
+    layer.inner.table.data.copy_(NEW)
+    torch.testing.assert_close(layer(Q), expected(NEW))
+    assert list(layer.state_dict()) == ["inner.table"] and len([*layer.parameters()]) <= 1
+    own, layer.inner.table = layer.inner.table, other.inner.table
+    torch.testing.assert_close(layer(Q), expected(OLD))
+    layer.inner.table = own
+    torch.testing.assert_close((layer(Q), other(Q)), (expected(NEW), expected(OLD)))
+
+
+def test_a_table_whose_owner_is_outside_the_model():
+    outside, layer = nn.Embedding.from_pretrained(OLD.clone(), freeze=False), owning_layer()
+    layer.encoding = posenc.DistanceBias(outside.weight, 2)
+    assert list(layer.state_dict()) == ["encoding.table"]
+    torch.testing.assert_close(functional_call(layer, {"encoding.table": NEW}, Q), expected(NEW))
+    layer.load_state_dict({"encoding.table": NEW}, assign=True)
+    torch.testing.assert_close(layer(Q), expected(NEW))
+
+
+def test_torchs_recipe_for_ensembles():
+    layers = [Layer(), Layer()]
+    layers[1].load_state_dict({"inner.table": NEW})
+    weights, _ = torch.func.stack_module_state(layers)
+    base = copy.deepcopy(layers[0]).to("meta")
+    out = torch.vmap(lambda each: functional_call(base, each, Q))(weights)
+    torch.testing.assert_close(out, torch.stack([expected(OLD), expected(NEW)]))
+    with pytest.raises(ValueError, match="is on meta"):
+        torch.vmap(base)(Q[None])
+
+
+def test_waves_that_a_loader_fills_later():
+    cosines, sines, rope = (
+        torch.ones(6, 2),
+        torch.zeros(6, 2),
+        posenc.Rope(4, posenc.Pairing.halves),
+    )
+    table_rope = posenc.Compose(posenc.TableRope(4, posenc.Pairing.halves, cosines, sines))
+    angles = torch.arange(6)[:, None] * torch.tensor([1, 0.01])
+    posenc.attention(Q, Q, Q, table_rope)
+    cosines.data.copy_(angles.cos())
+    sines.data.copy_(angles.sin())
+    torch.testing.assert_close(*(posenc.attention(Q, Q, Q, each) for each in (table_rope, rope)))
+    keys = posenc.encode_keys(Q, table_rope)
+    torch.testing.assert_close(
+        posenc.attention(Q, keys, Q, table_rope, keys_encoded=True), posenc.attention(Q, Q, Q, rope)
+    )
+    assert list(table_rope.state_dict()) == ["0.cosines", "0.sines"]
+    table_rope.load_state_dict({})
 
 
 def test_torch_can_still_swap_a_parameters_contents():

@@ -147,6 +147,18 @@ def test_gradients_for_each_sample(name):
     assert_close([x[1] for x in found], with_gradients(call, inputs)[1:])
 
 
+def test_torch_func_within_a_graph():
+    layer = Layer().requires_grad_(False)
+    gradients = vmap(grad(lambda q: layer(q).sin().sum()))
+    found = torch.compile(gradients, backend="aot_eager", fullgraph=True)(Q[None])
+    assert_close(found[0], grad(lambda q: expected(OLD, q).sin().sum())(Q))
+
+
+def test_a_batch_of_gradients():
+    jacobian = torch.autograd.functional.jacobian
+    assert_close(jacobian(Layer(), Q, vectorize=True), jacobian(lambda q: expected(OLD, q), Q))
+
+
 def test_an_ensemble_and_a_jacobian():
     layer, tables = Layer(), torch.stack([OLD, NEW])
     out = vmap(lambda table: functional_call(layer, {"inner.table": table}, Q))(tables)

@@ -82,6 +82,17 @@ def test_drafts_that_are_taken_back():
         )
 
 
+def test_going_back_too_far_changes_no_layer():
+    model = patch(small_model("gemma3_text", layer_types=["full_attention", "sliding_attention"]))
+    cache, ids = KvCache("float32"), IDS.repeat(1, 45)
+    for chunk in ids.split(100, 1):
+        model(chunk, cache=cache)
+    with pytest.raises(ValueError, match="has freed"):
+        cache.crop(-357)
+    cache.crop(-356)
+    assert_agree(model(ids[:, 544:550], cache=cache)[0], model(ids[:, :550])[0][:, 544:])
+
+
 def test_output_attentions():
     model, inputs = (
         eager_model("llama"),

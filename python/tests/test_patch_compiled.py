@@ -13,14 +13,16 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 QUICK = ["llama", "gemma3_text", "bloom", "mpnet", "deberta-v2", "t5", "swin", "parakeet_encoder"]
 
 
+def some_slow(names, quick):
+    return [name if name in quick else pytest.param(name, marks=pytest.mark.slow) for name in names]
+
+
 @pytest.fixture(autouse=True)
 def fresh_compiler():
     torch.compiler.reset()
 
 
-@pytest.mark.parametrize(
-    "name", [n if n in QUICK else pytest.param(n, marks=pytest.mark.slow) for n in ALL]
-)
+@pytest.mark.parametrize("name", some_slow(ALL, QUICK))
 @torch.no_grad()
 def test_one_graph(name):
     model, inputs = small_model(name), small_inputs(name, "right")
@@ -47,9 +49,9 @@ def test_no_graph_for_each_length_or_mask(name):
     assert counter.frame_count == 1
 
 
-@pytest.mark.parametrize("swap", SWAPS.values(), ids=SWAPS)
+@pytest.mark.parametrize("swap", some_slow(SWAPS, ["rerope", "yarn"]))
 def test_packed_training(swap):
-    model = patch(small_model("llama"), swap).train()
+    model = patch(small_model("llama"), SWAPS[swap]).train()
 
     def results(forward):
         loss = forward(IDS, position_ids=PACKED, use_cache=False, labels=IDS).loss
@@ -60,7 +62,7 @@ def test_packed_training(swap):
         assert_agree(got, own)
 
 
-@pytest.mark.parametrize("swap", ["none", "rerope", "yarn"])
+@pytest.mark.parametrize("swap", some_slow(SWAPS, ["rerope"]))
 def test_generating_with_a_static_cache(swap):
     model, inputs = patch(small_model("llama"), SWAPS[swap]), small_inputs("llama", "left") | GREEDY
     expected, counter = model.generate(**inputs), CompileCounter()
@@ -69,6 +71,7 @@ def test_generating_with_a_static_cache(swap):
     assert counter.frame_count == 2  # The prompt's, and every step's.
 
 
+@pytest.mark.slow
 def test_posencs_cache_runs_between_graphs():
     model, inputs = patch(small_model("llama"), SWAPS["rerope"]), small_inputs("llama") | GREEDY
     expected = model.generate(**inputs)

@@ -57,6 +57,33 @@ def test_gradients_from_and_for_the_attentions(name):
         assert_agree(got, own, 1e-3)
 
 
+@pytest.mark.parametrize("name", ["llama", "gpt2", "vit"])
+def test_attentions_from_the_config_under_checkpointing(name):
+    model, inputs = eager_model(name).train(), small_inputs(name)
+    model.gradient_checkpointing_enable()
+    model.config.output_attentions = True
+    for part in model.modules():
+        part.p = 0  # No dropout.
+
+    def gradient():
+        out = model(**inputs)
+        loss = out[0].sin().mean() + out.attentions[1].square().mean()
+        return torch.autograd.grad(loss, next(model.parameters()))[0]
+
+    expected = gradient()
+    patch(model)
+    assert_agree(gradient(), expected, 1e-3)
+
+
+@pytest.mark.parametrize("name", ["mpnet", "t5", "bert"])
+@torch.no_grad()
+def test_a_row_that_is_all_padding(name):
+    model, inputs = small_model(name), small_inputs(name, "right")
+    inputs["attention_mask"][0] = 0
+    expected = model(**inputs)[0]
+    assert_agree(patch(model)(**inputs)[0], expected)
+
+
 @pytest.mark.parametrize("name", ["llama", "mistral", "gemma3_text", "gpt2", "gpt_oss"])
 def test_packed_sequences(name):
     model = small_model(name)
@@ -144,6 +171,15 @@ def test_a_mask_that_posenc_cannot_describe_stays_dense(extra):
     model.__class__ = Special
     expected = model(IDS)[0]
     assert_agree(patch(model)(IDS)[0], expected)
+
+
+@torch.no_grad()
+def test_a_dense_mask_of_transformers_own():
+    model, inputs = eager_model("llama"), small_inputs("llama", "left")
+    embeds = model.model.embed_tokens(IDS)
+    mask = masking_utils.create_causal_mask(model.config, embeds, inputs["attention_mask"], None)
+    expected = model(IDS, mask)[0]
+    assert_agree(patch(model)(IDS, mask)[0], expected)
 
 
 def test_the_config_stays_the_models_own():

@@ -112,11 +112,16 @@ def test_options_reach_transformers(tmp_path):
     loaded = from_pretrained(LM, tmp_path, **options)
     assert (loaded.dtype, loaded.config._attn_implementation) == (torch.bfloat16, "eager")
     assert not loaded.config.use_cache
+    patch(small_model("llama"), learned_bias()).save_pretrained(tmp_path, variant="mine")
+    loaded, _ = from_pretrained(
+        LM, tmp_path, dtype="auto", variant="mine", output_loading_info=True
+    )
+    assert loaded(IDS)[0].equal(patch(small_model("llama"), learned_bias())(IDS)[0])
     config = json.loads((tmp_path / "config.json").read_text())
     config["posenc"]["layers"][0]["template"] = "__import__('os').getcwd()"
     (tmp_path / "config.json").write_text(json.dumps(config))
     with pytest.raises(ValueError, match="does not know"):
-        from_pretrained(LM, tmp_path)
+        from_pretrained(LM, tmp_path, variant="mine")
 
 
 def test_a_swap_saved_in_version_1():

@@ -62,6 +62,12 @@ def test_torchs_causal_biases(bias):
     assert_close(ours(*inputs), torchs(*inputs))
 
 
+def test_a_row_of_the_lowest_number_as_transformers_masks_have():
+    mask = torch.full((7, 7), torch.finfo(torch.float32).min).triu()
+    assert_close(ours(Q, K, K, mask), torchs(Q, K, K, mask))
+    assert_close(torch.tensor(ours(*(x.numpy() for x in (Q, K, K, mask)))), torchs(Q, K, K, mask))
+
+
 def test_where_queries_stand_under_an_encoding():
     alibi, slopes = posenc.Alibi(4), 4.0 ** -torch.arange(1, 5)[:, None, None]
     distances = torch.arange(7) - torch.arange(7)[:, None]
@@ -99,6 +105,7 @@ def test_autocast_and_compiling():
         ((Q, K, K.double()), "dtype"),
         ((Q, K, K, torch.ones(6, 7)), "does not broadcast"),
         ((Q, K, K, torch.ones(7, 7, dtype=torch.long)), "float"),
+        ((Q, K, K, torch.ones(7, 7), 0.0, True), "with is_causal"),
         ((Q[0, 0, 0], K, K), "axis of tokens"),
     ],
 )

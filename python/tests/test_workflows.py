@@ -6,6 +6,7 @@ import torch
 import transformers as tf
 from peft import AutoPeftModelForCausalLM, LoraConfig, PeftModel, get_peft_model
 from posenc.transformers import from_pretrained, patch
+from safetensors.torch import load_file
 from sentence_transformers import SentenceTransformer
 from small_models import small_inputs, small_model
 from test_patch import assert_agree
@@ -84,6 +85,28 @@ def test_an_adapter_for_a_swap_does_not_load_on_the_stock_model(is_patched_first
         AutoPeftModelForCausalLM.from_pretrained(tmp_path / "checkpoint-4")
     loaded = PeftModel.from_pretrained(patch(other, swap), tmp_path / "checkpoint-4")
     assert_agree(loaded(IDS)[0], model.eval()(IDS)[0])
+
+
+def test_an_adapter_for_a_swap_loses_nothing(tmp_path):
+    small_model("llama").save_pretrained(tmp_path / "base")
+    base = patch(tf.AutoModelForCausalLM.from_pretrained(tmp_path / "base"), posenc.Alibi(4))
+    base.resize_token_embeddings(70)
+    model = with_lora(base)
+    model.save_pretrained(tmp_path)
+    assert any("embed_tokens" in key for key in load_file(tmp_path / "adapter_model.safetensors"))
+    with pytest.raises(ValueError, match="cannot hold"):
+        patch(model, learned_bias()).save_pretrained(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["t5", "mpnet"])
+@torch.no_grad()
+def test_an_adapter_on_the_table_of_a_patched_model(name):
+    results = []
+    for model in (small_model(name), patch(small_model(name))):
+        torch.manual_seed(0)
+        lora = LoraConfig(target_modules=["relative_attention_bias"], init_lora_weights=False)
+        results.append(get_peft_model(model, lora)(**small_inputs(name))[0])
+    assert_agree(*results)
 
 
 @pytest.mark.parametrize("is_patched_first", [False, True])

@@ -124,7 +124,8 @@ class BorrowingRope(TableRope):
 def frozen(table: Array, name: str) -> Array:
     if is_tensor(table) or is_compiling():
         return table
-    copy = as_numpy(table, "float64", name).copy()
+    is_narrow = getattr(table, "itemsize", 8) < 8
+    copy = as_numpy(table, "float32" if is_narrow else "float64", name).copy()
     copy.flags.writeable = False
     return copy
 

@@ -1,7 +1,8 @@
-"""Makes encodings torch's modules, and ties a table that another module has as well.
+"""Makes encodings torch's modules, which follow a table that another module owns.
 
 `self.table = Parameter(...); self.encoding = T5Bias(self.table, ...)` gives one tensor two places.
-torch would let them drift apart when one is replaced, and the encoding would keep the old table.
+torch lets such places drift apart when one is replaced, as `to_empty` and `load_state_dict` with
+`assign` do, and it would save the tensor twice. So the encoding keeps the owner's place in view.
 """
 
 import weakref
@@ -12,39 +13,68 @@ from torch import Tensor
 from torch.nn import Module, Parameter
 from torch.nn.modules import module as hooks
 
-from posenc._held import BeforeTorch, Holder
+from posenc._held import BeforeTorch, Holder, Slot
 
-# Both are by id. A weak reference to a tensor would keep torch from swapping its contents.
-HOLDERS: "weakref.WeakValueDictionary[int, Any]" = weakref.WeakValueDictionary()
+# By the tensor's id. A weak reference to the tensor would keep torch from swapping its contents.
 OWNERS: "weakref.WeakValueDictionary[int, Module]" = weakref.WeakValueDictionary()
 
 
-def has_owner(tensor: Tensor) -> bool:
-    """Whether a module that is not a holder has registered it."""
+def note_owner(module: Module, _: str, tensor: Tensor | None) -> None:
+    """torch calls this whenever a module takes a parameter or a buffer."""
+    if not torch.compiler.is_compiling() and not isinstance(module, TiedModule):
+        OWNERS[id(tensor)] = module
+
+
+def slot_of(tensor: Tensor) -> Slot | None:
     owner = OWNERS.get(id(tensor))
-    held = () if owner is None else (*owner._parameters.values(), *owner._buffers.values())
-    return any(each is tensor for each in held)
+    places = () if owner is None else (owner._parameters, owner._buffers)
+    found = (Slot(kept, key, x) for kept in places for key, x in kept.items() if x is tensor)
+    return next(found, None)
+
+
+def is_same_memory(a: Tensor, b: Any) -> bool:
+    is_dense = type(b) in (Tensor, Parameter) and b.layout is torch.strided
+    return is_dense and a.shape == b.shape and a.untyped_storage() is b.untyped_storage()
 
 
 class TiedModule(Module):
-    _shared: frozenset[str] = frozenset()  # The names of the tensors that it is not alone to hold.
+    _learns: bool
+    _names: tuple[str, ...]
+    _slots: dict[str, Slot]
+    _built: dict[bool, Any]
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         Module.__init__(self)  # A process without torch may have pickled it.
         self.__dict__.update(state)
-        if self._parameters or self._buffers:
-            HOLDERS[id(self)] = self
+
+    def _take_what_owners_have(self) -> None:
+        for name, slot in self._slots.items():
+            if (now := slot.replacement()) is not None:
+                (self._parameters if name in self._parameters else self._buffers)[name] = now
+                self._slots[name] = slot._replace(original=now)
+
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        """A table that its owner has saved is left out."""
+        self._take_what_owners_have()
+        earlier = list(destination.values()) if self._slots else []
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        for name in self._slots:
+            if any(is_same_memory(getattr(self, name), other) for other in earlier):
+                destination.pop(prefix + name, None)
 
     def _load_from_state_dict(self, state: Any, prefix: str, *rest: Any) -> None:
-        """A shared table may be saved under its owner's name alone."""
+        self._take_what_owners_have()
+        self._built.clear()
         super()._load_from_state_dict(state, prefix, *rest)
+        # An owner loads its own table, and settings such as slopes may stay as they were given.
+        optional = {prefix + name for name in (self._slots if self._learns else self._names)}
         missing = rest[2]
-        missing[:] = [key for key in missing if key not in {prefix + name for name in self._shared}]
+        missing[:] = [key for key in missing if key not in optional]
 
 
 def hold(holder: Any, name: str, tensor: Tensor) -> None:
     whole = tensor._base
-    is_kept = whole is not None and (isinstance(whole, Parameter) or has_owner(whole))
+    is_kept = whole is not None and (isinstance(whole, Parameter) or slot_of(whole) is not None)
     if is_kept and is_view_of(tensor, whole):
         offset = tensor.storage_offset() - whole.storage_offset()
         holder._views[name] = offset, tuple(tensor.shape), tensor.stride()
@@ -53,9 +83,8 @@ def hold(holder: Any, name: str, tensor: Tensor) -> None:
         holder._parameters[name] = tensor
     else:
         holder._buffers[name] = tensor
-    if has_owner(tensor):
-        holder._shared |= {name}
-    HOLDERS[id(holder)] = holder
+    if (slot := slot_of(tensor)) is not None:
+        holder._slots[name] = slot
 
 
 def is_view_of(tensor: Tensor, whole: Any) -> bool:
@@ -63,23 +92,9 @@ def is_view_of(tensor: Tensor, whole: Any) -> bool:
     return is_alike and whole.is_contiguous() and not isinstance(tensor, Parameter)
 
 
-def follow(module: Module, name: str, new: Tensor | None) -> None:
-    """torch calls this just before any module takes a parameter or a buffer."""
-    if isinstance(module, TiedModule) or new is None or torch.compiler.is_compiling():
-        return
-    OWNERS[id(new)] = module
-    old = module._parameters.get(name, module._buffers.get(name))
-    for holder in filter(None, [reference() for reference in HOLDERS.valuerefs()]):
-        for kept in (holder._parameters, holder._buffers):
-            for own_name, tensor in kept.items():
-                if tensor is old or tensor is new:
-                    kept[own_name] = new
-                    holder._shared |= {own_name}
-
-
 def make_holders_modules() -> None:
     Holder.__bases__ = (TiedModule,)
     for holder in BeforeTorch.made:
         Module.__init__(holder)  # type: ignore[arg-type]
-    hooks.register_module_parameter_registration_hook(follow)
-    hooks.register_module_buffer_registration_hook(follow)
+    hooks.register_module_parameter_registration_hook(note_owner)
+    hooks.register_module_buffer_registration_hook(note_owner)

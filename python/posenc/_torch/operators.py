@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from posenc._arrays import has_own_dispatch, is_array, is_traced, wants_gradient
+from posenc._arrays import checked, has_own_dispatch, is_array, is_traced, wants_gradient
 from posenc._descriptions import described, evaluated
 from posenc._kernels import KERNELS, works_in_double
 from posenc._natives import native_encoding
@@ -61,12 +61,21 @@ def snapshot(x: Any) -> Any:
 
 def backward(ctx: Any, needs: Any, d_outputs: Any) -> list[Tensor | None]:
     """The gradient of each tensor that `save` was given."""
+    if torch._C._functorch.is_legacy_batchedtensor(d_outputs[0]):
+        return batch_of_backwards(ctx, needs, d_outputs[0])
     saved, count = ctx.saved_tensors, len(ctx.names)
     given = ctx.given | dict(zip(ctx.names, saved, strict=False))
     needed = [name for name, is_needed in zip(ctx.names, needs, strict=True) if is_needed]
     formula: Any = GRADIENTS.get(ctx.kernel, no_second_derivatives)
     found = formula(run, ctx.encoding, given, needed, saved[count:], d_outputs[0])
     return [found[name] if name in needed else None for name in ctx.names]
+
+
+def batch_of_backwards(ctx: Any, needs: Any, d_output: Tensor) -> list[Tensor | None]:
+    """`is_grads_batched`, and so a vectorised `jacobian`, uses an older vmap than torch.func's."""
+    rows = torch._remove_batch_dim(d_output, 1, 1, 0)
+    found = zip(*(backward(ctx, needs, [row]) for row in rows), strict=True)
+    return [None if x[0] is None else torch._add_batch_dim(torch.stack(x), 0, 1) for x in found]
 
 
 class Direct(torch.autograd.Function):
@@ -126,27 +135,27 @@ def as_tensor(x: Any) -> Tensor:
 
 def varies(x: Any, name: str) -> bool:
     """Whether it is an integer that a graph takes as an input."""
-    from torch.fx.experimental.symbolic_shapes import has_static_value  # It is slow to import.
-
-    return name in INTEGERS and not has_static_value(x)
+    if name not in INTEGERS or not torch.compiler.is_dynamo_compiling():
+        return isinstance(x, torch.SymInt) and name in INTEGERS
+    return not torch.fx.experimental.symbolic_shapes.has_static_value(x)
 
 
 def run_operator(kernel: str, encoding: str, given: Options) -> list[Tensor]:
     tensors = {n: as_tensor(x) for n, x in given.items() if is_array(x) or varies(x, n)}
     settings = described([[n, x] for n, x in given.items() if n not in tensors], "an option")
     names, values = " ".join(list(tensors)), list(tensors.values())
+    for x in values:  # One on the meta device would make the operator only give shapes.
+        checked(x, "a table")
     require_no_tangent(*values)
-    if is_differentiated_by_torch_func():
-        return list(Transformed.apply(kernel, names, encoding, settings, *values))
+    if torch._C._are_functorch_transforms_active():
+        if torch.compiler.is_dynamo_compiling():
+            from posenc._torch.in_graph import transformed
+
+            return list(transformed(kernel, names, encoding, settings, *values))
+        levels = torch._C._functorch.get_interpreter_stack()
+        if any(level.key().name in ("Grad", "Jvp") for level in levels):
+            return list(Transformed.apply(kernel, names, encoding, settings, *values))
     return list(getattr(torch.ops.posenc, kernel)(values, names, encoding, settings))
-
-
-def is_differentiated_by_torch_func() -> bool:
-    if not torch._C._are_functorch_transforms_active():
-        return False
-    return torch.compiler.is_dynamo_compiling() or any(
-        level.key().name in ("Grad", "Jvp") for level in torch._C._functorch.get_interpreter_stack()
-    )
 
 
 def require_no_tangent(*values: Any) -> None:

@@ -62,6 +62,7 @@ class Layer(CacheLayerMixin):
         self.pool: Any = None
         self.settings: dict[str, Any] = {}
         self.rows = self.tokens = 0
+        self.fewest_tokens = 0  # Going back further would need keys that a window has freed.
         self.real: Tensor | None = None  # [rows, tokens], if any is padding. That is not stored.
         self.is_initialized = False
 
@@ -112,6 +113,8 @@ class Layer(CacheLayerMixin):
         self.make_room(step, k, v, visible.window)
         encoding = checked_encoding(encoding)
         self.pool.append(step, k, v, encoding, positions=ids)
+        if visible.window is not None and self.tokens - ROLLBACK >= visible.window:
+            self.fewest_tokens = max(self.fewest_tokens, self.tokens - ROLLBACK)
         self.rows, self.tokens, self.real = rows, self.tokens + count, real
         out = self.pool.attention(q, step, encoding, mask=visible.shape(), **options)
         weights = None
@@ -180,10 +183,16 @@ class Layer(CacheLayerMixin):
         if self.pool:
             self.fill(*self.pool)
 
-    def crop(self, tokens_to_remove: int) -> None:
+    def left_by(self, tokens_to_remove: int) -> int:
         if tokens_to_remove > 0:
             raise ValueError("crop takes the number of tokens to remove as a negative number")
         kept = max(self.tokens + int(tokens_to_remove), 0)
+        if kept < self.fewest_tokens:
+            refuse_cached(f"going back to {kept} tokens, as a sliding window has freed their keys")
+        return kept
+
+    def crop(self, tokens_to_remove: int) -> None:
+        kept = self.left_by(tokens_to_remove)
         if kept == self.tokens:
             return
         real = None if self.real is None else self.real[:, :kept]
@@ -230,3 +239,9 @@ class KvCache(Cache):
     def __init__(self, dtype: Any = "float16") -> None:
         PagedKvCache(heads=1, tokens=1, dim=16, dtype=dtype)  # Refuses a bad dtype now.
         super().__init__(layer_class_to_replicate=functools.partial(Layer, name_of(dtype)))
+
+    def crop(self, tokens_to_remove: int) -> None:
+        """No layer changes unless all can."""
+        for layer in self.layers:
+            layer.left_by(tokens_to_remove)
+        super().crop(tokens_to_remove)

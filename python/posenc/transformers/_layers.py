@@ -6,7 +6,7 @@ Each method takes the place of transformers' own, and so has its signature.
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 import posenc
@@ -17,6 +17,16 @@ from posenc.transformers._masks import Visible, real_tokens, refuse
 
 def heads_of(x: Tensor, heads: int) -> Tensor:
     return torch.unflatten(x, -1, (heads, -1)).transpose(1, 2)
+
+
+def table_of(embedding: Any) -> Tensor:
+    """An adapter or a hook may have changed what a lookup gives since the patch."""
+    if type(embedding) is nn.Embedding and not embedding._forward_hooks:
+        return embedding.weight
+    # Reentrant checkpointing runs the first layer without gradients, but later layers need them.
+    with torch.set_grad_enabled(torch.is_grad_enabled() or embedding.training):
+        rows = getattr(embedding, "num_embeddings", None) or embedding.weight.shape[0]
+        return embedding(torch.arange(rows))
 
 
 def for_one_pass(encoding: posenc.Encoding) -> posenc.Encoding:
@@ -36,7 +46,7 @@ def without_positions(query: Tensor, key: Tensor) -> tuple[Tensor, Tensor, Term]
 class T5Buckets:
     def compute_bias(self: Any, *_: Any, past_seen_tokens: Any = 0, **__: Any) -> Term:
         direction = T5Direction.causal if self.is_decoder else T5Direction.bidirectional
-        table, reach = self.relative_attention_bias.weight, self.relative_attention_max_distance
+        table, reach = table_of(self.relative_attention_bias), self.relative_attention_max_distance
         encoding = posenc.T5Bias(table, direction, max_distance=reach)
         return Term(for_one_pass(encoding), {"query_positions": past_seen_tokens})
 
@@ -95,7 +105,7 @@ class Conformer:
         sinusoids = relative_position_embeddings
         if self.position_embeddings_type == "relative_key":
             reach = self.left_max_position_embeddings, self.right_max_position_embeddings
-            encoding = posenc.Shaw(*reach, self.distance_embedding.weight)
+            encoding = posenc.Shaw(*reach, table_of(self.distance_embedding))
         elif self.position_embeddings_type == "relative" and sinusoids is not None:
             keys = self.linear_pos(sinusoids)[0]
             encoding = posenc.TransformerXl(keys, self.pos_bias_u, self.pos_bias_v)
@@ -226,7 +236,7 @@ class Mpt:
 
 class MpnetEncoder:
     def compute_position_bias(self: Any, x: Tensor) -> Term:
-        table = self.relative_attention_bias.weight[:32]
+        table = table_of(self.relative_attention_bias)[:32]
         return Term(for_one_pass(posenc.T5Bias(table, T5Direction.bidirectional)))
 
 
@@ -242,7 +252,7 @@ class Mpnet:
         heads = self.num_attention_heads
         q, k, v = (heads_of(project(hidden_states), heads) for project in (self.q, self.k, self.v))
         how = {"dropout": self.dropout.p * self.training, "wants_weights": output_attentions}
-        out, weights = attend(self, q, k, v, attention_mask, position_bias, **how)
+        out, weights = attend(self, q, k, v, attention_mask, position_bias, is_eager=True, **how)
         out = self.o(out.flatten(2))
         return (out, weights) if output_attentions else (out,)
 
@@ -357,7 +367,7 @@ class Wavlm:
         if isinstance(position_bias, Tensor):
             refuse("a WavLM layer with a dense position_bias")
         if position_bias is None:
-            table, reach = self.rel_attn_embed.weight, self.max_distance
+            table, reach = table_of(self.rel_attn_embed), self.max_distance
             position_bias = Term(for_one_pass(posenc.GatedT5Bias(table, max_distance=reach)))
         sums = self.gru_rel_pos_linear(heads_of(hidden_states, self.num_heads))
         a, b = torch.sigmoid(sums.unflatten(-1, (2, 4)).sum(-1)).chunk(2, -1)

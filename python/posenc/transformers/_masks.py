@@ -1,5 +1,6 @@
 """posenc's entry in transformers' registry of masks. It describes a mask, and builds no pairs."""
 
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NoReturn
@@ -17,6 +18,16 @@ def refuse(what: str) -> NoReturn:
     raise ValueError(f"posenc cannot serve {what}; call posenc.transformers.unpatch(model) first")
 
 
+class Running(threading.local):
+    """The model whose `forward` this thread is in."""
+
+    stack: object = None
+    wants_weights = False  # Some families do not pass `output_attentions` on to their layers.
+
+
+RUNNING = Running()
+
+
 @dataclass
 class Visible:
     """Under a tracer nothing here depends on a tensor's values, so one graph serves all masks."""
@@ -29,6 +40,7 @@ class Visible:
     starts: Tensor | None = None  # [batch, tokens]: the first token of each packed sequence.
     offsets: Tensor | None = None  # The same as indices, with the rows laid end to end.
     is_implied: bool = False  # Under sdpa, transformers would leave it to each layer's `is_causal`.
+    wants_weights: bool = False  # Checkpointing runs a layer again after `forward` has returned.
 
     def to(self, *_: Any, **__: Any) -> "Visible":
         return self
@@ -122,6 +134,7 @@ def describe_mask(**given: Any) -> Visible | Tensor | None:
     mask = masking_utils.prepare_padding_mask(given["attention_mask"], keys, first_key)
     history = real_tokens(mask if mask is None else mask.expand(batch, -1))
     visible = Visible(is_causal, window, history, first_key, given["q_offset"] - first_key)
+    visible.wants_weights = RUNNING.wants_weights
     may_skip = given["allow_is_causal_skip" if is_causal else "allow_is_bidirectional_skip"]
     is_first_call = not isinstance(visible.diagonal, Tensor) and visible.diagonal == 0
     visible.is_implied = bool(may_skip and history is None and is_first_call)

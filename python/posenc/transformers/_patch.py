@@ -5,8 +5,8 @@ from typing import TypeVar
 from torch import nn
 
 from posenc import Encoding
-from posenc.transformers._attend import require_own_attention
 from posenc.transformers._classes import undo
+from posenc.transformers._interface import require_own_attention
 from posenc.transformers._modules import OTHERS, ROTARY, SPEECH, family_of, is_model
 from posenc.transformers._plan import has_rope, plan
 from posenc.transformers._probe import prove

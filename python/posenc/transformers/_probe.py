@@ -26,7 +26,7 @@ from posenc.transformers._modules import (
     own_name,
 )
 from posenc.transformers._plan import plan
-from posenc.transformers._shadow import Shadows, Shuffle, isolated, noise
+from posenc.transformers._shadow import Shadows, isolated, noise
 
 SHORT = 8
 LONG = 300  # Well past the 128 tokens at which the usual tables of distances end or coarsen.
@@ -145,7 +145,7 @@ def longest_input(stack: Any) -> int:
 
 
 def run_alone(layer: Any) -> None:
-    width = next(part.in_features for part in layer.modules() if isinstance(part, Shuffle))
+    width = next(part.in_features for part in layer.modules() if hasattr(part, "in_features"))
     name = own_name(layer)
     if name == "SamAttention":
         layer(*noise(name, 3, 1, 1, SHORT, width))

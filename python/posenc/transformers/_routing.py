@@ -13,8 +13,8 @@ from torch import Tensor
 from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.masking_utils import prepare_padding_mask
 
-from posenc.transformers._attend import RUNNING, attention_function
-from posenc.transformers._masks import describe_mask
+from posenc.transformers._interface import attention_function
+from posenc.transformers._masks import RUNNING, describe_mask
 
 NAME = "posenc"
 AttentionInterface.register(NAME, attention_function)
@@ -72,12 +72,12 @@ class RoutedStack(Routed):
 
         def forward(self: Any, *args: Any, **kwargs: Any) -> Any:
             wants_weights = kwargs.get("output_attentions")
-            if wants_weights is None:
-                wants_weights = self.config.output_attentions
+            if wants_weights is None and self.config.output_attentions:
+                wants_weights = kwargs["output_attentions"] = True
             if torch.compiler.is_dynamo_compiling() and not wants_weights:
                 return own.forward(self, *args, **kwargs)
             outer = RUNNING.stack, RUNNING.wants_weights
-            RUNNING.stack, RUNNING.wants_weights = self, wants_weights
+            RUNNING.stack, RUNNING.wants_weights = self, bool(wants_weights)
             try:
                 return own.forward(self, *args, **kwargs)
             finally:

@@ -147,10 +147,17 @@ class Saving:
 NOTE = " with a swapped encoding: load the adapter into a model that posenc has patched"
 
 
+class BaseName(str):
+    """PEFT reads the base's config by this name, but writes a deep copy of it to its files."""
+
+    def __deepcopy__(self, _: Any) -> str:
+        return self + NOTE
+
+
 def mark_base_name(model: nn.Module) -> None:
     """An adapter's files only name their base model. Under a swap, that name must not load."""
     for module in [part for part in model.modules() if "name_or_path" in vars(part)]:
-        note = NOTE if any(isinstance(part, SwappedRotary) for part in module.modules()) else ""
+        is_swapped = any(isinstance(part, SwappedRotary) for part in module.modules())
         adapters = vars(module).get("peft_config", {}).values()
         names = [
             (module, "name_or_path"),
@@ -158,4 +165,5 @@ def mark_base_name(model: nn.Module) -> None:
         ]
         for owner, key in names:
             if name := getattr(owner, key, None):
-                setattr(owner, key, str(name).removesuffix(NOTE) + note)
+                own = str(name).removesuffix(NOTE)
+                setattr(owner, key, BaseName(own) if is_swapped else own)

@@ -70,18 +70,26 @@ class SwappedRotary:
         return Rotation(waves, ids.long(), tables, own_rope), None
 
     def state_dict(self: Any, *args: Any, **kwargs: Any) -> Any:
-        """A model that only holds the patched one would save a config without the swap."""
+        """Refuses a `save_pretrained` that would lose the swap, or what that has learned."""
         frame = inspect.currentframe()
         while frame := frame and frame.f_back:
-            saver = (
-                frame.f_locals.get("self") if frame.f_code.co_name == "save_pretrained" else None
-            )
-            if hasattr(type(saver), "config_class") and not hasattr(type(saver), "saves_swap"):
-                raise ValueError(
-                    f"this {type(saver).__name__} would be saved without its swapped encoding; "
-                    "patch the whole model, and not a part of it"
-                )
+            if frame.f_code.co_name == "save_pretrained":
+                require_saved_by(type(frame.f_locals.get("self")), self)
         return self._own.state_dict(self, *args, **kwargs)
+
+
+def require_saved_by(saver: type, rotary: Any) -> None:
+    if hasattr(saver, "config_class") and not hasattr(saver, "saves_swap"):
+        raise ValueError(
+            f"this {saver.__name__} would be saved without its swapped encoding; patch the whole "
+            "model, and not a part of it"
+        )
+    is_adapter = any(kind.__name__ == "PeftModel" for kind in saver.__mro__)
+    if is_adapter and any(table.requires_grad for table in rotary.parameters()):
+        raise ValueError(
+            "an adapter cannot hold the swapped encoding's learned table; freeze the table, or "
+            "merge the adapter and save the whole model"
+        )
 
 
 @torch.compiler.disable
