@@ -201,7 +201,7 @@ void bind_constructors(nb::module_& module, const char* name) {
       .def_static("Deberta", [](MaybeTable keys, MaybeTable queries, Index heads,
                                 Position max_distance, bool bucketed) -> Any {
         const auto rows = [](MaybeTable table) {
-          return table ? matrix(*table) : pe::RowMatrix<S>(); };
+          return table ? matrix_of<S>(*table) : pe::RowMatrix<S>(); };
         return pe::Deberta<S>(heads, rows(keys), rows(queries), {max_distance, bucketed}); })
       .def_static("TransformerXl", [](Table keys, Table u, Table v, OptionalIndex left) -> Any {
         return pe::TransformerXl<S>(matrix(keys), matrix(u), matrix(v), {left}); })

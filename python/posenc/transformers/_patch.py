@@ -34,7 +34,7 @@ def require_known(model: nn.Module, skip_padding: bool) -> None:
 def patch(
     model: Model, encoding: Encoding | Swap | None = None, *, skip_padding: bool = False
 ) -> Model:
-    """Makes this one model use posenc, in place, and returns it.
+    """Makes this one model use posenc, in place, and returns it. It replaces an earlier patch.
 
     In a model with RoPE, `encoding` takes the place of each layer's. It may be a function of that
     Rope, which is called for each such layer in turn:
