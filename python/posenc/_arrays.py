@@ -149,8 +149,7 @@ def with_contiguous_rows(x: Array) -> Array:
 
 def lend(x: Array) -> Any:
     """What the extension reads. A tensor's capsule serves one call."""
-    x = with_contiguous_rows(x)
-    return x if isinstance(x, np.ndarray) else torch.utils.dlpack.to_dlpack(x)
+    return lend_output(with_contiguous_rows(x))
 
 
 def lend_output(x: Array) -> Any:

@@ -30,11 +30,12 @@ def arguments(encoding: Encoding | None, given: Options, **tensors: Array) -> tu
     """The C++ encoding, and the tensors."""
     encoding = checked_encoding(encoding)
     arrays = [checked_tokens(x, name) for name, x in tensors.items()]
-    values = [*arrays, *encoding._arrays().values(), *given.values()]
+    tables = encoding._arrays()
+    values = [*arrays, *tables.values(), *given.values()]
     if wants_gradient(*values):
         raise ValueError("a cache has no gradients; use it under torch.no_grad()")
     require_values("a cache", *values)
-    return encoding._native(is_double(arrays[0])), *arrays
+    return encoding._native(is_double(arrays[0]), tables), *arrays
 
 
 def attend(

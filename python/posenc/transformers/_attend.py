@@ -9,6 +9,7 @@ from torch import Tensor
 
 import posenc
 from posenc import Mask
+from posenc._arrays import is_traced
 from posenc.transformers._cache import Pending
 from posenc.transformers._masks import NO_LIMIT, RUNNING, Visible
 from posenc.transformers._packing import as_one_row, as_rows
@@ -59,7 +60,7 @@ def attend_packed(
     if isinstance(ids := options.get("key_positions"), Tensor):
         options["key_positions"] = ids.expand(batch, -1).reshape(1, -1)
     out = posenc.attention(as_one_row(q), as_one_row(k), as_one_row(v), encoding, **options)
-    return as_rows(out, batch)
+    return as_rows(out, batch).transpose(1, 2)
 
 
 def attend_with_weights(
@@ -114,9 +115,7 @@ def attend(
     if isinstance(visible, Visible):
         if visible.offsets is not None:
             if not wants_weights and bias is None:
-                return attend_packed(q, k, v, visible.offsets, encoding, options).transpose(
-                    1, 2
-                ), None
+                return attend_packed(q, k, v, visible.offsets, encoding, options), None
             own = torch.arange(keys)
             options["mask"] &= Mask.boolean(visible.same_sequence(own[:, None], own[None])[:, None])
         padding = visible.padding(keys)
@@ -127,6 +126,8 @@ def attend(
             blind = visible.blind(queries, keys)
     elif visible is not None and visible.is_floating_point() and options.get("sinks") is None:
         blind = visible[..., :keys].amax((1, 3)) == torch.finfo(visible.dtype).min
+    if blind is not None and not is_traced(blind) and not blind.any():
+        blind = None
     if wants_weights:
         out, weights = attend_with_weights(q, k, v, blind, encoding, options)
         return out.transpose(1, 2), weights

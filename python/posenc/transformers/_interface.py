@@ -58,18 +58,8 @@ def attention_function(
     if "read_index" in others:
         if position_bias is not None:
             refuse("a position bias under generate_batch")
-        return attend_continuous(
-            module,
-            query,
-            key,
-            value,
-            visible,
-            term,
-            others,
-            scale=scaling,
-            softcap=softcap,
-            sinks=s_aux,
-        )
+        term = continuous_term(term, visible, key.shape[2], others)
+        visible = Visible(is_causal=True)
     return attend(
         module,
         query,
@@ -86,24 +76,14 @@ def attention_function(
     )
 
 
-def attend_continuous(
-    module: Any,
-    q: Tensor,
-    k: Tensor,
-    v: Tensor,
-    dense: Tensor,
-    term: Any,
-    batch: dict[str, Any],
-    **options: Any,
-) -> Result:
+def continuous_term(term: Any, dense: Tensor, keys: int, batch: dict[str, Any]) -> Term:
     """A step of `generate_batch`, whose requests lie end to end. Each reads only its own pairs."""
     query_offsets, key_offsets = batch["cu_seq_lens_q"].long(), batch["cu_seq_lens_k"].long()
-    options |= {"query_offsets": query_offsets, "key_offsets": key_offsets}
+    options = {"query_offsets": query_offsets, "key_offsets": key_offsets}
     if term is not None and "key_positions" in term.options:
         # It has the new tokens' positions, and each request's older keys count up to those.
-        indices = torch.arange(k.shape[2])
+        indices = torch.arange(keys)
         request = torch.bucketize(indices, key_offsets[1:-1], right=True)
         last = term.options["key_positions"][0, query_offsets[1:] - 1]
         options["key_positions"] = indices + (last + 1 - key_offsets[1:])[request]
-    term = Term(term.encoding if term else None, options | {"bias": dense[..., : k.shape[2]]})
-    return attend(module, q, k, v, Visible(is_causal=True), term, scale=options["scale"])
+    return Term(term.encoding if term else None, options | {"bias": dense[..., :keys]})

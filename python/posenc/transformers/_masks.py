@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 import torch
@@ -41,6 +41,7 @@ class Visible:
     offsets: Tensor | None = None  # The same as indices, with the rows laid end to end.
     is_implied: bool = False  # Under sdpa, transformers would leave it to each layer's `is_causal`.
     wants_weights: bool = False  # Checkpointing runs a layer again after `forward` has returned.
+    blind_by_size: dict[tuple[int, int], Tensor] = field(default_factory=dict)
 
     def to(self, *_: Any, **__: Any) -> "Visible":
         return self
@@ -67,16 +68,22 @@ class Visible:
         return None if self.history is None else (self.history.cumsum(1) - 1).clamp(min=0)
 
     def blind(self, queries: int, keys: int) -> Tensor | None:
-        """The padded queries that see no key, as [batch, queries]."""
+        """The padded queries that see no key, as [batch, queries]. Every layer asks the same."""
         if (padding := self.padding(keys)) is None:
             return None
+        if is_traced(padding):
+            return self.blind_under(padding, queries, keys)
+        if (queries, keys) not in self.blind_by_size:
+            self.blind_by_size[queries, keys] = self.blind_under(padding, queries, keys)
+        return self.blind_by_size[queries, keys]
+
+    def blind_under(self, padding: Tensor, queries: int, keys: int) -> Tensor:
         (left, right), own = self.reach(), torch.arange(queries)
         own = own if self.diagonal is None else own + self.diagonal
         first = own * 0 if left is None else (own - left).clamp(min=0)
         end = own * 0 + keys if right is None else (own + right + 1).clamp(max=keys)
         before = functional.pad(padding.cumsum(1), (1, 0))
-        flags = before[:, first] == before[:, end]
-        return flags if is_traced(flags) or flags.any() else None
+        return before[:, first] == before[:, end]
 
     def same_sequence(self, queries: Tensor, keys: Tensor) -> Tensor:
         assert self.starts is not None

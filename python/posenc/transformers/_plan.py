@@ -59,8 +59,9 @@ def plan(
             changes[change.module] = change
             swapped.add(stack)
     layers = attention_layers(model)
+    attending = set(layers.values())
     for module, change in changes.items():
-        change.mixins += mixins_of(module, {*layers.values()})
+        change.mixins += mixins_of(module, attending)
         if is_model(module) and swapped.intersection(module.modules()):
             change.mixins.append(Saving)
     for name, layer in layers.items() if skip_padding else ():
