@@ -23,6 +23,7 @@ Calls calls_of(const Encoding& encoding, Prefill<>& work, const pe::AttentionOpt
                 pe::embed(embeddings, encoding, positions, {.executor = pe::Executor::serial()});
               },
           .attention = work.attention(encoding, options),
+          .training = work.training(encoding, options),
           .extra_bytes = work.extra_bytes(encoding, options)};
 }
 
@@ -40,14 +41,14 @@ Calls alibi_unskipped(Prefill<>& work) {
 
 /// The calls keep alive what their options borrow.
 Calls holding(Calls calls, const std::shared_ptr<const void>& borrowed) {
-  calls.attention = [borrowed, borrower = calls.attention] { borrower(); };
+  for (Call* call : {&calls.attention, &calls.training})
+    *call = [borrowed, borrower = *call] { borrower(); };
   return calls;
 }
 
-template <class Encoding>
-Calls on_ids(const Encoding& encoding, std::vector<pe::Position> list, Index axes,
-             Prefill<>& work) {
-  const auto ids = std::make_shared<std::vector<pe::Position>>(std::move(list));
+template <class Encoding, class Id>
+Calls on_ids(const Encoding& encoding, std::vector<Id> list, Index axes, Prefill<>& work) {
+  const auto ids = std::make_shared<std::vector<Id>>(std::move(list));
   pe::AttentionOptions options = work.options;
   options.query_positions = options.key_positions = pe::Positions::ids(*ids, {.axes = axes});
   return holding(calls_of(encoding, work, options, options.key_positions), ids);
@@ -89,6 +90,16 @@ Calls with_gaps(const Encoding& encoding, Prefill<>& work) {
   return on_ids(encoding, ids, 1, work);
 }
 
+/// Time stamps, each up to 2 after the one before.
+template <class Encoding>
+Calls in_seconds(const Encoding& encoding, Prefill<>& work) {
+  std::minstd_rand random;
+  std::vector<double> seconds{0};
+  while (std::ssize(seconds) < work.shape.tokens)
+    seconds.push_back(seconds.back() + std::uniform_real_distribution(0.0, 2.0)(random));
+  return on_ids(encoding, seconds, 1, work);
+}
+
 Calls with_dropout(Prefill<>& work) {
   pe::AttentionOptions options = work.options;
   options.dropout = {.rate = 0.1, .seed = 0};
@@ -110,7 +121,8 @@ Calls convolution(Prefill<>& work) {
 }
 
 /// On a video of 16 x 16 patches a frame. Axial RoPE reads only rows and columns.
-Calls on_grid(const pe::Rope<float>& encoding, Index axes, Prefill<>& work) {
+template <class Encoding>
+Calls on_grid(const Encoding& encoding, Index axes, Prefill<>& work) {
   std::vector<pe::Position> ids;
   for (Index axis = axes - 1; axis >= 0; --axis) {
     for (Index token = 0; token < work.shape.tokens; ++token) {
@@ -129,6 +141,33 @@ Calls m_rope(Prefill<>& work) {
 Calls axial_rope(Prefill<>& work) {
   return on_grid(pe::axial_rope<float>(work.shape.dim, pe::Pairing::halves, {.base = 1e4}), 2,
                  work);
+}
+
+/// FLUX's shares of the channels.
+Calls ladders(Prefill<>& work) {
+  const Index sixteenth = work.shape.dim / 16;
+  return on_grid(
+      pe::axial_rope<float>({2 * sixteenth, 7 * sixteenth, 7 * sixteenth}, pe::Pairing::adjacent),
+      3, work);
+}
+
+Calls rope_mixed(Prefill<>& work) {
+  const Eigen::MatrixXf frequencies = table(2 * work.shape.heads, work.shape.dim / 2);
+  return on_grid(pe::LearnedRope<float>(frequencies, pe::Pairing::adjacent, {.axes = 2}), 2, work);
+}
+
+Calls own_angles(Prefill<>& work) {
+  const auto angles = std::make_shared<Tensor<float>>(
+      pe::Shape{work.shape.batch, work.shape.heads, work.shape.tokens, work.shape.dim / 2}, 6);
+  pe::AttentionOptions options = work.options;
+  options.query_data = options.key_data = angles->view();
+  const pe::SelectiveRope encoding(work.shape.dim, pe::Pairing::halves, {.summed = false});
+  return holding(calls_of(encoding, work, options), angles);
+}
+
+/// The paper's 32 units, c and threshold.
+pe::Fire<float> fire(const pe::Shape& shape) {
+  return {table(1, 32), table(1, 32), table(shape.heads, 32), table(1, shape.heads), 0.1, 512};
 }
 
 float log_distance(Index head, pe::Position distance) {
@@ -176,6 +215,37 @@ const std::vector<NamedEncoding>& all_encodings() {
               return pe::TableRope<float>(s.dim, pe::Pairing::halves, table(s.tokens, s.dim / 2),
                                           table(s.tokens, s.dim / 2));
             }),
+      {"rope_ladders", ladders},
+      {"rope_in_seconds", [](Prefill<>& work) { return in_seconds(rope(work.shape), work); }},
+      {"alibi_in_seconds",
+       [](Prefill<>& work) { return in_seconds(pe::Alibi<float>(work.shape.heads), work); }},
+      named("learned_rope",
+            [](S s) {
+              return pe::LearnedRope<float>(table(s.heads, s.dim / 2), pe::Pairing::halves);
+            }),
+      {"rope_mixed", rope_mixed},
+      {"selective_rope",
+       [](Prefill<>& work) {
+         return with_tensor(pe::SelectiveRope(work.shape.dim, pe::Pairing::halves),
+                            &Options::key_data, work.shape.dim / 2, work);
+       }},
+      {"own_angles", own_angles},
+      named("scalable_softmax",
+            [](S s) { return pe::ScalableSoftmax<float>(table(1, s.heads) / 2); }),
+      named("rope_norm_gain",
+            [](S s) {
+              return pe::Compose(rope(s), pe::QkNorm(),
+                                 pe::QkGain<float>(table(1, s.dim), table(1, s.dim)));
+            }),
+      named("fire", fire),
+      named("cope", [](S s) { return pe::Cope<float>(table(64, s.dim) / 8); }),
+      // Gates that are nearly shut never reach the last row.
+      named("cope_shut",
+            [](S s) {
+              return pe::Compose(pe::Cope<float>(table(64, s.dim) / 8),
+                                 pe::relative_bias([](Index, pe::Position) { return -6; }));
+            }),
+      named("cope_512", [](S s) { return pe::Cope<float>(table(512, s.dim) / 8); }),
       named("deberta",
             [](S s) {
               return pe::Deberta<float>(s.heads, table(512, s.heads * s.dim),

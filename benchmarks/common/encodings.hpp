@@ -15,6 +15,7 @@ namespace bench {
 struct Calls {
   Call embed;
   Call attention;
+  Call training;                ///< Attention and its backward pass.
   std::size_t extra_bytes = 0;  ///< All that attention needs beside its inputs and output.
 };
 

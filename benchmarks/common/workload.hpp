@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <memory>
+#include <optional>
 #include <random>
 #include <vector>
 
@@ -76,6 +77,28 @@ inline pe::AttentionOptions causal_on_one_thread() {
   return options;
 }
 
+/// What a backward pass reads and writes, beside the forward call's tensors.
+struct Training {
+  Training(pe::Shape shape, const pe::AnyEncoding<float>& encoding,
+           const pe::AttentionOptions& options)
+      : d_out(shape, 5),
+        d_tables(encoding),
+        d_query_data(options.query_data ? view_of(options.query_data).shape() : pe::Shape{}, 6),
+        d_key_data(options.key_data ? view_of(options.key_data).shape() : pe::Shape{}, 7),
+        log_sum_exp(static_cast<std::size_t>(shape.batch * shape.heads * shape.tokens)) {
+    if (options.query_data) gradients.query_data = d_query_data.view();
+    if (options.key_data) gradients.key_data = d_key_data.view();
+  }
+
+  Tensor<float> d_out, d_q = d_out, d_k = d_out, d_v = d_out;
+  pe::TableGradients<float> d_tables;
+  Tensor<float> d_query_data, d_key_data;
+  std::vector<float> log_sum_exp;
+  pe::Gradients<float> gradients{
+      .q = d_q.view(), .k = d_k.view(), .v = d_v.view(), .tables = &d_tables};
+  pe::Workspace workspace;
+};
+
 /// Self-attention.
 template <class T = float>
 struct Prefill {
@@ -95,6 +118,20 @@ struct Prefill {
     settings.workspace = workspace.get();
     return [this, encoding, settings, workspace] {
       pe::attention(q.view(), k.view(), v.view(), out.view(), encoding, settings);
+    };
+  }
+
+  /// The forward pass, and then the backward pass with every gradient. Few benchmarks train, so the
+  /// first call makes the memory for that.
+  Call training(const pe::AnyEncoding<float>& encoding, pe::AttentionOptions settings) {
+    return [this, encoding, settings, held = std::make_shared<std::optional<Training>>()] {
+      Training& training = *held ? **held : held->emplace(shape, encoding, settings);
+      pe::AttentionOptions own = settings;
+      own.log_sum_exp = training.log_sum_exp;
+      own.workspace = &training.workspace;
+      pe::attention(q.view(), k.view(), v.view(), out.view(), encoding, own);
+      pe::attention_backward(q.view(), k.view(), v.view(), out.view(), training.d_out.view(),
+                             training.gradients, encoding, own);
     };
   }
 
@@ -175,33 +212,6 @@ class Decoding {
   Tensor<float> q_;
   Tensor<float> out_;
   pe::Workspace workspace_;
-};
-
-/// A forward pass that keeps its log-sum-exp, and the backward pass that follows it.
-template <class Encoding>
-class Training {
- public:
-  Training(pe::Shape shape, Encoding encoding) : work_(shape), encoding_(std::move(encoding)) {
-    work_.options.log_sum_exp = log_sum_exp_;
-    forward = work_.attention(encoding_, work_.options);
-  }
-
-  void backward() {
-    pe::attention_backward(
-        work_.q.view(), work_.k.view(), work_.v.view(), work_.out.view(), d_out_.view(),
-        {.q = d_q_.view(), .k = d_k_.view(), .v = d_v_.view(), .tables = &d_tables_}, encoding_,
-        work_.options);
-  }
-
-  Call forward;
-
- private:
-  Prefill<> work_;
-  Encoding encoding_;
-  Tensor<float> d_out_{work_.shape, 5}, d_q_ = d_out_, d_k_ = d_out_, d_v_ = d_out_;
-  pe::TableGradients<float> d_tables_{encoding_};
-  std::vector<float> log_sum_exp_ =
-      std::vector<float>(static_cast<std::size_t>(work_.shape.heads * work_.shape.tokens));
 };
 
 }  // namespace bench

@@ -152,7 +152,7 @@ Measurement peak_on_two_threads(const Run& run) {
 std::vector<Row> rows() {
   const Heads llama, multi_head{32, 32}, narrow{9, 3, 64}, latent{16, 1, 576, 512};
   const pe::Shape speech{1, 8, 2048, 64};
-  return {
+  std::vector<Row> all{
       peak_share(512, 128),
       peak_share(2048, 128),
       peak_share(8192, 128),
@@ -202,6 +202,8 @@ std::vector<Row> rows() {
       cost("forgetting"),
       cost("forgetting_unskipped"),
       cost("t5_with_gaps"),
+      cost("rope_in_seconds"),
+      cost("alibi_in_seconds"),
       {"weights", "time / attention's", weights_over_attention},
       {"alibi_growth", "time at 65536 / at 16384", alibi_growth},
       decoding_share<float>("decode/float", llama, long_cache, 1),
@@ -249,11 +251,16 @@ std::vector<Row> rows() {
       {"threads/fma_peak", "speed on two / on one", peak_on_two_threads},
 #endif
       {"memory", "most of any encoding / size of K", largest_extra_memory},
-      training("none", [](const pe::Shape&) { return pe::NoEncoding{}; }),
-      training("rope", rope),
-      training("t5", t5),
-      training("shaw", shaw),
+      training("none"),
+      training("rope"),
+      training("t5"),
+      training("shaw"),
   };
+  for (const char* learned :
+       {"learned_rope", "rope_mixed", "selective_rope", "own_angles", "rope_ladders",
+        "scalable_softmax", "rope_norm_gain", "fire", "cope", "cope_shut", "cope_512"})
+    all.insert(all.end(), {cost(learned), training_cost(learned)});
+  return all;
 }
 
 }  // namespace

@@ -1,26 +1,30 @@
-// Forward plus backward against forward alone, at 8 heads x 2048 tokens x 64. The backward pass has
-// five products to the forward's two, so the arithmetic alone gives 3.5.
+// The forward pass together with the backward pass.
 #pragma once
 
 #include <string>
 
+#include "benchmarks/common/encodings.hpp"
 #include "benchmarks/ratios/table.hpp"
 
 namespace bench {
 
-/// `make` builds the encoding for a shape.
-template <class Make>
-Row training(const std::string& name, Make make) {
-  const auto measure = [make](const Run& run) {
-    const pe::Shape shape = run.shape(8, 2048, 64);
-    Training work(shape, make(shape));
-    const Call both = [&] {
-      work.forward();
-      work.backward();
-    };
-    return run.time_ratio(both, work.forward);
+/// At width 64. The backward pass has five products to the forward's two, so the arithmetic alone
+/// gives 3.5.
+inline Row training(const std::string& encoding) {
+  const auto measure = [=](const Run& run) {
+    Prefill work(run.shape(8, 2048, 64));
+    const Calls calls = bind(encoding, work);
+    return run.time_ratio(calls.training, calls.attention);
   };
-  return {"train/" + name, "time with backward / without", measure};
+  return {"train/" + encoding, "time with backward / without", measure};
+}
+
+inline Row training_cost(const std::string& encoding) {
+  const auto measure = [=](const Run& run) {
+    Prefill work(run.shape(8, 2048));
+    return run.time_ratio(bind(encoding, work).training, bind("none", work).training);
+  };
+  return {"train_cost/" + encoding, "time with backward / no encoding's", measure};
 }
 
 }  // namespace bench

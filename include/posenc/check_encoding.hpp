@@ -93,9 +93,11 @@ CheckReport check_encoding(const E& encoding, const CheckOptions& options = {}) 
     if (trials.has(Stage::score_bound)) add("score bound", trials.bound_excess(), 0);
     if (trials.has(Stage::key_shift))
       add("shifted against fresh keys", trials.shift_error(), rounding);
+    if (trials.has(Stage::keys | Stage::tables))
+      add("cached keys after a table has changed", trials.stale_key_error(), rounding);
     // The backward pass refuses scores that differ from the forward pass's.
     if (!trials.has(Stage::backward) || !report.passed()) continue;
-    add("gradients of q, k and v", trials.input_gradient_error(), differences);
+    add("gradients of q, k and v", trials.input_gradient_error(differences), differences);
     if (trials.has(Stage::token_data))
       add("gradients of the data", trials.data_gradient_error(differences), differences);
     if (!trials.has(Stage::tables)) continue;

@@ -31,6 +31,7 @@ from posenc._encodings.additive import (
     Absolute,
     Alibi,
     DistanceBias,
+    Fire,
     Forgetting,
     GatedT5Bias,
     Inkling,
@@ -50,17 +51,24 @@ from posenc._encodings.grids import (
 )
 from posenc._encodings.rotary import (
     DualChunk,
-    LogNQueryScale,
+    LearnedRope,
     ReRope,
     Rope,
     RopeAxes,
+    SelectiveRope,
     SelfExtend,
-    SteppedQueryScale,
     TableRope,
     XPos,
     axial_rope,
 )
-from posenc._encodings.vectors import Deberta, Shaw, TransformerXl
+from posenc._encodings.scales import (
+    LogNQueryScale,
+    QkGain,
+    QkNorm,
+    ScalableSoftmax,
+    SteppedQueryScale,
+)
+from posenc._encodings.vectors import Cope, Deberta, Shaw, TransformerXl
 from posenc._mask import Mask
 from posenc._sdpa import scaled_dot_product_attention
 from posenc._stages import embed, encode_keys, encode_queries, shift_keys
@@ -83,6 +91,7 @@ __all__ = [
     "TransformerXl", "XPos", "active_instruction_set", "alibi_slopes", "attention",
     "attention_weights", "axial_rope", "embed", "encode_keys", "encode_queries", "grid_ids",
     "parse_config", "read_config", "scaling", "Needs", "PositionalConvolution", "Resampling",
-    "merge", "resample_table", "scaled_dot_product_attention", "shift_keys",
+    "merge", "resample_table", "scaled_dot_product_attention", "shift_keys", "Cope", "Fire",
+    "LearnedRope", "QkGain", "QkNorm", "ScalableSoftmax", "SelectiveRope",
 ]
 # fmt: on

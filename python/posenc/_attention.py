@@ -67,13 +67,14 @@ def attention(
             limits that they leave out are the encoding's; `Mask.none()` lifts those.
         scale: Multiplies the products. By default the encoding's, or else 1 / sqrt(dim).
         key_positions: The first position, or ids of [tokens], [batch, tokens] or [batch, axes,
-            tokens]. By default they count from 0.
+            tokens], which may be floats. By default they count from 0.
         query_positions: Likewise. By default the queries stand where the last keys do.
         softcap: Turns a product s into softcap * tanh(s / softcap), before any bias. By default
             the encoding's, if it has one. Infinity caps nothing.
         sinks: [heads]: one more logit in each softmax, which has no value.
         bias: [batch or 1, heads or 1, queries or 1, keys], added to the scores unscaled.
         query_data, key_data: [batch, heads, tokens, width], for an encoding that reads them.
+            SelectiveRope's key_data has the KV heads.
         dropout, seed: The rate, and the integer that fixes the pattern.
         query_lengths, key_lengths: [batch]: the tokens before each row's padding.
         query_offsets, key_offsets: [sequences + 1]: where each starts in a single packed row.

@@ -64,6 +64,7 @@ class ConfigLayer(Encoding):
         named = {f"table{i}": table for i, table in enumerate(tables)}
         settings = {"source": source, "name": name, "path": path, "index": index, "tokens": tokens}
         super().__init__("ConfigLayer", named, **settings)
+        self._learns_in_transforms = any("gain" in own.name for own in config.tables(index, tokens))
 
     def __repr__(self) -> str:
         return f"ConfigLayer({self._config.describe(self._index)})"

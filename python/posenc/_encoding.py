@@ -20,6 +20,7 @@ class Encoding(Holder):
 
     _description: str
     _copies_once = False  # Whether its arrays are fixed, and too large to copy at each call.
+    _learns_in_transforms = False  # Whether its tables change queries or keys.
     _parts: tuple["Encoding", ...] = ()
 
     def __init__(self, kind: str, tables: Mapping[str, Array] = {}, /, **settings: Any) -> None:
@@ -50,6 +51,10 @@ class Encoding(Holder):
         """The learned tables, in the order of the constructor."""
         own = [self._held(name) for name in self._names] if self._learns else []
         return (*own, *(table for part in self._parts for table in part.tables))
+
+    def _transform_tables(self) -> list[Array]:
+        own = self._own_arrays() if self._learns_in_transforms else []
+        return own + [table for part in self._parts for table in part._transform_tables()]
 
     def _is_rope(self) -> bool:
         return self._description.startswith("Rope(")

@@ -6,7 +6,17 @@
 from typing import Any
 
 import posenc._arrays as arrays
-from posenc._arrays import Array, as_numpy, checked, converted, is_array, is_tensor, kind_of, lend
+from posenc._arrays import (
+    Array,
+    as_numpy,
+    checked,
+    converted,
+    is_array,
+    is_tensor,
+    kind_of,
+    lend,
+    wants_gradient,
+)
 from posenc._descriptions import constant
 from posenc._mask import UNSET, Mask
 from posenc._natives import native_setting
@@ -36,7 +46,15 @@ def checked_positions(given: int | Array | None) -> Any:
     """None, the first position, or ids as [batch, axes, tokens]."""
     if given is None or type(given) is int or is_symbolic(given):
         return given
-    ids = converted(given, "int64", "positions")
+    ids = arrays.as_array(given)
+    is_real = kind_of(ids) == "f" and ids.ndim > 0
+    if is_real and ids.itemsize < 4:
+        raise ValueError(f"positions of {ids.dtype} are too coarse; use float32 or float64")
+    if wants_gradient(ids):
+        raise ValueError(
+            "posenc has no gradient for positions; detach them, or learn SelectiveRope's angles"
+        )
+    ids = converted(ids, "float64" if is_real else "int64", "positions")
     if ids.ndim == 0:
         return ids if is_tensor(ids) else int(ids)
     return ids[None, None] if ids.ndim == 1 else ids[:, None] if ids.ndim == 2 else ids
@@ -107,7 +125,9 @@ def lent_positions(given: Any) -> Any:
         if given is not None and abs(given) >= 2**63:
             raise ValueError(f"the position {given} does not convert to int64")
         return given
-    return int(given) if given.ndim == 0 else as_numpy(given, "int64", "positions")
+    if given.ndim == 0:
+        return int(given)
+    return as_numpy(given, "float64" if kind_of(given) == "f" else "int64", "positions")
 
 
 def lent(options: Options) -> Options:

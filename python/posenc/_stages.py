@@ -11,6 +11,7 @@ from posenc._arrays import (
     threads,
     wants_gradient,
     with_contiguous_rows,
+    without_gradient,
 )
 from posenc._calls import run
 from posenc._encoding import Encoding, checked_encoding
@@ -32,7 +33,9 @@ def encode(
         return run("encode", encoding, given)[0]
     if wants_gradient(x) and not encoding._is_rope():
         raise ValueError(f"{stage} has a gradient only for Rope")
-    return run("encode", encoding, given, learns=False)[0]
+    result = run("encode", encoding, given, learns=False)[0]
+    message = f"{stage} has no gradient for the encoding's tables; pass raw tensors to attention"
+    return without_gradient(result, message, *encoding._transform_tables())
 
 
 def embed(x: Array, encoding: Encoding, positions: int | Array | None = None) -> Array:

@@ -81,6 +81,17 @@ pe::RowMatrix<S> matrix_of(const Input& table) {
   return map_of<S>(table);
 }
 
+/// From an array that has a single axis, or only one that is longer than 1, as nn.Linear(1, n) has.
+template <class S>
+pe::RowMatrix<S> row_of(const Input& table, const char* name) {
+  const std::span values = span_of<const S>(table, name);
+  bool is_flat = values.size() == 1;
+  for (std::size_t axis = 0; axis < table.ndim(); ++axis)
+    is_flat |= table.shape(axis) == values.size();
+  pe::require(is_flat, name, " has ", table.ndim(), " axes, but must have 1");
+  return Eigen::Map<const pe::RowMatrix<S>>(values.data(), 1, std::ssize(values));
+}
+
 /// Calls use(T{}) with the array's type, of those whose sums are formed in S.
 template <class S, class Array, class Use>
 void with_type(const Array& array, const Use& use) {

@@ -15,7 +15,8 @@ Layer<S> layer_of(const Config& config, const std::vector<Input>& given, Index i
                   Position tokens) {
   std::vector<pe::RowMatrix<S>> tables;
   tables.reserve(given.size());
-  for (const Input& table : given) tables.push_back(matrix_of<S>(table));
+  for (const Input& table : given)
+    tables.push_back(table.ndim() == 1 ? row_of<S>(table, "a table") : matrix_of<S>(table));
   return config.layer<S>(index, tokens, tables);
 }
 

@@ -120,6 +120,28 @@ void resample(const Input& table, const Output& out, const pe::PatchGrid& from,
   std::copy_n(result.data(), values.size(), values.data());
 }
 
+template <class S>
+pe::AnyEncoding<S> learned_rope(const Input& frequencies, pe::Pairing pairing) {
+  pe::require(frequencies.ndim() == 3, "LearnedRope: the frequencies have ", frequencies.ndim(),
+              " axes, but must be [kv_heads or 1, axes, pairs]");
+  const auto size = [&](std::size_t axis) { return static_cast<Index>(frequencies.shape(axis)); };
+  const pe::RowMatrix<S> rows = Eigen::Map<const pe::RowMatrix<S>>(
+      span_of<const S>(frequencies, "a table").data(), size(0) * size(1), size(2));
+  return pe::LearnedRope<S>(rows, pairing, {size(1)});
+}
+
+template <class S>
+pe::AnyEncoding<S> fire(const Input& hidden_weight, const Input& hidden_bias,
+                        const Input& output_weight, const Input& output_bias, const Input& c,
+                        const Input& threshold, double epsilon) {
+  pe::require(c.size() == 1 && threshold.size() == 1, "Fire: c has ", c.size(),
+              " numbers and the threshold ", threshold.size(), ", but each must be one");
+  return pe::Fire<S>(row_of<S>(hidden_weight, "Fire: hidden_weight"),
+                     row_of<S>(hidden_bias, "Fire: hidden_bias"), matrix_of<S>(output_weight),
+                     row_of<S>(output_bias, "Fire: output_bias"), span_of<const S>(c, "c")[0],
+                     span_of<const S>(threshold, "the threshold")[0], {epsilon});
+}
+
 /// Copies each part once.
 template <class S>
 pe::AnyEncoding<S> composed(std::vector<pe::AnyEncoding<S>> parts) {
@@ -158,6 +180,20 @@ void bind_constructors(nb::module_& module, const char* name) {
       .def_static("Rope", [](Rope rope) -> Any { return rope_of<S>(rope); })
       .def_static("axial_rope", [](Index dim, pe::Pairing pairing, double base) -> Any {
         return pe::axial_rope<S>(dim, pairing, {base}); })
+      .def_static("axial_rope", [](const std::vector<Index>& widths, pe::Pairing pairing,
+                                   double base) -> Any {
+        return pe::axial_rope<S>(widths, pairing, {base}); })
+      .def_static("LearnedRope", &learned_rope<S>)
+      .def_static("SelectiveRope", [](Index dim, pe::Pairing pairing, bool summed) -> Any {
+        return pe::SelectiveRope(dim, pairing, {summed}); })
+      .def_static("ScalableSoftmax", [](Table s) -> Any {
+        return pe::ScalableSoftmax<S>(row_of<S>(s, "ScalableSoftmax: s")); })
+      .def_static("QkNorm", [](double epsilon) -> Any { return pe::QkNorm({epsilon}); })
+      .def_static("QkGain", [](Table queries, Table keys) -> Any {
+        return pe::QkGain<S>(row_of<S>(queries, "QkGain: query_gain"),
+                             row_of<S>(keys, "QkGain: key_gain")); })
+      .def_static("Fire", &fire<S>)
+      .def_static("Cope", [](Table table) -> Any { return pe::Cope<S>(matrix(table)); })
       .def_static("TableRope", [](Table cosines, Table sines, Index dim, pe::Pairing pairing,
                                   pe::RopePlacement placement) -> Any {
         return pe::TableRope<S>(dim, pairing, matrix(cosines), matrix(sines), {placement}); })

@@ -56,9 +56,10 @@ class Options {
       return pe::Positions::starting_at(nb::cast<Position>(given));
     const Input ids = hold(given);
     pe::require(ids.ndim() == 3, "positions must have 1 to 3 axes");
-    const std::span all = span_of<const Position>(ids, "positions");
-    return pe::Positions::ids(all,
-                              {static_cast<Index>(ids.shape(0)), static_cast<Index>(ids.shape(1))});
+    const pe::IdLayout layout{static_cast<Index>(ids.shape(0)), static_cast<Index>(ids.shape(1))};
+    if (holds<double>(ids))
+      return pe::Positions::ids(span_of<const double>(ids, "positions"), layout);
+    return pe::Positions::ids(span_of<const Position>(ids, "positions"), layout);
   }
 
  private:

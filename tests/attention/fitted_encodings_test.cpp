@@ -36,6 +36,10 @@ TEST(FittedEncodings, FollowTheirFormulasOnEveryRoute) {
         if (route == Route::ragged && entry.call.key_data && entry.call.diagonal) continue;
         // Tables have no row for the positions of dropped tokens.
         if (route == Route::rolled_cache && entry.name == "rope from tables") continue;
+        // A count cannot start in the middle of a query's keys.
+        if (route == Route::merged && entry.name.starts_with("cope")) continue;
+        if (route == Route::ragged && entry.name.starts_with("cope") && entry.call.diagonal)
+          continue;
         EXPECT_TRUE(close(Router(problem, entry.encoding).by(route), expected)) << route;
       }
     });

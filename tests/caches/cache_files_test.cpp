@@ -126,6 +126,25 @@ TEST(CacheFiles, AnOldSequenceKeepsOnlyTheIdsThatItNeedsUnderItsLabel) {
                       cache, only(0, 1)));
 }
 
+TEST(CacheFiles, RealPositionsNeedVersionThree) {
+  const std::string file = fixture("seconds", 3);
+  pe::PagedKvCache<float> cache(shape, {.value_dim = 4, .page_size = 2});
+  load(cache, file, 0);
+  EXPECT_EQ(saved(cache, 0), file);
+
+  // Counted in eighths, the positions are whole.
+  const Problem<float> problem = over({0, 1, 2}, {-6, 20, 8001});
+  Tensor<float> out(problem.call.out_shape());
+  pe::attention(problem.q.view(), cache, only(0, 1), out.view(), rope);
+  EXPECT_TRUE(close(out, problem.expected(formula::rope({formula::frequencies(6, 1e4, 8)})).out));
+
+  std::string older = file, endless = file;
+  older[8] = 2;
+  EXPECT_REFUSED("contradicts itself", load(cache, with_right_checksums(older), 0));
+  endless.replace(8 + 4 + 16 * 8 + 4 + 4 + 6, 2, "\xF8\x7F");
+  EXPECT_REFUSED("the position nan", load(cache, with_right_checksums(endless), 0));
+}
+
 TEST(CacheFiles, StreamsThatThrowAreReadAndRefusedLikeOthers) {
   struct Unseekable : std::stringbuf {
     using std::stringbuf::stringbuf;
@@ -215,10 +234,7 @@ TEST(CacheFiles, EveryCutAndEveryFlippedBitIsRefused) {
                    load(cache, whole.substr(0, i), 0));
     std::string flipped = whole;
     flipped[i] = char(flipped[i] ^ 1 << i % 8);
-    const char* cause = i < 8    ? "not a saved cache"
-                        : i < 12 ? "is newer"
-
-                                 : "is corrupt";
+    const char* cause = i < 8 ? "not a saved cache" : i > 8 && i < 12 ? "is newer" : "is corrupt";
     EXPECT_REFUSED(cause, load(cache, flipped, 1));
   }
   EXPECT_EQ(saved(cache, 0), fixture("float", 2));

@@ -96,7 +96,7 @@ template <class S>
 void expect_every_fault_to_be_found() {
   const pe::CheckReport sound = pe::check_encoding(Specimen<S>{Fault::none}, small);
   EXPECT_TRUE(sound.passed()) << sound;
-  EXPECT_EQ(sound.results.size(), 6U);
+  EXPECT_EQ(sound.results.size(), 7U);
   expect_failure<S>(Fault::bias_by_index, "fused against reference");
   expect_failure<S>(Fault::not_a_number, "fused against reference");
   expect_failure<S>(Fault::embedding_by_index, "token by token");

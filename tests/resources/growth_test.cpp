@@ -178,13 +178,13 @@ TEST(Growth, ARollingCacheMovesEachIdAboutOnce) {
   pe::detail::SequencePositions positions({.ids = prompt.data()}, capacity, {});
   Index moved = 0;
   for (Index step = 0; step < steps; ++step) {
-    const Position* first = positions.run().ids;
-    positions.append({positions.next()}, 1);
+    const double* first = positions.run().reals;
+    positions.append({positions.next("test", 0)}, 1);
     positions.evict(4, 1);
-    if (positions.run().ids != first + 1) moved += capacity;
+    if (positions.run().reals != first + 1) moved += capacity;
   }
   EXPECT_LE(moved, steps);
-  EXPECT_EQ(positions.next(), 8 + steps);
+  EXPECT_EQ(positions.next("test", 0), 8 + steps);
 }
 
 }  // namespace test::growth_test

@@ -18,13 +18,14 @@ struct Entry {
 
   // Whether the call lacks something that the encoding must refuse to do without.
   bool lacks_own_keys() const {
-    return name.starts_with("forgetting") &&
+    if (name.starts_with("cope")) return call.own_key(call.queries - 1) >= call.keys;
+    return (name.starts_with("forgetting") || name.starts_with("selective")) &&
            (call.own_key(0) < 0 || call.own_key(call.queries - 1) >= call.keys);
   }
 };
 
-// A plain encoding takes any call. A fitted one needs a grid, data for each token, or positions
-// within a range.
+// A plain encoding takes any call. A fitted one needs a grid, data for each token, positions
+// within a range, or all its keys at once.
 enum class Kind { plain, fitted };
 
 inline double wavy_bias(Index head, Position distance) {
@@ -199,10 +200,74 @@ std::vector<Entry<S>> fitted_entries(const Call& plain) {
   return all;
 }
 
+template <class S>
+void add_learning_entries(const Call& plain, std::vector<Entry<S>>& all) {
+  using pe::Pairing;
+  namespace f = formula;
+  Random random(plain.seed + 3000);
+  const Index heads = plain.heads, dim = plain.dim, pairs = dim / 2;
+  const auto table = [&](Index rows, Index columns) -> Eigen::MatrixXd {
+    return random_matrix(rows, columns, random) / 2;
+  };
+  const auto add = [&](const char* name, const pe::AnyEncoding<S>& encoding, const Formula& formula,
+                       const Call& call) {
+    all.push_back({name, encoding, formula, false, call});
+  };
+  const pe::Rope<S> rope(2 * pairs, Pairing::halves);
+  const f::Rotation turn{f::frequencies(2 * pairs)};
+
+  const Eigen::MatrixXd shared = table(1, pairs - 1), mixed = table(2 * plain.key_heads, pairs);
+  add("learned rope", pe::LearnedRope<S>(shared, Pairing::halves),
+      f::learned_rope(shared, 1, false), plain);
+  add("rope-mixed", pe::LearnedRope<S>(mixed, Pairing::adjacent, {.axes = 2}),
+      f::learned_rope(mixed, 2, true), on_grid(plain, {6, 21}));
+
+  Call with_angles = plain;
+  with_angles.key_data =
+      random_tensor<double>({plain.batch, plain.key_heads, plain.keys, pairs}, random);
+  add("selective rope and alibi",
+      pe::Compose(pe::SelectiveRope(2 * pairs, Pairing::halves), pe::Alibi<S>(heads)),
+      f::both(f::selective_rope, f::alibi(heads)), with_angles);
+  with_angles.query_data =
+      random_tensor<double>({plain.batch, heads, plain.queries, pairs}, random);
+  add("own angles", pe::SelectiveRope(2 * pairs, Pairing::adjacent, {.summed = false}),
+      f::own_angles, with_angles);
+
+  Call from_zero = plain;
+  if (plain.queries > plain.keys) from_zero.query_start = 0;
+  const Eigen::MatrixXd s = table(heads, 1) / 2, gains = table(2, dim).array() + 1;
+  add("scalable softmax under rerope",
+      pe::Compose(pe::ReRope<S>(rope, 9), pe::ScalableSoftmax<S>(s)),
+      f::both(f::rerope(turn, 9), f::scalable_softmax(s)), from_zero);
+  add("hunyuan",
+      pe::Compose(rope, pe::Compose(pe::QkNorm({0.25}), pe::QkGain<S>(gains.row(0), gains.row(1)))),
+      f::hunyuan(turn, gains, 0.25), plain);
+
+  // More knots than one pass over a tile takes.
+  constexpr Index units = 40;
+  Eigen::MatrixXd hidden = table(2, units);
+  hidden.row(0).array() += 0x1p-8;  // A unit with no weight or bias would have no derivative.
+  hidden.row(1) = -hidden.row(0).cwiseProduct(Eigen::RowVectorXd::LinSpaced(units, 1, units)) / 64;
+  const Eigen::MatrixXd output = table(heads, units + 1);
+  add("fire",
+      pe::Fire<S>(hidden.row(0), hidden.row(1), output.leftCols(units), output.col(units), -0.375,
+                  20.5),
+      f::fire(hidden, output, 0.375, 20.5), plain);
+
+  const Eigen::MatrixXd few = table(6, dim) / 2, many = table(150, dim) / 16;
+  add("cope", pe::Cope<S>(few), f::cope(few), plain);
+  add("cope with many rows, rope and alibi",
+      pe::Compose(rope, pe::Cope<S>(many), pe::Alibi<S>(heads)),
+      f::both(f::cope(many), f::both(f::rope(turn), f::alibi(heads))), plain);
+}
+
 // Encodings for the call's heads and widths. Its width must be 4 or more.
 template <class S>
 std::vector<Entry<S>> catalogue(const Call& call, Kind kind = Kind::plain) {
-  return kind == Kind::plain ? plain_entries<S>(call) : fitted_entries<S>(call);
+  if (kind == Kind::plain) return plain_entries<S>(call);
+  std::vector<Entry<S>> all = fitted_entries<S>(call);
+  add_learning_entries(call, all);
+  return all;
 }
 
 template <class S>

@@ -26,6 +26,9 @@ struct Meeting {
   Vector query_data, key_data;
   const double* head_key_data = nullptr;  // That of all the keys, from the first on.
 
+  // Adds a term for the sum of sigmoid(score) from this key to the last that the query sees.
+  std::function<double(double count)> by_count;
+
   Position distance() const { return key_at[0] - query_at[0]; }
 };
 
@@ -260,6 +263,80 @@ inline Formula inkling(const Eigen::MatrixXd& table, double floor) {
     for (double& x : m.q) x *= growth;
     if (m.distance() <= 0 && -m.distance() < table.rows())
       m.bias += growth * dot_with_row(m.query_data, table, -m.distance());
+  };
+}
+
+// Turns the query by what its angles exceed the key's by.
+inline void turn_by(Meeting& m, const Vector& angles, bool adjacent) {
+  Rotation{angles, adjacent}.turn(m.q, 1);
+}
+
+inline Formula learned_rope(const Eigen::MatrixXd& frequencies, Index axes, bool adjacent) {
+  return [=](Meeting& m) {
+    const Index first = frequencies.rows() > axes ? m.key_head * axes : 0;
+    Vector angles(frequencies.cols());
+    for (Index pair = 0; pair < frequencies.cols(); ++pair) {
+      for (Index axis = 0; axis < axes; ++axis)
+        angles[pair] += double(m.query_at[axis] - m.key_at[axis]) * frequencies(first + axis, pair);
+    }
+    turn_by(m, angles, adjacent);
+  };
+}
+
+inline void selective_rope(Meeting& m) {
+  const Index pairs = std::ssize(m.key_data);
+  Vector angles(pairs);
+  for (Index t = std::min(m.key, m.own_key) + 1; t <= std::max(m.key, m.own_key); ++t) {
+    for (Index pair = 0; pair < pairs; ++pair)
+      angles[pair] += (m.key < m.own_key ? 1 : -1) * m.head_key_data[t * pairs + pair];
+  }
+  turn_by(m, angles, false);
+}
+
+inline void own_angles(Meeting& m) {
+  Vector angles = m.query_data;
+  for (std::size_t pair = 0; pair < angles.size(); ++pair) angles[pair] -= m.key_data[pair];
+  turn_by(m, angles, true);
+}
+
+inline Formula scalable_softmax(const Eigen::MatrixXd& s) {
+  return [=](Meeting& m) {
+    for (double& x : m.q) x *= s(m.head) * std::log(double(m.query_at[0] + 1));
+  };
+}
+
+inline Formula hunyuan(const Rotation& rotation, const Eigen::MatrixXd& gains, double epsilon) {
+  const auto encode = [=](Vector& x, Position position, Index row) {
+    rotation.turn(x, double(position));
+    const double rms = std::sqrt(dot(x, x) / double(x.size()) + epsilon);
+    for (Index c = 0; c < std::ssize(x); ++c) x[c] *= gains(row, c) / rms;
+  };
+  return [=](Meeting& m) {
+    encode(m.q, m.query_at[0], 0);
+    encode(m.k, m.key_at[0], 1);
+  };
+}
+
+// The hidden layer's weights and biases are its two rows. The output's biases are its last column.
+inline Formula fire(const Eigen::MatrixXd& hidden, const Eigen::MatrixXd& output, double c,
+                    double threshold) {
+  return [=](Meeting& m) {
+    const double x = std::log1p(c * double(std::abs(m.distance()))) /
+                     (std::log1p(c * std::max(double(m.query_at[0]), threshold)) + 1e-6);
+    m.bias += output(m.head, hidden.cols());
+    for (Index unit = 0; unit < hidden.cols(); ++unit)
+      m.bias += output(m.head, unit) * std::max(0.0, hidden(0, unit) * x + hidden(1, unit));
+  };
+}
+
+inline Formula cope(const Eigen::MatrixXd& table) {
+  return [=](Meeting& m) {
+    if (m.by_count) return;
+    m.by_count = [&table, q = m.q](double count) {
+      const double p = std::min(count, double(table.rows() - 1)), part = p - std::floor(p);
+      return (1 - part) * dot_with_row(q, table, Index(std::floor(p))) +
+             part * dot_with_row(q, table, Index(std::ceil(p)));
+    };
   };
 }
 

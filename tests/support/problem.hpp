@@ -91,10 +91,12 @@ struct Problem {
     m.sequence = b;
     m.own_key = call.own_key(query);
     if (call.query_data) m.query_data = call.query_data->values(b, h, query);
-    if (call.key_data) m.head_key_data = call.key_data->row(b, h, 0);
+    const Index data_head = call.key_data && call.key_data->shape.heads < call.heads ? key_head : h;
+    if (call.key_data) m.head_key_data = call.key_data->row(b, data_head, 0);
     m.scale = call.scale.value_or(1 / std::sqrt(double(call.dim)));
     m.call_has_scale = call.scale.has_value();
     Vector scores, values;
+    std::vector<Index> keys;
     for (Index key = 0; key < call.keys; ++key) {
       if (!call.sees(b, h, query, key)) continue;
       m.query_at = call.query_at(b, query);
@@ -103,14 +105,19 @@ struct Problem {
       m.k.assign(k.row(b, key_head, key), k.row(b, key_head, key) + call.dim);
       m.v.assign(v.row(b, key_head, key), v.row(b, key_head, key) + call.value_dim);
       m.key = key;
-      if (call.key_data) m.key_data = call.key_data->values(b, h, key);
+      if (call.key_data) m.key_data = call.key_data->values(b, data_head, key);
       m.bias = call.bias_at(b, h, query, key);
       formula(m);
       double score = m.scale * dot(m.q, m.k);
       if (call.softcap) score = *call.softcap * std::tanh(score / *call.softcap);
       scores.push_back(score + m.bias);
-      if (all_scores) all_scores[key] = scores.back();
+      keys.push_back(key);
       values.insert(values.end(), m.v.begin(), m.v.end());
+    }
+    double count = 0;
+    for (Index i = std::ssize(scores) - 1; i >= 0; --i) {
+      if (m.by_count) scores[i] += m.by_count(count += 1 / (1 + std::exp(-scores[i])));
+      if (all_scores) all_scores[keys[i]] = scores[i];
     }
     if (!call.sinks.empty()) {  // A sink is one more key, whose value is zero.
       scores.push_back(call.sinks[h]);

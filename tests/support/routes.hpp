@@ -64,7 +64,8 @@ class Router {
     const Tensor<T> old_v({call_.batch, call_.key_heads, dropped, call_.value_dim}, not_a_number);
     const Position start = call_.key_start.value_or(0);
     const Index data_width = call_.key_data ? call_.key_data->shape.dim : 0;
-    const Tensor<float> old_data({call_.batch, call_.heads, dropped, data_width}, -3);
+    const Index data_heads = call_.key_data ? call_.key_data->shape.heads : 0;
+    const Tensor<float> old_data({call_.batch, data_heads, dropped, data_width}, -3);
     const std::vector<Position> old_ids(call_.axes * dropped, 0);
     cache.append(
         old_k.view(), old_v.view(), encoding_,

@@ -90,7 +90,6 @@ inline testing::AssertionResult matches_finite_differences(Problem<double> probl
   for (std::size_t i = 0; i < tables.size(); ++i)
     inputs.push_back({"a table", tables[i]->values().data(), d.tables.at(i)});
 
-  const double step = 1e-5;
   for (const Input& input : inputs) {
     if (input.derivative.empty()) continue;
     Vector direction = input.derivative;
@@ -103,12 +102,16 @@ inline testing::AssertionResult matches_finite_differences(Problem<double> probl
       std::ranges::replace(result.log_sum_exp, -infinity, 0.0);
       return dot(d_out.data, result.out.data) + dot(d_log_sum_exp, result.log_sum_exp);
     };
-    move_by(step);
-    const double above = loss();
-    move_by(-2 * step);
-    const double below = loss();
-    move_by(step);
-    auto same = close({dot(input.derivative, direction)}, {(above - below) / (2 * step)}, 1e-6);
+    // A step may span a kink, as of a ReLU or between two rows of a table. A shorter one does not.
+    testing::AssertionResult same = testing::AssertionFailure();
+    for (double step = 1e-5; !same && step > 1e-8; step /= 8) {
+      move_by(step);
+      const double above = loss();
+      move_by(-2 * step);
+      const double below = loss();
+      move_by(step);
+      same = close({dot(input.derivative, direction)}, {(above - below) / (2 * step)}, 1e-6);
+    }
     if (!same) return same << " (derivative of " << input.name << ")";
   }
   return testing::AssertionSuccess();

@@ -30,6 +30,7 @@ BYPASSED = re.compile(
     r"Experts$|ExpertGLU|Mixer$|MambaLayer$|DeltaNet|ShortConv|(?<!Kimi)LinearAttention|DeltaAttention"
     r"|RecurrentBlock|LightningAttention|PoolingHead"
 )
+NORM_AFTER_ROPE = re.compile(r"^(HunYuan|NanoChat).*\.(q|k|query|key)_(layer)?norm$")
 
 
 class Watcher(Protocol):
@@ -135,6 +136,8 @@ class HollowModel:
         elif kind in ("Conv1D", "FalconLinear"):
             width = module.weight.shape[kind == "Conv1D"]
             module.forward = lambda x: self.watcher.source(x, (*x.shape[:-1], width))
+        elif NORM_AFTER_ROPE.search(f"{kind} {name}"):
+            pass  # It is part of the encoding, and its gain is a table.
         elif "NormPerHead" in kind or ("Norm" in kind and not list(module.children())):
             weighted = bool(list(module.parameters()))
             module.forward = lambda x, *_, **__: self.watcher.source(x, x.shape) if weighted else x

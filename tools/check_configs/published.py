@@ -56,6 +56,16 @@ MIMO = DECODER | {
     "add_swa_attention_sink_bias": True,
     "add_full_attention_sink_bias": False,
 }
+HUNYUAN = DECODER | {
+    "attention_head_dim": 16,
+    "cla_share_factor": 2,
+    "use_cla": False,
+    "use_qk_norm": True,
+    "use_rotary_pos_emb": True,
+    "rope_theta": 10000.0,
+    "rope_scaling": {"type": "dynamic", "alpha": 1000.0, "factor": 1.0, "beta_fast": 32}
+    | {"beta_slow": 1, "mscale": 1.0, "mscale_all_dim": 1.0},
+}
 IDLE_ROPE = {"rope_theta": 10000, "partial_rotary_factor": 1.0}
 NEMOTRON = DECODER | IDLE_ROPE | {"hybrid_override_pattern": "ME*-ME*"}
 KIMI_LAYERS = {"full_attn_layers": [2, 4], "kda_layers": [1, 3], "head_dim": 8, "num_heads": 2}
@@ -74,6 +84,8 @@ PUBLISHED: dict[str, list[Config]] = {
     "bert": [JINA_V2, JINA_V2 | {"hidden_size": 96, "num_attention_heads": 12}],
     # Keys that transformers does without
     "nemotron_h": [NEMOTRON],
+    "hunyuan_v1_dense": [HUNYUAN],
+    "hunyuan_v1_moe": [HUNYUAN],
     "jamba": [DECODER | IDLE_ROPE],
     "mimo_v2_flash": [MIMO],
     "qwen2": [DECODER | {"use_mrope": False, "rope_interleaved": False}],

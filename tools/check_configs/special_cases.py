@@ -46,6 +46,7 @@ NEEDED: dict[str, Config] = {
     "vit_mae": {"mask_ratio": 0.0},
     "xmod": {"default_language": "en_XX"},
     **for_each("chameleon emu3", {"vocabulary_map": {"<image>": 3}}),
+    **for_each("hunyuan_v1_dense hunyuan_v1_moe", {"head_dim": 16}),
     **for_each("deepseek_v2 dots1", EXPERTS),
     **for_each("glm4v_text glm_image_text", {"partial_rotary_factor": 0.5}),
     **for_each("internvl_vision qianfan_ocr_vision", {"image_size": [56, 56]}),
@@ -111,6 +112,7 @@ OWN_CHANGES: dict[str, list[Config]] = {
     **for_each("beit data2vec-vision", [SHARED_BIAS, {"image_size": [48, 80]}]),
     **for_each("deberta deberta-v2", [{"pos_att_type": terms} for terms in ("c2p", "P2C|c2p")]),
     **for_each("gemma4_text gemma4_unified_text embedding_gemma2_text", GEMMA_4),
+    **for_each("hunyuan_v1_dense hunyuan_v1_moe nanochat", [{"rms_norm_eps": 0.25}]),
     **for_each("granite_swa granitemoe_swa", [{"layer_rope_theta": [0, 500, 9e3] * 2 + [70]}]),
     **for_each(
         "modernbert modernbert-decoder",

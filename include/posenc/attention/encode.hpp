@@ -74,6 +74,10 @@ void shift_keys(const View<T>& k, const E& encoding, Position by,
   detail::transform("shift_keys", Stage::key_shift, k, encoding, {.start = by, .step = 0}, options);
 }
 
+/// A real number would be cut to a whole one.
+template <StorageScalar T, class E, std::floating_point Real>
+void shift_keys(const View<T>&, const E&, Real, const EncodeOptions& = {}) = delete;
+
 /// On an Eigen matrix of tokens x model width, in either storage order.
 template <detail::EigenMatrix M, class E>
 void embed(M&& x, const E& encoding, const Positions& positions = {},
@@ -98,8 +102,8 @@ void encode_keys(M&& k, Index heads, const E& encoding, const Positions& positio
 }
 
 /// On an Eigen matrix of tokens x (heads * dim), where `heads` counts the KV heads.
-template <detail::EigenMatrix M, class E>
-void shift_keys(M&& k, Index heads, const E& encoding, Position by,
+template <detail::EigenMatrix M, class E, std::convertible_to<Position> Shift>
+void shift_keys(M&& k, Index heads, const E& encoding, Shift by,
                 const EncodeOptions& options = {}) {
   detail::change_rows(k, heads, [&](const auto& rows) { shift_keys(rows, encoding, by, options); });
 }

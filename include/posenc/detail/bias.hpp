@@ -21,7 +21,7 @@ struct Bias {
   Position* places = nullptr;  // Room for the queries' and then the keys'.
 
   // A tile of one pair needs none of these.
-  double* values = nullptr;  // Room for the differences, or for the queries and the keys.
+  double* values = nullptr;  // Room for the differences, or for the diagonals and the queries.
   void* rounded = nullptr;   // Room for `rounded_size` values of the scores' type.
   PairMatrix<float> float_scores = {};
   PairMatrix<double> double_scores = {};

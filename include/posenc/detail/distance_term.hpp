@@ -1,4 +1,4 @@
-// One table of vectors that are chosen by distance, as the kernels see it.
+// One table of vectors that are chosen by distance or by a count, as the kernels see it.
 #pragma once
 
 #include <array>
@@ -42,6 +42,28 @@ template <class S>
 void add_key_content(const DistanceTerm<S>& term, const PairBlock& pairs,
                      const KeyContent<S>& content, Rows<S> scores);
 
+/// A tile for a term whose rows are chosen by a count. A query's tiles come from its last key back.
+template <class S>
+struct CountTile {
+  Index queries = 0;
+  Index keys = 0;
+  PairMatrix<S> scores = {};  // Or their gradients.
+  PairMatrix<S> gates = {};
+  PairMatrix<S> by_slot = {};
+  double* counts = nullptr;  // Each query's so far.
+};
+
+/// Fills the gates, and adds the term. `origins` may be null.
+template <class S>
+void add_by_count(const DistanceTerm<S>& term, const CountTile<S>& tile, const double* origins);
+
+/// A gate moves the counts of all earlier keys, which come later. So a first pass, without
+/// `d_by_slot`, adds up each query's gradients with respect to its counts. The second takes them
+/// out again one by one, and adds what is left to the gradient of each score.
+template <class S>
+void differentiate_counts(const DistanceTerm<S>& term, const CountTile<S>& tile, S* d_counts,
+                          PairMatrix<S> d_by_slot);
+
 template <class S>
 struct DistanceTerm {
   const Table<S>* table = nullptr;
@@ -61,6 +83,18 @@ struct DistanceTerm {
   decltype(&gather_slots<S>) gather = nullptr;
   decltype(&scatter_slots<S>) scatter = nullptr;
   decltype(&add_key_content<S>) add_keys = nullptr;
+
+  // Set in their place where a count of gates chooses the row, and not the distance.
+  decltype(&add_by_count<S>) count = nullptr;
+  decltype(&differentiate_counts<S>) differentiate_count = nullptr;
+  double gate_slope = 1;
+  double gate_offset = 0;
+
+  /// Whether these counts have all reached the last row. One that is zero may have seen no key.
+  bool is_saturated(const double* counts, Index queries) const {
+    const auto last = static_cast<double>(map.count - 1);
+    return std::none_of(counts, counts + queries, [&](double n) { return n == 0 || n < last; });
+  }
 
   /// The rows in use.
   Rows<const S> rows() const { return values.from(map.first); }
@@ -97,19 +131,27 @@ struct DistanceTerms {
     return first;
   }
 
+  /// Calls visit(term, its first slot) for the one that counts, if any does.
+  template <class Visit>
+  void for_counted(const Visit& visit) const {
+    for_each_slotted([&](const DistanceTerm<S>& term, Index first) {
+      if (term.count) visit(term, first);
+    });
+  }
+
   Index slot_count() const {
     return for_each_slotted([](const DistanceTerm<S>&, Index) {});
   }
 
   void gather(const PairBlock& pairs, PairMatrix<S> by_slot, PairMatrix<S> by_pair) const {
     for_each_slotted([&](const DistanceTerm<S>& term, Index first) {
-      term.gather(term, pairs, by_slot.from(0, first), by_pair);
+      if (term.gather) term.gather(term, pairs, by_slot.from(0, first), by_pair);
     });
   }
 
   void scatter(const PairBlock& pairs, PairMatrix<S> by_pair, PairMatrix<S> by_slot) const {
     for_each_slotted([&](const DistanceTerm<S>& term, Index first) {
-      term.scatter(term, pairs, by_slot.from(0, first), by_pair);
+      if (term.scatter) term.scatter(term, pairs, by_slot.from(0, first), by_pair);
     });
   }
 };

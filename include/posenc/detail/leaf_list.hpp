@@ -73,6 +73,23 @@ POSENC_LEAF(void, add_by_difference, (Rows<S> scores, const Places& places, cons
 POSENC_LEAF(void, add_by_line, (Rows<S> scores, Index rows, Index lanes, SplitNumbers<S> of_row,
             SplitNumbers<S> of_lane), (scores, rows, lanes, of_row, of_lane))
 
+POSENC_LEAF(void, add_polyline, (Rows<S> scores, const Polyline<S>& line), (scores, line))
+
+POSENC_LEAF(void, differentiate_polyline, (Rows<const S> d_scores, const Polyline<S>& line,
+            PolylineSums<S>& sums), (d_scores, line, sums))
+
+/// gates = 1 / (1 + e^-(slope * scores + offset))
+POSENC_LEAF(void, find_gates, (const S* scores, S* gates, Index count, S slope, S offset),
+            (scores, gates, count, slope, offset))
+
+/// Fills the gates, whose offsets differ by lane, and adds what each key's count selects.
+POSENC_LEAF(void, count_lanes, (Rows<S> scores, const CountLanes<S>& state, const S* offsets),
+            (scores, state, offsets))
+
+/// See differentiate_counts.
+POSENC_LEAF(void, differentiate_count_lanes, (Rows<S> d_scores, const CountLanes<S>& state,
+            S* d_counts, Rows<S> d_by_slot), (d_scores, state, d_counts, d_by_slot))
+
 /// scores[row][lane] += factor * <keys[row], vector>
 POSENC_LEAF(void, add_key_products, (Rows<S> scores, Index rows, Index lanes, Rows<const S> keys,
             const S* vector, Index width, S factor),
@@ -129,6 +146,10 @@ POSENC_LEAF(std::uint16_t, write_int8, (const S* from, const float* centre, Inde
 /// It does not read the table's steps.
 POSENC_LEAF(void, evaluate_waves, (const WaveTable<S>& table, Index first, const double* position,
             WaveBlock<S>& block), (table, first, position, block))
+
+/// Up to a block of angles in radians, which are padded to 16.
+POSENC_LEAF(void, waves_of_angles, (const double* angles, Index count, WaveBlock<S>& block),
+            (angles, count, block))
 
 POSENC_LEAF(void, rotate, (const WaveTable<S>& table, const Rotation<S>& rotation),
             (table, rotation))

@@ -165,13 +165,10 @@ class PlaceRuns {
 
   PlaceRuns(const PositionRun& positions, Index count, Index axis, Position sign = 1)
       : tokens(count) {
-    const Position* ids = positions.ids + (positions.ids ? axis * positions.axis_stride : 0);
-    if (!ids) add({{0, count}, sign * positions.start, sign * positions.step});
-    for (Index begin = 0, end = 0; ids && begin < count; begin = end) {
-      const Position step = begin + 1 < count && ids[begin + 1] != ids[begin] ? 1 : 0;
-      for (end = begin + 1; end < count && ids[end] == ids[end - 1] + step;) ++end;
-      add({{begin, end}, sign * ids[begin], sign * step});
-    }
+    const Index first = axis * positions.axis_stride;
+    if (positions.ids) add_all(positions.ids + first, sign);
+    if (positions.reals) add_all(positions.reals + first, sign);
+    if (!positions.is_listed()) add({{0, count}, sign * positions.start, sign * positions.step});
   }
 
   std::span<const PlaceRun> all() const { return {runs_, count_}; }
@@ -186,6 +183,17 @@ class PlaceRuns {
   Interval bounds{max_position, -max_position};
 
  private:
+  /// They are whole, even if they are held as doubles.
+  template <class T>
+  void add_all(const T* ids, Position sign) {
+    for (Index begin = 0, end = 0; begin < tokens; begin = end) {
+      const bool rises = begin + 1 < tokens && ids[begin + 1] != ids[begin];
+      for (end = begin + 1; end < tokens && ids[end] == ids[end - 1] + static_cast<T>(rises);)
+        ++end;
+      add({{begin, end}, sign * static_cast<Position>(ids[begin]), rises ? sign : 0});
+    }
+  }
+
   void add(const PlaceRun& run) {
     const Position last = run.first + run.step * (run.tokens.size() - 1);
     bounds = PositionBounds::hull(bounds, {std::min(run.first, last), std::max(run.first, last)});
@@ -203,6 +211,53 @@ template <class S>
 struct SplitNumbers {
   const S* high = nullptr;
   const S* low = nullptr;
+};
+
+/// A tile's numbers x = of_diagonal[row][lane] * its query's factor, and a function of them that is
+/// linear between some knots: constant + slope * x + the sum of bend * max(x, knot).
+template <class S>
+struct Polyline {
+  static constexpr Index capacity = 32;
+
+  Rows<const S> of_diagonal;
+  const S* factors = nullptr;
+  bool queries_are_lanes = true;
+  Index rows = 0;
+  Index lanes = 0;
+
+  S constant = 0;
+  S slope = 0;
+  Index count = 0;
+  S knots[capacity] = {};
+  S bends[capacity] = {};
+};
+
+/// Sums over a tile with the queries in its lanes, of the gradient g with respect to a polyline.
+template <class S>
+struct PolylineSums {
+  // These are added to: the gradients with respect to the two factors of x.
+  Rows<S> of_diagonal;
+  S* of_query = nullptr;
+
+  // These are set: for each knot the sums of g and g x beyond it, and then those over all pairs.
+  S plain[Polyline<S>::capacity + 1] = {};
+  S times_x[Polyline<S>::capacity + 1] = {};
+};
+
+/// The counts of some queries, with one lane for each, as they go back through a tile's keys.
+template <class S>
+struct CountLanes {
+  Index keys = 0;
+  Index lanes = 0;
+  Rows<S> gates;
+  Rows<const S> by_slot;
+  S last = 0;  // The last row.
+  S slope = 1;
+
+  // A count is the sum of these. The third is only written.
+  S* rows = nullptr;
+  S* fractions = nullptr;
+  S* lost = nullptr;
 };
 
 /// MurmurHash3's finaliser: each bit of the result depends on every bit of the word.
@@ -273,6 +328,7 @@ struct GivenRotation {
   Rows<S> heads;  // From the first channel that rotates.
   Index head_count = 1;
   Index pairs = 0;
+  Index half = pairs;  // From a pair's first channel to its second, unless they are adjacent.
   const S* cosines = nullptr;
   const S* sines = nullptr;
   S sign = 1;  // Of the sines.

@@ -15,15 +15,20 @@ struct TileIndices {
   Index first_query = 0;  // With the diagonal added.
   Index first_key = 0;
 
-  /// For a tile of tokens, in which queries count as their own keys.
-  TileIndices of_queries() const { return {sequence, diagonal, first_query, first_query}; }
-
   const TileIndices& declared() const {
     require(sequence >= 0,
             "a hook asks for a sequence or an index, so its encoding must declare "
             "Stage::indices");
     return *this;
   }
+};
+
+/// Some of a block's pairs, in which those on a diagonal share a distance.
+struct EvenPart {
+  Range queries;
+  Range keys;
+
+  Index diagonals() const { return queries.size() + keys.size() - 1; }
 };
 
 struct PairBlock {
@@ -36,6 +41,14 @@ struct PairBlock {
 
   Position distance(Index query, Index key, Index axis = 0) const {
     return key_positions.at(key, axis) - query_positions.at(query, axis);
+  }
+
+  double real_distance(Index query, Index key, Index axis = 0) const {
+    return key_positions.real(key, axis) - query_positions.real(query, axis);
+  }
+
+  bool all_whole(Index axis = 0) const {
+    return query_positions.all_whole(queries, axis) && key_positions.all_whole(keys, axis);
   }
 
   Interval distances(Index axis = 0) const {
@@ -54,6 +67,19 @@ struct PairBlock {
   Index diagonals() const { return queries + keys - 1; }
   Index diagonal_of(Index query, Index key) const { return keys - 1 - key + query; }
   Position first_diagonal_distance(Index axis = 0) const { return distance(0, keys - 1, axis); }
+
+  /// Visits the whole block if its diagonals are even, and else each of its queries or keys alone.
+  template <class Visit>
+  void for_each_even_part(bool by_query, const Visit& visit) const {
+    if (has_even_diagonals()) return visit(EvenPart{{0, queries}, {0, keys}});
+    for (Index i = 0; i < (by_query ? queries : keys); ++i)
+      visit(by_query ? EvenPart{{i, i + 1}, {0, keys}} : EvenPart{{0, queries}, {i, i + 1}});
+  }
+
+  double distance_on(const EvenPart& part, Index diagonal) const {
+    const Index back = std::min(diagonal, part.keys.size() - 1);
+    return real_distance(part.queries.begin + diagonal - back, part.keys.end - 1 - back);
+  }
 };
 
 /// What a hook may read of its tokens. A query's sum is that of its own key.

@@ -37,7 +37,7 @@ class Alibi {
  public:
   using Scalar = S;
   static constexpr Stage stages =
-      Stage::scores | Stage::score_bound | Stage::check | Stage::backward;
+      Stage::scores | Stage::score_bound | Stage::real_positions | Stage::check | Stage::backward;
 
   /// `heads` is the model's whole count of query heads, 1 to 2^20.
   explicit Alibi(Index heads, AlibiOptions options = {}) : slopes_(alibi_slopes(heads, options)) {}
@@ -60,19 +60,27 @@ class Alibi {
   void check(const Call& call) const { call.require_heads("Alibi", std::ssize(slopes_)); }
 
   void add_scores(ScoreTile& tile) const {
-    tile.add_by_distance(
-        [slope = slope_of(tile.head())](Position distance) { return bias(slope, distance); });
+    const double slope = slope_of(tile.head());
+    if (!tile.has_whole_positions()) {
+      // Real distances do not repeat, but on one side of the queries the bias splits by token.
+      const auto [least, most] = tile.real_distances();
+      if (most <= 0 || least >= 0) return add_one_side(tile, most <= 0 ? slope : -slope);
+    }
+    tile.add_by_distance([slope](double distance) { return -slope * std::abs(distance); });
   }
 
   double score_bound(const ScoreSpan& span) const {
-    return bias(slope_of(span.head()), span.nearest());
+    return -slope_of(span.head()) * std::abs(static_cast<double>(span.nearest()));
   }
 
  private:
   double slope_of(Index head) const { return slopes_[static_cast<std::size_t>(head)]; }
 
-  static double bias(double slope, Position distance) {
-    return -slope * std::abs(static_cast<double>(distance));
+  static void add_one_side(ScoreTile& tile, double slope) {
+    const double origin = tile.real_query_position(0);
+    tile.add_by_token(
+        [&](Index query) { return slope * (origin - tile.real_query_position(query)); },
+        [&](Index key) { return slope * (tile.real_key_position(key) - origin); });
   }
 
   std::vector<double> slopes_;

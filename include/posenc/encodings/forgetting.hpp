@@ -15,7 +15,8 @@ namespace posenc {
 
 struct Forgetting {
   static constexpr Stage stages = Stage::scores | Stage::score_bound | Stage::token_data |
-                                  Stage::needs | Stage::axes | Stage::backward;
+                                  Stage::needs | Stage::axes | Stage::real_positions |
+                                  Stage::backward;
 
   static Needs needs(Index /*dim*/) { return {.mask = Mask::causal()}; }
 

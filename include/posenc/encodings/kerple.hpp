@@ -17,8 +17,8 @@ template <ComputeScalar S>
 class Kerple {
  public:
   using Scalar = S;
-  static constexpr Stage stages =
-      Stage::scores | Stage::score_bound | Stage::check | Stage::tables | Stage::backward;
+  static constexpr Stage stages = Stage::scores | Stage::score_bound | Stage::real_positions |
+                                  Stage::check | Stage::tables | Stage::backward;
 
   /// The table is heads x 2: r1, and then r2. Both must stay positive, so clamp them after each
   /// step of training.
@@ -38,14 +38,16 @@ class Kerple {
 
   void add_scores(ScoreTile& tile) const { tile.add_by_distance(of_head(tile.head())); }
 
-  double score_bound(const ScoreSpan& span) const { return of_head(span.head())(span.nearest()); }
+  double score_bound(const ScoreSpan& span) const {
+    return of_head(span.head())(static_cast<double>(span.nearest()));
+  }
 
   void add_scores_backward(ScoreGradientTile<S>& tile) const {
     const Decay decay = of_head(tile.head());
     double d_r1 = 0, d_r2 = 0;
-    tile.for_each_distance([&](Position distance, double sum) {
+    tile.for_each_distance([&](double distance, double sum) {
       if (distance == 0 || sum == 0) return;
-      const double n = std::abs(static_cast<double>(distance)), bias = decay(distance);
+      const double n = std::abs(distance), bias = decay(distance);
       d_r1 += sum * bias / decay.r1;
       d_r2 += sum * (form_ == KerpleForm::power ? bias * std::log(n)
                                                 : -decay.r1 * n / (1 + decay.r2 * n));
@@ -61,8 +63,8 @@ class Kerple {
     double r1;
     double r2;
 
-    double operator()(Position distance) const {
-      const double n = std::abs(static_cast<double>(distance));
+    double operator()(double distance) const {
+      const double n = std::abs(distance);
       return -r1 * (form == KerpleForm::power ? std::pow(n, r2) : std::log(1 + r2 * n));
     }
   };

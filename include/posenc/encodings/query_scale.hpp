@@ -16,12 +16,12 @@ namespace detail {
 template <class Self>
 class QueryScale {
  public:
-  static constexpr Stage stages = Stage::queries | Stage::backward;
+  static constexpr Stage stages = Stage::queries | Stage::real_positions | Stage::backward;
 
   template <class S>
   void encode_queries(TokenTile<S>& tile) const {
     tile.scale(
-        [this](Position position) { return static_cast<const Self*>(this)->factor(position); });
+        [this](double position) { return static_cast<const Self*>(this)->factor(position); });
   }
 
   template <class S>
@@ -41,8 +41,9 @@ class LogNQueryScale : public detail::QueryScale<LogNQueryScale> {
             ", but must be above 1");
   }
 
-  double factor(Position position) const {
-    return position < length_ ? 1 : std::log(position + 1) / std::log(length_);
+  double factor(double position) const {
+    const auto length = static_cast<double>(length_);
+    return position + 1 <= length ? 1 : std::log(position + 1) / std::log(length);
   }
 
  private:
@@ -67,8 +68,9 @@ class SteppedQueryScale : public detail::QueryScale<SteppedQueryScale> {
             "SteppedQueryScale: the offset is ", offset_, ", but must be within +-2^32");
   }
 
-  double factor(Position position) const {
-    return 1 + beta_ * std::log1p(std::max<Position>(position + offset_, 0) / length_);
+  double factor(double position) const {
+    const auto whole = static_cast<Position>(std::floor(position));
+    return 1 + beta_ * std::log1p(std::max<Position>(whole + offset_, 0) / length_);
   }
 
  private:

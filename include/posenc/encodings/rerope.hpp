@@ -28,15 +28,16 @@ template <ComputeScalar S>
 class ReRope {
  public:
   using Scalar = S;
-  static constexpr Stage stages =
-      Stage::queries | Stage::keys | Stage::regions | Stage::check | Stage::backward;
+  static constexpr Stage stages = Stage::queries | Stage::keys | Stage::regions |
+                                  Stage::real_positions | Stage::check | Stage::backward;
 
   /// `window` is positive. It should be below the trained length, such as half of it.
   ReRope(Rope<S> rope, Position window, ReRopeOptions options = {})
       : rope_(std::move(rope)), window_(static_cast<double>(window)), leak_(options.leak) {
     require(window > 0, "ReRope: the window is ", window, ", but must be positive");
     require(leak_ >= 1, "ReRope: the leak is ", leak_, ", but must be at least 1");
-    cuts_ = {1 - window, window};
+    // At the window both regions agree, so these cuts serve real distances too.
+    cuts_ = {-window, window};
     if (options.log_n_length) log_n_.emplace(*options.log_n_length);
   }
 
@@ -73,9 +74,7 @@ class ReRope {
     double divisor = 1;
     double offset = 0;
 
-    double operator()(Position position) const {
-      return static_cast<double>(position) / divisor + offset;
-    }
+    double operator()(double position) const { return position / divisor + offset; }
   };
 
   Remap key_remap(Index region) const { return {.divisor = region == within ? 1 : leak_}; }

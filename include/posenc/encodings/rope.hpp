@@ -32,7 +32,7 @@ class Rope {
  public:
   using Scalar = S;
   static constexpr Stage stages = Stage::queries | Stage::keys | Stage::key_shift | Stage::axes |
-                                  Stage::check | Stage::backward;
+                                  Stage::real_positions | Stage::check | Stage::backward;
 
   /// `rotary_dim` is the number of channels that rotate: even, from 2 to the head's width.
   EIGEN_DONT_INLINE Rope(Index rotary_dim, Pairing pairing, const RopeOptions& options = {})
@@ -57,7 +57,7 @@ class Rope {
   /// The backward pass of `rotate`: it rotates the other way, by the same amplitude.
   template <class Remap>
   void rotate_backward(TokenTile<S>& tile, Remap&& remap) const {
-    rotate(tile, [&](Position position) { return -remap(position); });
+    rotate_by(tile, remap, frequencies_.amplitude, /*backward=*/true);
   }
 
   void check(const Call& call) const {
@@ -145,9 +145,9 @@ class Rope {
   }
 
   template <class Remap>
-  void rotate_by(TokenTile<S>& tile, Remap&& remap, double amplitude) const {
+  void rotate_by(TokenTile<S>& tile, Remap&& remap, double amplitude, bool backward = false) const {
     const Index first = placement_ == RopePlacement::start ? 0 : tile.dim() - rotary_dim();
-    waves_.rotate(tile, pairing_, remap, {.first_channel = first, .amplitude = amplitude});
+    waves_.rotate(tile, pairing_, remap, {first, amplitude, backward});
   }
 
   Pairing pairing_;

@@ -35,7 +35,8 @@ template <ComputeScalar S>
 class Sinusoidal {
  public:
   using Scalar = S;
-  static constexpr Stage stages = Stage::embedding | Stage::check | Stage::backward;
+  static constexpr Stage stages =
+      Stage::embedding | Stage::real_positions | Stage::check | Stage::backward;
 
   /// `dim` is the model's width, 1 to 2^20, and at least 4 for the endpoint layout.
   explicit Sinusoidal(Index dim, SinusoidalOptions options = {})
@@ -66,7 +67,7 @@ class Sinusoidal {
               x[m * step] += sine;
               if (m < cosines) x[first_cosine + m * step] += cosine;
             },
-            [this](Position position) { return position + offset_; });
+            [this](double position) { return position + static_cast<double>(offset_); });
       }
     }
   }

@@ -31,8 +31,8 @@ template <ComputeScalar S>
 class XPos {
  public:
   using Scalar = S;
-  static constexpr Stage stages =
-      Stage::queries | Stage::keys | Stage::needs | Stage::check | Stage::backward;
+  static constexpr Stage stages = Stage::queries | Stage::keys | Stage::needs |
+                                  Stage::real_positions | Stage::check | Stage::backward;
 
   /// `dim` is the number of channels that rotate: even, from 2 to the head's width.
   explicit XPos(Index dim, XPosOptions options = {})
@@ -46,7 +46,8 @@ class XPos {
     }
     near_factors_.resize(static_cast<std::size_t>((2 * stride - 1) * dim));
     for (Position steps = 1 - stride; steps < stride; ++steps)
-      fill_factors(steps, 0, dim, near_factors_.data() + (steps + stride - 1) * dim);
+      fill_factors(static_cast<double>(steps), 0, dim,
+                   near_factors_.data() + (steps + stride - 1) * dim);
   }
 
   /// The positions that it takes. Their factors leave a margin of 2^24 for the tokens' own size.
@@ -82,30 +83,32 @@ class XPos {
   static constexpr Position stride = 32;
 
   /// For some channels. A factor too large for S belongs to no allowed position.
-  void fill_factors(Position steps, Index first, Index count, S* factors) const {
+  void fill_factors(double steps, Index first, Index count, S* factors) const {
     const double* rates = rates_.data() + first / 2;
     for (Index c = 0; c < count; c += 2) {
-      const double factor = std::exp(rates[c / 2] * static_cast<double>(steps));
+      const double factor = std::exp(rates[c / 2] * steps);
       factors[c] = factors[c + 1] =
           static_cast<S>(std::min<double>(factor, std::numeric_limits<S>::max()));
     }
   }
 
-  TokenTile<S>& decay(TokenTile<S>& tile, Position sign) const {
+  TokenTile<S>& decay(TokenTile<S>& tile, double sign) const {
     constexpr Index block = 128;
     const Index dim = 2 * std::ssize(rates_);
     for (Index first = 0; first < dim; first += block) {
       const Index count = std::min(block, dim - first);
       const auto size = static_cast<std::size_t>(count);
       S far_factors[block];
-      Position held = 0;
+      double held = 0;
       for (Index token = 0; token < tile.tokens(); ++token) {
-        const Position steps = sign * (tile.position(token) - options_.centre);
-        const Position rest = steps % stride;
+        const double steps =
+            sign * (tile.real_position(token) - static_cast<double>(options_.centre));
+        const Position rest = static_cast<Position>(steps) % stride;
+        const double leap = steps - static_cast<double>(rest);
         tile.scale_channels(token, {near_factors_.data() + (rest + stride - 1) * dim + first, size},
                             first);
-        if (steps == rest) continue;
-        if (held != steps - rest) fill_factors(held = steps - rest, first, count, far_factors);
+        if (leap == 0) continue;
+        if (held != leap) fill_factors(held = leap, first, count, far_factors);
         tile.scale_channels(token, {far_factors, size}, first);
       }
     }

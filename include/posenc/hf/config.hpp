@@ -99,7 +99,8 @@ class Config {
     return layer<S>(index, tokens, tables);
   }
 
-  /// The arguments of the layer's Rope, if it has just one: to try another scaling, say, or ReRope.
+  /// The arguments of the layer's Rope, if it has just one and no norm after it: to try another
+  /// scaling, say, or ReRope.
   std::optional<RopeSettings> rope(Index index, Position tokens) const;
 
   /// One line for people to read. Its wording may change.

@@ -7,6 +7,7 @@
 #include "posenc/encodings/grid_bias.hpp"
 #include "posenc/encodings/grid_vectors.hpp"
 #include "posenc/encodings/inkling.hpp"
+#include "posenc/encodings/qk_gain.hpp"
 #include "posenc/encodings/shaw.hpp"
 #include "posenc/encodings/t5_bias.hpp"
 #include "posenc/encodings/transformer_xl.hpp"
@@ -56,6 +57,7 @@ struct TableRule {
   LayerInfo info;
   RelativeRule relative;
   std::optional<QueryGrowth> query_growth;
+  bool has_gains = false;                 // They follow RoPE, which is not built here.
   std::optional<Index> embedding_offset;  // Set if the last table is the embedding's.
 };
 
@@ -65,6 +67,7 @@ std::optional<AnyEncoding<S>> make_table_scheme(const TableRule& rule,
                                                 std::span<const RowMatrix<S>> tables) {
   const RelativeRule& relative = rule.relative;
   const LayerInfo& info = rule.info;
+  if (rule.has_gains) return QkGain<S>(tables[0], tables[1]);
   switch (rule.scheme) {
     case Scheme::t5:
       return T5Bias<S>(tables[0], info.causal ? T5Direction::causal : T5Direction::bidirectional,

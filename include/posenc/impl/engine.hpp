@@ -11,6 +11,8 @@
 #include "posenc/impl/reference/driver.hpp"
 #include "posenc/impl/simd/dispatch.hpp"
 #include "posenc/impl/terms/bias_forms.hpp"
+#include "posenc/impl/terms/counts.hpp"
 #include "posenc/impl/terms/key_content.hpp"
+#include "posenc/impl/terms/ramps.hpp"
 #include "posenc/impl/terms/slots.hpp"
 #include "posenc/impl/weights/driver.hpp"

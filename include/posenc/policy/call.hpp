@@ -34,6 +34,7 @@ struct CallSummary {
   Index axes = 1;
   Index sequences = 1;
   PositionBounds positions = {};
+  std::optional<double> fraction = {};  // A position that is not whole.
   std::optional<Interval> distances = {};
   bool keys_encoded = false;
   std::optional<Position> keys_encoded_at = {};
@@ -60,7 +61,7 @@ class Call {
   /// How many sequences the call has. Tiles number them from 0.
   Index sequences() const { return summary_.sequences; }
 
-  /// The least and greatest position of any token on any axis. Empty without tokens, and in
+  /// The smallest interval that holds every position on every axis. Empty without tokens, and in
   /// shift_keys. It may leave out keys that lie behind every window, which no hook is then given.
   std::optional<Interval> positions() const { return summary_.positions.all(); }
 
@@ -89,6 +90,23 @@ class Call {
   /// The same for a call with keys, and its KV heads.
   void require_kv_heads(const char* encoding, Index heads) const {
     if (summary_.kv_heads) require_slice(*summary_.kv_heads, encoding, heads, " KV heads");
+  }
+
+  /// As require_kv_heads, for a transform that asks its queries for their `kv_head`. A call with
+  /// queries alone must then have whole groups of them.
+  void require_groups(const char* encoding, Index kv_heads) const {
+    require_kv_heads(encoding, kv_heads);
+    if (summary_.kv_heads || !summary_.query_heads) return;
+    require(!summary_.query_heads->first, encoding,
+            " differs by KV head, and a slice of the queries alone does not say which it uses");
+    require(summary_.query_heads->count % kv_heads == 0, encoding, " has ", kv_heads,
+            " KV heads, which do not divide the call's ", summary_.query_heads->count, " heads");
+  }
+
+  /// The library asks this for every encoding that does not declare Stage::real_positions.
+  void require_whole_positions(const char* encoding) const {
+    require(!summary_.fraction, "the position ", summary_.fraction.value_or(0),
+            " is not a whole number, but ", encoding, " needs whole ones");
   }
 
   /// Every position, on every axis, must lie in `allowed`. The error calls the encoding by this

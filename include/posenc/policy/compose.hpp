@@ -167,12 +167,16 @@ class Compose {
 
   template <class S>
   void encode_queries_backward(TokenTile<S>& tile) const {
-    each_backward<Stage::queries>([&](const auto& part) { part.encode_queries_backward(tile); });
+    each_backward<Stage::queries>(
+        tile, [](const auto& part, TokenTile<S>& own) { part.encode_queries(own); },
+        [](const auto& part, TokenTile<S>& own) { part.encode_queries_backward(own); });
   }
 
   template <class S>
   void encode_keys_backward(TokenTile<S>& tile) const {
-    each_backward<Stage::keys>([&](const auto& part) { part.encode_keys_backward(tile); });
+    each_backward<Stage::keys>(
+        tile, [](const auto& part, TokenTile<S>& own) { part.encode_keys(own); },
+        [](const auto& part, TokenTile<S>& own) { part.encode_keys_backward(own); });
   }
 
   template <class S>
@@ -208,12 +212,31 @@ class Compose {
     std::apply([&](const auto&... parts) { (visit_if<wanted>(parts, visit), ...); }, parts_);
   }
 
-  template <Stage wanted, std::size_t remaining = sizeof...(Parts), class Visit>
-  void each_backward(const Visit& visit) const {
-    if constexpr (remaining > 0) {
-      visit_if<wanted>(std::get<remaining - 1>(parts_), visit);
-      each_backward<wanted, remaining - 1>(visit);
+  /// Takes a gradient back through the parts' transforms, from the last to the first. A part's
+  /// inputs are what the parts before it make of the whole's.
+  template <Stage wanted, class S, class Forward, class Backward>
+  void each_backward(TokenTile<S>& tile, const Forward& forward, const Backward& backward) const {
+    const auto each_among = [&](detail::Range numbers, TokenTile<S>& own, const auto& hook) {
+      Index number = 0;
+      each<wanted>([&](const auto& part) {
+        if (number >= numbers.begin && number < numbers.end) hook(part, own);
+        ++number;
+      });
+    };
+    detail::TransformGradients<S>& whole = *block_of(tile).gradients;
+    for (Index part = (0 + ... + Index{detail::declares<Parts>(wanted)}) - 1; part >= 0; --part) {
+      const auto make_inputs = [&](const detail::TokenBlock<S>& inputs) {
+        whole.make_inputs(inputs);
+        TokenTile<S> earlier(inputs);
+        each_among({0, part}, earlier, forward);
+      };
+      detail::TransformGradients<S> gradients{whole.tables, whole.data, make_inputs, whole.inputs};
+      detail::TokenBlock<S> block = block_of(tile);
+      block.gradients = &gradients;
+      TokenTile<S> own(block);
+      each_among({part, part + 1}, own, backward);
     }
+    whole.has_inputs = false;  // The parts have used their memory.
   }
 
   int count(Stage stage) const {

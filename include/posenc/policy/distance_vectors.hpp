@@ -1,6 +1,6 @@
-// Vectors that are added to keys or values, chosen by distance. An encoding only names rows of its
-// tables. The library never forms the sums: it multiplies each query by the key rows once, and
-// weighs each value row once. It also finds their gradients.
+// Vectors that are added to keys or values, chosen by distance or by a count. An encoding only
+// names rows of its tables. The library never forms the sums: it multiplies each query by the key
+// rows once, and weighs each value row once. It also finds their gradients.
 #pragma once
 
 #include <optional>
@@ -36,6 +36,18 @@ struct VectorOptions {
   const std::function<double(Position)>* factor = nullptr;
 };
 
+/// Counts a query's keys by their content. Each has a gate, sigmoid(slope * score + offset), and
+/// its count is the sum of the gates from it to the last key that the query sees. The score has all
+/// its other terms, so a hidden key counts as 0.
+struct GateCount {
+  /// Row n serves a count of n, and the last row all above. Between two rows the term is linear.
+  /// There are 1 to 2^20.
+  Index rows = 0;
+  /// Positive and finite.
+  double slope = 1;
+  double offset = 0;
+};
+
 namespace detail {
 
 /// What a call asks a vectors hook for.
@@ -47,6 +59,7 @@ struct VectorRequest {
   Index width = 0;
   Index data_width = 0;
   Index axes = 1;
+  bool has_fractions = false;
 };
 
 template <class S>
@@ -79,8 +92,8 @@ class DistanceVectors {
                 distances.max < distances.min + (table.rows() - first_row),
             "DistanceVectors::add: the distances ", distances.min, " to ", distances.max,
             " from row ", first_row, " do not fit a table of ", table.rows(), " rows");
-    push(table, {distances, nullptr, 0, distances.max - distances.min + 1},
-         {.first_row = first_row});
+    push_by_distance(table, {distances, nullptr, 0, distances.max - distances.min + 1},
+                     {.first_row = first_row});
   }
 
   /// Each distance takes the row that `rows` gives it. They are borrowed, so the encoding must own
@@ -92,10 +105,36 @@ class DistanceVectors {
             "DistanceVectors::add: ", map.count, " rows from row ", options.first_row,
             " do not fit a table of ", table.rows(), " rows");
     require_meaningful(options);
-    push(table, map, options).add_keys = &detail::add_key_content<S>;
+    push_by_distance(table, map, options).add_keys = &detail::add_key_content<S>;
   }
 
   void add(const Table<S>&, DistanceRows&& temporary, const VectorOptions<S>& = {}) const = delete;
+
+  /// For key vectors: a count chooses the row, in place of the distance. A head may have one such
+  /// table, and its content is not the key.
+  void add_by_count(const Table<S>& table, const GateCount& count,
+                    const VectorOptions<S>& options = {}) const {
+    constexpr const char* call = "DistanceVectors::add_by_count";
+    require(count.rows <= max_dim, call, ": there are ", count.rows, " rows, but may be ", max_dim);
+    require(
+        count.rows > 0 && options.first_row >= 0 && options.first_row <= table.rows() - count.rows,
+        call, ": ", count.rows, " rows from row ", options.first_row, " do not fit a table of ",
+        table.rows(), " rows");
+    require(count.slope > 0 && std::isfinite(count.slope + count.offset), call,
+            ": the gates need a positive slope and a finite offset, but have ", count.slope,
+            " and ", count.offset);
+    require(!request_.for_values && options.content != Content::key, call,
+            ": a count chooses neither value vectors nor those in the key's content");
+    for (const detail::DistanceTerm<S>& term : terms_)
+      require(!term.count, call, ": a head may have only one table that is chosen by a count");
+    require_meaningful(options);
+    detail::DistanceTerm<S>& term =
+        push(table, {{0, count.rows - 1}, nullptr, 0, count.rows}, options);
+    term.count = &detail::add_by_count<S>;
+    term.differentiate_count = &detail::differentiate_counts<S>;
+    term.gate_slope = count.slope;
+    term.gate_offset = count.offset;
+  }
 
  private:
   Index width_of(Content content) const {
@@ -120,6 +159,16 @@ class DistanceVectors {
     }
   }
 
+  detail::DistanceTerm<S>& push_by_distance(const Table<S>& table, const detail::RowMap& map,
+                                            const VectorOptions<S>& options) const {
+    require(!request_.has_fractions, request_.call,
+            ": vectors that are chosen by distance need positions that are whole numbers");
+    detail::DistanceTerm<S>& term = push(table, map, options);
+    term.gather = &detail::gather_slots<S>;
+    term.scatter = &detail::scatter_slots<S>;
+    return term;
+  }
+
   detail::DistanceTerm<S>& push(const Table<S>& table, const detail::RowMap& map,
                                 const VectorOptions<S>& options) const {
     const Index width = width_of(options.content), column = options.first_column.value_or(0);
@@ -142,9 +191,7 @@ class DistanceVectors {
                                            .content = options.content,
                                            .scaled = options.scaled,
                                            .offsets = options.offsets,
-                                           .factor = options.factor,
-                                           .gather = &detail::gather_slots<S>,
-                                           .scatter = &detail::scatter_slots<S>};
+                                           .factor = options.factor};
   }
 
   detail::VectorRequest request_;

@@ -164,10 +164,10 @@ constexpr bool has_sound_hooks() {
   POSENC_BACKWARD(declares<E>(Stage::tables | Stage::embedding), embed_backward,
                   EmbeddingGradientTile<S>)
   POSENC_BACKWARD(has_learned_bias<E>(), add_scores_backward, ScoreGradientTile<S>)
-  POSENC_RULE("tables get gradients through embeddings, scores or vectors, not query or key "
-              "transforms",
+  POSENC_RULE("tables get gradients through embeddings, transforms, scores or vectors, but the "
+              "encoding has none of those",
               !declares<E>(Stage::backward | Stage::tables) ||
-              has_any(E::stages, Stage::embedding | Stage::scores | distance_table_stages))
+              has_any(E::stages, Stage::embedding | attention_stages))
   return true;
   // clang-format on
 }

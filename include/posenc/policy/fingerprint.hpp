@@ -8,6 +8,8 @@
 #include <string_view>
 #include <type_traits>
 
+#include "posenc/policy/table.hpp"
+
 namespace posenc {
 
 class Fingerprint {
@@ -28,7 +30,18 @@ class Fingerprint {
   }
 
   [[nodiscard]] Fingerprint with(Fingerprint other) const {
-    return mixed(other.hash_, other.portable_hash_);
+    Fingerprint print = mixed(other.hash_, other.portable_hash_);
+    print.has_table_ |= other.has_table_;
+    return print;
+  }
+
+  /// Takes in a table's shape and values, so that a cache notices when it has learned.
+  template <class S>
+  [[nodiscard]] Fingerprint with(const Table<S>& table) const {
+    Fingerprint print = with(table.rows()).with(table.cols());
+    for (Index i = 0; i < table.values().size(); ++i) print = print.with(table.values().data()[i]);
+    print.has_table_ = true;
+    return print;
   }
 
   friend bool operator==(Fingerprint, Fingerprint) = default;
@@ -39,6 +52,7 @@ class Fingerprint {
   static constexpr int unsure_bits = 29;
 
   friend std::uint64_t portable_hash_of(Fingerprint self) { return self.portable_hash_; }
+  friend bool has_table(Fingerprint self) { return self.has_table_; }
 
   static std::uint64_t mix(std::uint64_t hash, std::uint64_t word) {
     constexpr std::uint64_t golden_ratio = 0x9E3779B97F4A7C15;
@@ -55,6 +69,7 @@ class Fingerprint {
 
   std::uint64_t hash_ = 0;
   std::uint64_t portable_hash_ = 0;
+  bool has_table_ = false;
 };
 
 }  // namespace posenc

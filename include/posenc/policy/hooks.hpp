@@ -47,11 +47,26 @@ class Hooks {
 template <class E>
 void check_call(const E& encoding, const Call& call) {
   if constexpr (!Composite<E>) {
+    // A cache must not take positions that attention will refuse.
+    const bool reads_positions = call.runs(without(E::stages, Stage::needs)) ||
+                                 (call.runs(Stage::keys) && has_any(E::stages, attention_stages));
+    if (reads_positions && !declares<E>(Stage::real_positions))
+      call.require_whole_positions("the encoding");
     if (!call.runs(E::stages)) return;
     call.require(call.axes() == 1 || declares<E>(Stage::axes), "the positions have ", call.axes(),
                  " axes, but the encoding reads only one");
   }
   if constexpr (declares<E>(Stage::check)) encoding.check(call);
+}
+
+/// Tables that serve nothing but transforms go into a fingerprint that has left them out.
+template <class E>
+std::optional<Fingerprint> with_tables(const E& encoding, std::optional<Fingerprint> print) {
+  if constexpr (!Composite<E> && declares<E>(Stage::tables) && !has_any(E::stages, term_stages)) {
+    if (!print || has_table(*print)) return print;
+    for (const auto* table : const_cast<E&>(encoding).tables()) print = print->with(*table);
+  }
+  return print;
 }
 
 /// Empty unless the encoding transforms keys in a way that can be cached.
@@ -60,7 +75,7 @@ std::optional<Fingerprint> key_fingerprint_of(const E& encoding) {
   // A key's sequence and index change when a cache forks or rolls.
   constexpr bool lasts = !has_key_regions(E::stages) && !declares<E>(Stage::indices);
   if constexpr (declares<E>(Stage::keys) && (Composite<E> || lasts)) {
-    return encoding.key_fingerprint();
+    return with_tables(encoding, encoding.key_fingerprint());
   } else {
     return std::nullopt;
   }
@@ -70,7 +85,8 @@ std::optional<Fingerprint> key_fingerprint_of(const E& encoding) {
 template <class E>
 std::optional<Fingerprint> form_fingerprint_of(const E& encoding) {
   if constexpr (requires { encoding.form_fingerprint(); }) {
-    if (!has_any(active_stages(encoding), Stage::indices)) return encoding.form_fingerprint();
+    if (!has_any(active_stages(encoding), Stage::indices))
+      return with_tables(encoding, encoding.form_fingerprint());
   }
   return key_fingerprint_of(encoding);
 }
@@ -107,6 +123,9 @@ class HooksOf final : public Hooks<S> {
     if constexpr (declares<E>(Stage::keys)) encoding_.encode_keys(tile);
   }
   std::optional<Fingerprint> key_fingerprint() const override {
+    // Erasing tokens changes the sums of later ones. So keys that read data stay raw, with forms.
+    const TokenData data = token_data();
+    if (data.for_transforms && data.key_width > 0) return std::nullopt;
     return key_fingerprint_of(encoding_);
   }
   std::optional<Fingerprint> form_fingerprint() const override {

@@ -12,7 +12,8 @@
 namespace posenc {
 
 struct Needs {
-  static constexpr Stage stages = Stage::needs | Stage::axes | Stage::backward;
+  static constexpr Stage stages =
+      Stage::needs | Stage::axes | Stage::real_positions | Stage::backward;
 
   /// Of causal masks, windows, bands, chunks and first keys. It borrows no flags or blocks.
   Mask mask = {};

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "posenc/detail/pair_block.hpp"
+#include "posenc/policy/token_data.hpp"
 
 namespace posenc::detail {
 
@@ -28,8 +29,25 @@ class PairTile {
     return block_.key_positions.at(key, axis);
   }
 
-  /// The least and greatest distance of any pair.
+  /// The smallest interval that holds the distance of every pair.
   Interval distances(Index axis = 0) const { return block_.distances(checked(axis)); }
+
+  // With Stage::real_positions, use these. The first two above refuse a position that is not whole.
+
+  double real_query_position(Index query, Index axis = 0) const {
+    return block_.query_positions.real(query, axis);
+  }
+  double real_key_position(Index key, Index axis = 0) const {
+    return block_.key_positions.real(key, axis);
+  }
+  bool has_whole_positions(Index axis = 0) const { return block_.all_whole(checked(axis)); }
+
+  /// The least and greatest distance of any pair.
+  DataRange real_distances(Index axis = 0) const {
+    const DataRange of_queries = range_of(block_.query_positions, queries(), checked(axis));
+    const DataRange of_keys = range_of(block_.key_positions, keys(), axis);
+    return {of_keys.min - of_queries.max, of_keys.max - of_queries.min};
+  }
 
   // These need Stage::indices.
 
@@ -79,6 +97,13 @@ class PairTile {
   }
 
  private:
+  static DataRange range_of(const PositionRun& run, Index count, Index axis) {
+    DataRange range{infinity<double>, -infinity<double>};
+    for (Index i = 0; i < count; ++i)
+      range = {std::min(range.min, run.real(i, axis)), std::max(range.max, run.real(i, axis))};
+    return range;
+  }
+
   PairBlock block_;
   TileData<const double> data_;
 };

@@ -17,18 +17,23 @@ class RelativeBias {
   static_assert(std::is_invocable_r_v<double, const Function&, Index, Position>,
                 "a relative bias is a const function of (Index head, Position distance)");
 
+  static constexpr bool takes_reals = TakesReal<const Function, Index>;
+  using Distance = std::conditional_t<takes_reals, double, Position>;
+
  public:
-  static constexpr Stage stages = Stage::scores | Stage::backward;
+  static constexpr Stage stages =
+      Stage::scores | Stage::backward | (takes_reals ? Stage::real_positions : Stage::none);
 
   explicit RelativeBias(Function bias) : bias_(std::move(bias)) {}
 
   void add_scores(ScoreTile& tile) const {
-    tile.add_by_distance([&, head = tile.head()](Position distance) { return at(head, distance); });
+    tile.add_by_distance([&, head = tile.head()](Distance distance) { return at(head, distance); });
   }
 
  protected:
-  double at(Index head, Position distance) const {
-    return static_cast<double>(bias_(head, distance));
+  template <class Number>
+  double at(Index head, Number distance) const {
+    return static_cast<double>(bias_(head, static_cast<Distance>(distance)));
   }
 
  private:
@@ -47,7 +52,8 @@ class DecayingBias : public RelativeBias<Function> {
 
 }  // namespace detail
 
-/// Adds bias(head, key position - query position) to each score.
+/// Adds bias(head, key position - query position) to each score. If it takes the distance as a
+/// double, positions may be real numbers.
 template <class Function>
 auto relative_bias(Function bias) {
   return detail::RelativeBias<Function>(std::move(bias));

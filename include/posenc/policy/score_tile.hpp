@@ -4,7 +4,9 @@
 #include "posenc/detail/bias.hpp"
 #include "posenc/detail/function_ref.hpp"
 #include "posenc/detail/lanes.hpp"
+#include "posenc/detail/position_functions.hpp"
 #include "posenc/policy/pair_tile.hpp"
+#include "posenc/policy/ramp.hpp"
 #include "posenc/policy/table.hpp"
 
 namespace posenc {
@@ -22,11 +24,19 @@ class ScoreTile : public detail::PairTile {
   void add(double bias) const { bias_.add_constant(block(), bias); }
 
   /// Adds bias(key position - query position). Unless the positions lie far apart, it is called
-  /// once for each distinct distance.
+  /// once for each distinct distance. If it takes a double, positions may be real numbers, and it
+  /// is then called for each pair.
   template <class Function>
   void add_by_distance(Function&& bias, Index axis = 0) const {
-    if (!block().has_even_diagonals(checked(axis)))
+    if (!block().has_even_diagonals(checked(axis))) {
+      if constexpr (detail::TakesReal<Function>) {
+        const auto of_pair = [&](Index query, Index key) {
+          return bias(block().real_distance(query, key, axis));
+        };
+        if (!has_whole_positions(axis)) return add_by_pair(of_pair);
+      }
       return add_by_places<true>(bias, query_positions(axis), key_positions(axis));
+    }
     const Index count = block().diagonals();
     const Position first = block().first_diagonal_distance(axis);
     double* sums = bias_.diagonal_sums(block());
@@ -51,6 +61,32 @@ class ScoreTile : public detail::PairTile {
     for (Index i = 0; i < queries(); ++i) *terms++ = static_cast<double>(query_term(i));
     for (Index i = 0; i < keys(); ++i) *terms++ = static_cast<double>(key_term(i));
     with_scores([&](auto scores) { detail::add_by_token(bias_, block(), scores); });
+  }
+
+  /// Adds a piecewise linear function of x = bias.distance_term(distance) *
+  /// bias.query_factor(query): the sum of bias.ramp(i) for i below bias.ramps(). The distance is a
+  /// double. Where positions count up, its term is asked for once for each distinct distance.
+  template <class Ramps>
+  void add_by_ramps(const Ramps& bias) const {
+    const auto ramp = [&](Index i) -> Ramp { return bias.ramp(i); };
+    if (queries() * keys() == 1) {
+      const double x = bias.distance_term(block().real_distance(0, 0)) * bias.query_factor(0);
+      for (Index i = 0; i < bias.ramps(); ++i)
+        add(ramp(i).height * std::max(ramp(i).slope * x + ramp(i).offset, 0.0));
+      return;
+    }
+    double *factors = bias_.values, *terms = factors + queries();
+    for (Index i = 0; i < queries(); ++i) factors[i] = bias.query_factor(i);
+    with_scores([&]<class T>(detail::PairMatrix<T> scores) {
+      block().for_each_even_part(scores.key_stride == 1, [&](const detail::EvenPart& part) {
+        for (Index i = 0; i < part.diagonals(); ++i)
+          terms[i] = bias.distance_term(block().distance_on(part, i));
+        bias_.is_finite &= detail::add_ramps<T>({part.queries.size(), part.keys.size(), terms,
+                                                 factors + part.queries.begin, bias.ramps(), ramp},
+                                                static_cast<T*>(bias_.rounded),
+                                                scores.from(part.queries.begin, part.keys.begin));
+      });
+    });
   }
 
   /// Adds bias(query, key): the slow way. `bias` may be an Eigen expression.
@@ -91,12 +127,6 @@ class ScoreTile : public detail::PairTile {
   }
 
   detail::Bias& bias_;
-};
-
-/// The least and greatest of some tokens' data.
-struct DataRange {
-  double min = 0;
-  double max = 0;
 };
 
 namespace detail {
@@ -173,8 +203,15 @@ class ScoreGradientTile : public detail::PairTile {
   /// The backward pass of add_by_distance: calls visit(distance, gradient). A distance may recur.
   template <class Visit>
   void for_each_distance(Visit&& visit, Index axis = 0) const {
-    if (!block().has_even_diagonals(checked(axis)))
+    if (!block().has_even_diagonals(checked(axis))) {
+      if constexpr (requires(double real, S sum) { visit({real}, sum); }) {
+        const auto of_pair = [&](Index query, Index key, S value) {
+          visit(block().real_distance(query, key, axis), value);
+        };
+        if (!has_whole_positions(axis)) return for_each_pair(of_pair);
+      }
       return for_each_difference(visit, query_positions(axis), key_positions(axis));
+    }
     const Index count = block().diagonals();
     std::fill_n(d_.sums, count, S{0});
     // Each key's diagonals start one before those of the key before it.
@@ -219,6 +256,29 @@ class ScoreGradientTile : public detail::PairTile {
     for (Index key = 0; key < keys(); ++key) visit_key(key, of_key[key]);
   }
 
+  /// The backward pass of add_by_ramps. It calls visit_distance(distance, gradient) for the terms,
+  /// visit_query(query, gradient) for the factors, and visit_ramp(i, gradient) with a Ramp of
+  /// gradients. A distance or a ramp may recur.
+  template <class Ramps, class VisitDistance, class VisitQuery, class VisitRamp>
+  void for_each_ramp(const Ramps& bias, VisitDistance&& visit_distance, VisitQuery&& visit_query,
+                     VisitRamp&& visit_ramp) const {
+    constexpr std::size_t most = detail::tile_queries + detail::tile_keys;
+    double factors[most], d_factors[most] = {}, terms[most], d_terms[most];
+    for (Index i = 0; i < queries(); ++i) factors[i] = bias.query_factor(i);
+    const auto ramp = [&](Index i) -> Ramp { return bias.ramp(i); };
+    const auto take = [&](Index i, const Ramp& gradient) { visit_ramp(i, gradient); };
+    block().for_each_even_part(false, [&](const detail::EvenPart& part) {
+      for (Index i = 0; i < part.diagonals(); ++i)
+        terms[i] = bias.distance_term(block().distance_on(part, i));
+      detail::differentiate_ramps<S>(
+          {queries(), part.keys.size(), terms, factors, bias.ramps(), ramp},
+          d_.by_key.from(part.keys.begin), d_terms, d_factors, take);
+      for (Index i = 0; i < part.diagonals(); ++i)
+        visit_distance(block().distance_on(part, i), d_terms[i]);
+    });
+    for (Index i = 0; i < queries(); ++i) visit_query(i, d_factors[i]);
+  }
+
   /// The backward pass of add_by_pair: calls visit(query, key, gradient).
   template <class Visit>
   void for_each_pair(Visit&& visit) const {
@@ -235,12 +295,7 @@ class ScoreGradientTile : public detail::PairTile {
   Eigen::Map<RowMatrix<S>, 0, Eigen::OuterStride<>> gradient(const Table<S>& table, Index row,
                                                              Index column, Index rows,
                                                              Index columns) const {
-    require(std::min({row, column, rows, columns}) >= 0 && row <= table.rows() - rows &&
-                column <= table.cols() - columns,
-            "gradient: a block of ", rows, " x ", columns, " at (", row, ", ", column,
-            ") does not fit a table of ", table.rows(), " x ", table.cols());
-    const detail::Rows<S> found = finder_(table, {{row, row + rows}, {column, column + columns}});
-    return {found.data, rows, columns, Eigen::OuterStride<>(found.stride)};
+    return finder_(table, row, column, rows, columns);
   }
 
   // Add the gradients with respect to the data, or its running sums, to these.

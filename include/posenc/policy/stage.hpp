@@ -15,8 +15,8 @@ namespace posenc {
 enum class Stage : unsigned {
   none = 0,
   embedding = 1U << 0,      ///< Adds to token embeddings.
-  queries = 1U << 1,        ///< Transforms each query, linearly.
-  keys = 1U << 2,           ///< Transforms each key, linearly.
+  queries = 1U << 1,        ///< Transforms each query.
+  keys = 1U << 2,           ///< Transforms each key.
   key_shift = 1U << 3,      ///< Can move a transformed key to another position.
   regions = 1U << 4,        ///< Uses other transforms at other distances.
   scores = 1U << 5,         ///< Adds a bias to scores.
@@ -31,6 +31,7 @@ enum class Stage : unsigned {
   token_data = 1U << 14,    ///< Reads data that comes with the call.
   chunks = 1U << 15,        ///< Cuts its regions by chunk, and transforms keys in one way for all.
   needs = 1U << 16,         ///< States the mask, scale, softcap or sinks that it needs.
+  real_positions = 1U << 17,  ///< Accepts positions that are not whole numbers.
 };
 
 constexpr Stage operator|(Stage a, Stage b) {
@@ -52,6 +53,7 @@ constexpr Stage without(Stage stages, Stage unwanted) {
 
 inline constexpr Stage all_stages = static_cast<Stage>(~0U);
 inline constexpr Stage distance_table_stages = Stage::key_vectors | Stage::value_vectors;
+inline constexpr Stage term_stages = Stage::embedding | Stage::scores | distance_table_stages;
 inline constexpr Stage attention_stages =
     Stage::queries | Stage::keys | Stage::scores | distance_table_stages;
 

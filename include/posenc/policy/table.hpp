@@ -91,6 +91,17 @@ class GradientFinder {
             table.cols()};
   }
 
+  Eigen::Map<RowMatrix<S>, 0, Eigen::OuterStride<>> operator()(const Table<S>& table, Index row,
+                                                               Index column, Index rows,
+                                                               Index columns) const {
+    require(std::min({row, column, rows, columns}) >= 0 && row <= table.rows() - rows &&
+                column <= table.cols() - columns,
+            "gradient: a block of ", rows, " x ", columns, " at (", row, ", ", column,
+            ") does not fit a table of ", table.rows(), " x ", table.cols());
+    const Rows<S> found = (*this)(table, {{row, row + rows}, {column, column + columns}});
+    return {found.data, rows, columns, Eigen::OuterStride<>(found.stride)};
+  }
+
  private:
   std::size_t index_of(const Table<S>& table) const {
     return static_cast<std::size_t>(std::find(tables_.begin(), tables_.end(), &table) -

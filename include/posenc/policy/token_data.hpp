@@ -1,5 +1,5 @@
-// The data that an encoding takes with each call: some numbers for each token and query head, such
-// as a gate that the model computes from the token.
+// The data that an encoding takes with each call: some numbers for each token and head, such as
+// a gate that the model computes from the token.
 //
 //   TokenData token_data() const { return {.query_width = 1}; }
 #pragma once
@@ -26,6 +26,17 @@ struct TokenData {
   /// of all earlier tokens of its sequence. The data must then be within +-1e25, and each query's
   /// own key must be among the keys.
   bool summed = false;
+
+  /// Lets the transforms of queries and keys read the data. A key is transformed once for all the
+  /// query heads that share it, so key data then has a row for each KV head, and not for each query
+  /// head.
+  bool for_transforms = false;
+};
+
+/// The least and greatest of some numbers.
+struct DataRange {
+  double min = 0;
+  double max = 0;
 };
 
 }  // namespace posenc

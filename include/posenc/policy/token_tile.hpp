@@ -2,10 +2,13 @@
 // in some heads. The library chooses how many, and in which order tiles come.
 #pragma once
 
+#include <cmath>
 #include <span>
+#include <utility>
 
 #include "posenc/detail/leaves.hpp"
-#include "posenc/detail/pair_block.hpp"
+#include "posenc/detail/position_functions.hpp"
+#include "posenc/detail/token_block.hpp"
 #include "posenc/policy/table.hpp"
 
 namespace posenc {
@@ -23,32 +26,13 @@ struct GivenRotationOptions {
   bool backward = false;
 };
 
-namespace detail {
-
-template <class S>
-struct TokenBlock {
-  S* data = nullptr;
-  Index heads = 1;
-  Index tokens = 0;
-  Index dim = 0;
-  Index head_stride = 0;
-  Index token_stride = 0;
-  Index first_head = 0;
-  PositionRun positions = {};
-  Index region = 0;
-  TileIndices indices = {};  // The tokens count as keys.
-
-  Rows<S> rows(Index head) const { return {data + head * head_stride, token_stride}; }
-};
-
-}  // namespace detail
-
 /// A `token` is from 0 to tokens() - 1, a `head` from 0 to heads() - 1, and an `axis` from 0 to
 /// axes() - 1.
 template <class S>
 class TokenTile {
  public:
   using Row = Eigen::Map<Eigen::RowVectorX<S>>;
+  using ConstRow = Eigen::Map<const Eigen::RowVectorX<S>>;
 
   /// Only the library builds one.
   explicit TokenTile(const detail::TokenBlock<S>& block) : block_(block) {}
@@ -60,6 +44,11 @@ class TokenTile {
   /// The model's number for head 0 of this tile. In a tile of keys, that is a KV head.
   Index first_head() const { return block_.first_head; }
 
+  /// Which of the model's `kv_heads` a head is, or for queries uses. See Call::require_groups.
+  Index kv_head(Index head, Index kv_heads) const {
+    return (first_head() + head) / (block_.group > 0 ? block_.group : heads() / kv_heads);
+  }
+
   /// The region that this tile is encoded for: 0 for distances below the first cut, 1 up to the
   /// second, and so on.
   Index region() const { return block_.region; }
@@ -68,6 +57,11 @@ class TokenTile {
 
   /// Where positions have a single axis, every `axis` gives that one.
   Position position(Index token, Index axis = 0) const { return block_.positions.at(token, axis); }
+
+  /// With Stage::real_positions, use this. The other refuses a position that is not whole.
+  double real_position(Index token, Index axis = 0) const {
+    return block_.positions.real(token, axis);
+  }
 
   /// With Stage::indices: the sequence's number in the call, and a token's index in it. A query has
   /// the index of its own key.
@@ -79,11 +73,21 @@ class TokenTile {
     return {block_.data + head * block_.head_stride + token * block_.token_stride, block_.dim};
   }
 
-  /// Multiplies each token, in every head, by factor(position).
+  /// With TokenData::for_transforms: a query's row of query_data, or a key's of key_data.
+  std::span<const double> data(Index head, Index token) const {
+    return data_row(data_kind(), head, token);
+  }
+
+  /// With TokenData::summed too: the sums of the key data up to a key, or up to a query's own key.
+  std::span<const double> sums(Index head, Index token) const {
+    return data_row(sum_kind(), head, token);
+  }
+
+  /// Multiplies each token, in every head, by factor(position), which may take a double.
   template <class Factor>
   void scale(Factor&& factor) const {
     for (Index token = 0; token < tokens(); ++token) {
-      const auto value = static_cast<S>(factor(position(token)));
+      const auto value = static_cast<S>(detail::at_position(factor, block_.positions, token));
       if (value == 1) continue;
       detail::simd::scale_rows<S>({block_.rows(0)[token], block_.head_stride}, heads(), dim(),
                                   value);
@@ -119,15 +123,107 @@ class TokenTile {
          .adjacent = pairing == Pairing::adjacent});
   }
 
+  /// Rotates the first `pairs` pairs of one token in one head, each by angle(pair) radians.
+  template <class Angle>
+  void rotate_by(Index head, Index token, Index pairs, Pairing pairing, Angle&& angle) const {
+    require(pairs >= 0 && pairs <= dim() / 2, "TokenTile::rotate_by: ", pairs,
+            " pairs do not fit a width of ", dim());
+    const bool adjacent = pairing == Pairing::adjacent;
+    for (Index first = 0; first < pairs; first += detail::waves_per_block) {
+      const Index count = std::min(detail::waves_per_block, pairs - first);
+      double angles[detail::waves_per_block];
+      for (Index m = 0; m < count; ++m) angles[m] = static_cast<double>(angle(first + m));
+      std::fill(angles + count, angles + detail::padded<float>(count), 0.0);
+      detail::WaveBlock<S> waves;
+      detail::simd::waves_of_angles<S>(angles, count, waves);
+      detail::simd::rotate_given<S>(
+          {.heads = {block_.rows(head)[token] + (adjacent ? 2 : 1) * first},
+           .pairs = count,
+           .half = pairs,
+           .cosines = waves.cosine,
+           .sines = waves.sine,
+           .adjacent = adjacent});
+    }
+  }
+
+  // The rest is for encode_queries_backward and encode_keys_backward, in which `row` holds the
+  // gradient with respect to a transformed token, and must leave that with respect to its input.
+
+  /// The token as the forward hook was given it.
+  ConstRow input(Index head, Index token) const {
+    detail::TransformGradients<S>& gradients = backward();
+    detail::TokenBlock<S> inputs = block_;
+    inputs.data = gradients.inputs.data;
+    inputs.token_stride = gradients.inputs.stride;
+    inputs.gradients = nullptr;
+    if (!std::exchange(gradients.has_inputs, true)) gradients.make_inputs(inputs);
+    return {inputs.rows(head)[token], dim()};
+  }
+
+  /// The backward pass of rotate_by. It also calls visit(pair, gradient) for each angle.
+  template <class Angle, class Visit>
+  void rotate_by_backward(Index head, Index token, Index pairs, Pairing pairing, Angle&& angle,
+                          Visit&& visit) const {
+    const S *x = input(head, token).data(), *d = block_.rows(head)[token];
+    // A hidden token's angles may be anything, but its gradient must stay zero.
+    rotate_by(head, token, pairs, pairing, [&](Index m) {
+      const auto own = static_cast<double>(angle(m));
+      return std::isfinite(own) ? -own : 0;
+    });
+    const Index step = pairing == Pairing::adjacent ? 2 : 1, other = step == 2 ? 1 : pairs;
+    for (Index m = 0; m < pairs; ++m, x += step, d += step)
+      visit(m, x[0] * d[other] - x[other] * d[0]);
+  }
+
+  /// Add this table's gradient to the result, which has the table's shape.
+  Eigen::Map<RowMatrix<S>> gradient(const Table<S>& table) const {
+    return backward().tables(table);
+  }
+
+  /// The same for one block of it, as in Eigen's `block`.
+  Eigen::Map<RowMatrix<S>, 0, Eigen::OuterStride<>> gradient(const Table<S>& table, Index row,
+                                                             Index column, Index rows,
+                                                             Index columns) const {
+    return backward().tables(table, row, column, rows, columns);
+  }
+
+  // Add the gradients with respect to `data` and `sums` to these.
+
+  std::span<double> data_gradient(Index head, Index token) const {
+    return {&backward().data.at(data_kind(), token, 0), data(head, token).size()};
+  }
+  std::span<double> sums_gradient(Index head, Index token) const {
+    return {&backward().data.at(sum_kind(), token, 0), sums(head, token).size()};
+  }
+
  private:
   friend const detail::TokenBlock<S>& block_of(const TokenTile& self) { return self.block_; }
+
+  detail::DataKind data_kind() const {
+    return block_.holds_keys ? detail::DataKind::key_data : detail::DataKind::query_data;
+  }
+  detail::DataKind sum_kind() const {
+    return block_.holds_keys ? detail::DataKind::key_sum : detail::DataKind::query_sum;
+  }
+
+  std::span<const double> data_row(detail::DataKind kind, Index head, Index token) const {
+    require(block_.token_data != nullptr,
+            "a transform asks for its tokens' data, which needs TokenData::for_transforms");
+    return (*block_.token_data)(kind, head, token);
+  }
+
+  detail::TransformGradients<S>& backward() const {
+    require(block_.gradients != nullptr,
+            "a hook asks for an input or a gradient, which only a transform's backward pass has");
+    return *block_.gradients;
+  }
 
   detail::TokenBlock<S> block_;
 };
 
 /// The gradient of the loss with respect to some embeddings, for an encoding to pass on to its
-/// tables. It also has TokenTile's heads, tokens, dim, axes, first_head, position, sequence and
-/// index.
+/// tables. It also has TokenTile's heads, tokens, dim, axes, first_head, position, real_position,
+/// sequence and index.
 template <class S>
 class EmbeddingGradientTile : private TokenTile<S> {
  public:
@@ -141,6 +237,7 @@ class EmbeddingGradientTile : private TokenTile<S> {
   using TokenTile<S>::dim;
   using TokenTile<S>::first_head;
   using TokenTile<S>::position;
+  using TokenTile<S>::real_position;
   using TokenTile<S>::sequence;
   using TokenTile<S>::index;
 

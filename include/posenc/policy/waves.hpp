@@ -24,6 +24,8 @@ struct RotationOptions {
   Index first_channel = 0;
   /// Multiplies the rotated channels.
   double amplitude = 1;
+  /// Rotates the other way, as a backward pass does.
+  bool backward = false;
 };
 
 template <ComputeScalar S>
@@ -65,7 +67,7 @@ class Waves {
     require_usable(tile);
     double position[max_axes];
     for (Index axis = 0; axis < axes_; ++axis)
-      position[axis] = remapped(remap, tile.position(token, axis), axis);
+      position[axis] = detail::at_position(remap, block_of(tile).positions, token, axis);
     for (Index first = 0; first < size_; first += waves_per_block) {
       detail::WaveBlock<S> block;
       detail::simd::evaluate_waves<S>(table(), first, position, block);
@@ -75,7 +77,7 @@ class Waves {
   }
 
   /// Rotates pair m of each token by frequency m x remap(position), which may be fractional. A
-  /// remap may also take (position, axis).
+  /// remap may also take (position, axis), and takes a double to serve real positions.
   template <class Remap>
   void rotate(const TokenTile<S>& tile, Pairing pairing, Remap&& remap,
               RotationOptions options = {}) const {
@@ -85,12 +87,14 @@ class Waves {
     require_usable(tile);
     constexpr Index max_tokens = detail::Rotation<S>::max_tokens;
     const detail::TokenBlock<S>& block = block_of(tile);
+    const double sign = options.backward ? -1 : 1;
     for (Index first = 0; first < block.tokens; first += max_tokens) {
       const Index count = std::min(max_tokens, block.tokens - first);
       double positions[std::size_t{max_tokens * max_axes}];
       for (Index i = 0; i < count; ++i) {
         for (Index axis = 0; axis < axes_; ++axis) {
-          positions[i * axes_ + axis] = remapped(remap, tile.position(first + i, axis), axis);
+          positions[i * axes_ + axis] =
+              sign * detail::at_position(remap, block.positions, first + i, axis);
         }
       }
       detail::simd::rotate<S>(table(), {.rows = block.rows(0).from(first, options.first_channel),
@@ -107,15 +111,6 @@ class Waves {
   static constexpr Index max_axes = detail::max_axes;
   static constexpr Index waves_per_block = detail::waves_per_block;
   static constexpr double max_frequency = 0x1p20;
-
-  template <class Remap>
-  static double remapped(Remap& remap, Position position, [[maybe_unused]] Index axis) {
-    if constexpr (std::is_invocable_v<Remap&, Position>) {
-      return static_cast<double>(remap(Position{position}));
-    } else {
-      return static_cast<double>(remap(position, axis));
-    }
-  }
 
   Index stride() const { return detail::round_up(size_, waves_per_block); }
 

@@ -110,6 +110,29 @@ class Kerple(Encoding):
         super().__init__("Kerple", {"table": table}, form=form)
 
 
+class Fire(Encoding):
+    """score += MLP(ln(1 + |c| n) / ln(1 + |c| max(i, |threshold|))), for a key n before position i.
+
+    The first four tables are the weights and biases of `nn.Linear(1, units)` and, after a ReLU, of
+    `nn.Linear(units, heads)`. `c` and `threshold` learn too if they are tensors. FIRE is causal.
+    """
+
+    def __init__(
+        self,
+        hidden_weight: Array,
+        hidden_bias: Array,
+        output_weight: Array,
+        output_bias: Array,
+        c: float | Array = 0.1,
+        threshold: float | Array = 512.0,
+        *,
+        epsilon: float = 1e-6,
+    ) -> None:
+        tables = {"hidden_weight": hidden_weight, "hidden_bias": hidden_bias}
+        tables |= {"output_weight": output_weight, "output_bias": output_bias}
+        super().__init__("Fire", tables | {"c": c, "threshold": threshold}, epsilon=epsilon)
+
+
 class Forgetting(Encoding):
     """Forgetting attention, which is causal.
 

@@ -72,9 +72,36 @@ def checked_rope(rope: Rope) -> Rope:
     return rope
 
 
-def axial_rope(rotary_dim: int, pairing: Pairing, *, base: float = 1e4) -> Encoding:
-    """RoPE on a patch's row and column, each with half of the pairs."""
+def axial_rope(rotary_dim: int | Sequence[int], pairing: Pairing, *, base: float = 1e4) -> Encoding:
+    """RoPE with a ladder of frequencies for each axis of a position.
+
+    A number of channels is shared equally by rows and columns. A list gives each axis its own, as
+    FLUX's `[16, 56, 56]` does.
+    """
     return Encoding("axial_rope", rotary_dim=rotary_dim, pairing=pairing, base=base)
+
+
+class LearnedRope(Encoding):
+    """RoPE that learns. A pair's angle is the sum over axes of position * frequency.
+
+    `frequencies` is [kv_heads or 1, axes, pairs], in radians. With two axes this is RoPE-Mixed.
+    """
+
+    _learns_in_transforms = True
+
+    def __init__(self, frequencies: Array, pairing: Pairing) -> None:
+        super().__init__("LearnedRope", {"frequencies": frequencies}, pairing=pairing)
+
+
+class SelectiveRope(Encoding):
+    """Rotates each token by the sum of the angles up to it, which the model computes.
+
+    Pass them as `key_data` of [batch, kv_heads, keys, rotary_dim / 2], in radians. Unless `summed`,
+    a token rotates by its own alone, and the queries bring theirs as `query_data`.
+    """
+
+    def __init__(self, rotary_dim: int, pairing: Pairing, *, summed: bool = True) -> None:
+        super().__init__("SelectiveRope", rotary_dim=rotary_dim, pairing=pairing, summed=summed)
 
 
 class TableRope(Encoding):
@@ -164,19 +191,3 @@ class XPos(Encoding):
         self, dim: int, *, centre: int = 0, base: float = 1e4, scale_base: float = 512
     ) -> None:
         super().__init__("XPos", dim=dim, centre=centre, base=base, scale_base=scale_base)
-
-
-class LogNQueryScale(Encoding):
-    """q *= max(1, ln(position + 1) / ln(trained_length))"""
-
-    def __init__(self, trained_length: int) -> None:
-        super().__init__("LogNQueryScale", trained_length=trained_length)
-
-
-class SteppedQueryScale(Encoding):
-    """q *= 1 + beta ln(1 + floor((position + offset) / trained_length))"""
-
-    def __init__(self, trained_length: int, beta: float, *, offset: int = 0) -> None:
-        super().__init__(
-            "SteppedQueryScale", trained_length=trained_length, beta=beta, offset=offset
-        )

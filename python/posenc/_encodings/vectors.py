@@ -1,4 +1,4 @@
-"""Encodings with a learned vector for each distance."""
+"""Encodings with a learned vector for each distance, or for each count."""
 
 from posenc._arrays import Array
 from posenc._encoding import Encoding
@@ -61,3 +61,13 @@ class TransformerXl(Encoding):
         super().__init__(
             "TransformerXl", {"position_keys": position_keys, "u": u, "v": v}, left=left
         )
+
+
+class Cope(Encoding):
+    """score += <q, table[p]>, where p is the sum of sigmoid(score) from the key up to the query.
+
+    The table is [positions, dim], and the term is linear between two rows. CoPE is causal.
+    """
+
+    def __init__(self, table: Array) -> None:
+        super().__init__("Cope", {"table": table})

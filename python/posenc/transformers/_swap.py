@@ -60,8 +60,8 @@ def require_usable(encoding: Encoding, config: posenc.Config, index: int) -> Non
     info = config.layer_info(index)
     if not encoding._is_rope() and not info.causal:
         refuse("an encoder with another encoding than a Rope")
-    x = torch.zeros(1, info.heads, 2, info.head_dim)
-    posenc.attention(x, x, x, encoding, causal=True)  # Raises if it does not fit the layer.
+    q, k = (torch.zeros(1, heads, 2, info.head_dim) for heads in (info.heads, info.kv_heads))
+    posenc.attention(q, k, k, encoding, causal=True)  # Raises if it does not fit the layer.
 
 
 def layer_swap(

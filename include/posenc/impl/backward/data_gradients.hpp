@@ -11,6 +11,7 @@ class DataGradients {
   /// A head's queries belong to one task each, but each of its `splits` tasks needs its own keys.
   DataGradients(Arena& arena, const CallLayout& call, const CallData& data, Index splits)
       : call_(call),
+        data_(data),
         summed_(data.is_summed()),
         splits_(splits),
         query_shape_(data.query_shape()),
@@ -26,7 +27,7 @@ class DataGradients {
   TileData<double> of_tile(const Sequence& of, const Tile& tile, Index split) const {
     const auto keys_from = [&](Index key) {
       return rows_of(keys_ + split * size_of(key_shape_), key_shape_,
-                     {of.keys.batch, tile.head, of.keys.first + key});
+                     {of.keys.batch, data_.key_head(tile.head), of.keys.first + key});
     };
     TileData<double> data;
     data[DataKind::query_data] =
@@ -42,9 +43,7 @@ class DataGradients {
     copy(queries_, d_queries);
     if (d_keys.shape().empty()) return;
     const Index size = size_of(key_shape_);
-    for (Index split = 1; split < splits_; ++split) {
-      for (Index i = 0; i < size; ++i) keys_[i] += keys_[split * size + i];
-    }
+    simd::add_rows<double>({keys_, 0}, {keys_ + size, size}, splits_ - 1, size);
     for (Index index = 0; summed_ && index < call_.sequences; ++index)
       sum_backwards(call_.sequence(index).keys);
     copy(keys_, d_keys);
@@ -66,9 +65,10 @@ class DataGradients {
 
   /// A token is in its own sum and in all later ones.
   void sum_backwards(const Extent& keys) const {
-    for (Index head = 0; head < call_.heads; ++head) {
+    for (Index head = 0; keys.count > 1 && head < key_shape_.heads; ++head) {
       const auto [sums, width] = rows_of(keys_, key_shape_, {keys.batch, head, keys.first});
-      for (Index i = (keys.count - 1) * width - 1; i >= 0; --i) sums[i] += sums[i + width];
+      double* last = sums + (keys.count - 1) * width;
+      simd::add_rows<double>({last - width, -width}, {last, -width}, keys.count - 1, width);
     }
   }
 
@@ -83,6 +83,7 @@ class DataGradients {
   }
 
   const CallLayout& call_;
+  const CallData& data_;
   bool summed_;
   Index splits_;
   Shape query_shape_;

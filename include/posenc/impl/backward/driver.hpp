@@ -72,6 +72,7 @@ class Backward {
         d_values_(arena.take<S>({rounds_.room(), most_splits_, padded<S>(call.value_dim)})),
         d_sinks_(arena.take<double>({rounds_.most_units(), most_splits_, call.group})),
         d_data_(arena, call, call.data, most_splits_),
+        raw_keys_(take_rows<S>(arena, call.dim, call.encodes_keys ? load.workers : 0)),
         tasks_(arena, load.workers, call, tensors) {}
 
   const DataGradients& data_gradients() const { return d_data_; }
@@ -83,10 +84,24 @@ class Backward {
     TableSums all_tables;
     all_tables.reserve(d_tables.size() * static_cast<std::size_t>(call_.heads));
     std::vector<double> all_sinks(static_cast<std::size_t>(tensors_.d_sinks.size()));
-    std::vector<TableSums> own_tables(
+    // Each task of queries, and each of keys, has sums of its own.
+    std::vector<TableSums> of_queries(
         static_cast<std::size_t>(rounds_.most_units() * most_splits_));
+    const bool keys_learn = call_.encodes_keys && !tables.empty();
+    std::vector<TableSums> of_keys(static_cast<std::size_t>(
+        keys_learn ? rounds_.room() / keys_per_task + rounds_.most_units() : 1));
     const auto own = [&](const Unit& unit, Index split) -> TableSums& {
-      return own_tables.data()[unit.number * most_splits_ + split];
+      return of_queries.data()[unit.number * most_splits_ + split];
+    };
+    const auto own_of_keys = [&](const Unit& unit, Index block) -> TableSums& {
+      return of_keys.data()[keys_learn ? unit.first_task + block : 0];
+    };
+    const auto blocks_of = [](const Unit& unit) {
+      return ceil_div(unit.sequence.keys.count, keys_per_task);
+    };
+    const auto collect = [&](TableSums& sums) {
+      for (const GradientSum<S>& sum : std::exchange(sums, {}))
+        add_table(sum, GradientFinder<S>(tables, all_tables)(*tables[sum.table], sum.block));
     };
     while (rounds_.next(
         [](const Unit& unit) { return KeyPanels<S>::room_for(unit.sequence.keys.count); })) {
@@ -98,15 +113,16 @@ class Backward {
                   });
       unfinished.begin();
       if (shares_bias()) add_to_shared_bias();
-      rounds_.run(
-          [](const Unit& unit) { return ceil_div(unit.sequence.keys.count, keys_per_task); },
-          [&](const Unit& unit, Index block, Index) { finish_keys(unit, block); });
+      rounds_.run(blocks_of, [&](const Unit& unit, Index block, Index worker) {
+        finish_keys(unit, block, worker, {tables, own_of_keys(unit, block)});
+      });
       for (const Unit& unit : rounds_.units()) {
         for (Index split = 0; split < splits_of(unit.sequence); ++split) {
-          for (const GradientSum<S>& sum : std::exchange(own(unit, split), {}))
-            add_table(sum, GradientFinder<S>(tables, all_tables)(*tables[sum.table], sum.block));
+          collect(own(unit, split));
           if (tensors_.d_sinks) add_sinks(unit, split, all_sinks.data());
         }
+        for (Index block = 0; keys_learn && block < blocks_of(unit); ++block)
+          collect(own_of_keys(unit, block));
       }
     }
     for (Index head = 0; head < std::ssize(all_sinks); ++head)
@@ -117,7 +133,7 @@ class Backward {
   }
 
  private:
-  static constexpr Index keys_per_task = 64;
+  static constexpr Index keys_per_task = tile_queries;
 
   /// A single thread gains nothing from a second panel, which would only cool the first.
   static Index units_in_round(const Load& load) {
@@ -236,7 +252,8 @@ class Backward {
   }
 
   /// Adds up the tasks' sums for a block of keys, and takes them back through the key transforms.
-  void finish_keys(const Unit& unit, Index block) const {
+  void finish_keys(const Unit& unit, Index block, Index worker,
+                   const GradientFinder<S>& finder) const {
     const Extent& extent = unit.sequence.keys;
     const Range keys{block * keys_per_task, std::min(extent.count, (block + 1) * keys_per_task)};
     const Index splits = splits_of(unit.sequence);
@@ -249,9 +266,11 @@ class Backward {
     const auto d_values = [&](Index split) { return sums_of(unit, split).values.from(keys.begin); };
     for (Index region = 0; region < call_.key_regions; ++region) {
       for (Index split = 1; split < splits; ++split) add(d_keys(0, region), d_keys(split, region));
-      TokenTile<S> tile =
-          call_.key_tile(unit.sequence, unit.kv_head, keys, region, d_keys(0, region));
-      if (call_.encodes_keys) call_.hooks.encode_keys_backward(tile);
+      if (call_.encodes_keys) {
+        differentiate_transform<S>(
+            call_, unit.sequence, {Stage::keys, {unit.kv_head, unit.kv_head + 1}, keys, region},
+            d_keys(0, region), {finder, d_data_, 0, raw_keys_.from(worker * keys_per_task)});
+      }
       if (region > 0) add(d_keys(0, 0), d_keys(0, region));
     }
     for (Index split = 1; split < splits; ++split) add(d_values(0), d_values(split));
@@ -278,6 +297,7 @@ class Backward {
   S* d_values_;
   double* d_sinks_;
   DataGradients d_data_;
+  Rows<S> raw_keys_;  // A block for each worker.
   PerWorker<BackwardTask<S>> tasks_;
 };
 

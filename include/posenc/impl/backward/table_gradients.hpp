@@ -18,7 +18,37 @@ class LaneTableGradients {
         p_by_value_slot_(take_lanes<S>(arena, call.tables.value_slots)),
         d_lanes_(take_lanes<S>(arena, call.tables.widest)),
         rows_(take_rows<S>(arena, call.tables.widest)),
-        sums_(take_rows<S>(arena, std::max(call.tables.widest, call.value_dim))) {}
+        sums_(take_rows<S>(arena, std::max(call.tables.widest, call.value_dim))),
+        counts_(arena.take<double>({call.tables.counts ? tile_queries : 0})),
+        d_counts_(arena.take<S>({call.tables.counts ? tile_queries : 0})) {}
+
+  /// Comes before each of the two passes that a count of gates takes.
+  void start_counting(bool is_first_pass) {
+    is_first_pass_ = is_first_pass;
+    std::fill_n(counts_, tile_queries, 0.0);
+    if (is_first_pass) std::fill_n(d_counts_, tile_queries, S{0});
+  }
+
+  /// Whether the gates of the keys that are left change nothing.
+  bool has_counted(Index queries) const {
+    bool is_saturated = true;
+    tables_->keys().for_counted([&](const DistanceTerm<S>& term, Index) {
+      is_saturated = term.is_saturated(counts_, queries);
+    });
+    return is_saturated;
+  }
+
+  /// In the second pass, it adds the gates' share to the gradients with respect to the scores.
+  void take_in_counts(const LaneTile& tile, const KeyTables<S>& tables, Rows<S> d_scores) const {
+    tables.terms.for_counted([&](const DistanceTerm<S>& term, Index first) {
+      term.differentiate_count(
+          term,
+          {tile.queries.size(), tile.keys.size(), grid_of(d_scores), tables.gates,
+           tables.by_slot.from(0, first), counts_ + tile.lane},
+          d_counts_ + tile.lane,
+          is_first_pass_ ? PairMatrix<S>{} : grid_of(d_by_key_slot_).from(tile.lane, first));
+    });
+  }
 
   /// `finder` is null if the tables are frozen. g is the gradient with respect to the outputs.
   void start(const LaneTables<S>& tables, const GradientFinder<S>* finder, Rows<S> g_lanes,
@@ -119,6 +149,9 @@ class LaneTableGradients {
   Rows<S> d_lanes_;
   Rows<S> rows_;
   Rows<S> sums_;
+  double* counts_;
+  S* d_counts_;
+  bool is_first_pass_ = false;
   const LaneTables<S>* tables_ = nullptr;
   const GradientFinder<S>* finder_ = nullptr;
 };

@@ -12,9 +12,9 @@
 // queries, and no other task touches those, so it needs no locks.
 #pragma once
 
-#include "posenc/impl/backward/data_gradients.hpp"
 #include "posenc/impl/backward/log_sums.hpp"
 #include "posenc/impl/backward/table_gradients.hpp"
+#include "posenc/impl/backward/transforms.hpp"
 #include "posenc/impl/backward/validation.hpp"
 
 namespace posenc::detail {
@@ -70,7 +70,7 @@ class BackwardTask {
       tables_.finish(job, log_sums_.of_lanes(), g_rows_, d_rows_, d_data);
     });
     log_sums_.require_sound_weights(queries_, panel, job);
-    finish_queries(job);
+    finish_queries(job, sums);
     return d_rows_;
   }
 
@@ -125,11 +125,26 @@ class BackwardTask {
       }
     }
     to_lanes<S>(g_rows_, count, width, 1, g_lanes_);
+    if (call_.tables.counts) add_up_counts(panel, count);
   }
 
-  /// Calls visit(tile) once the tile's scores have become P, and d_scores(tile) dS.
+  /// The first pass of a count of gates, which ends where all the queries have reached the last
+  /// row.
+  POSENC_RARE void add_up_counts(const KeyPanel<S>& panel, Index queries) {
+    tables_.start_counting(true);
+    queries_.for_each_stretch([&](const SeenKeys& keys) {
+      tables_.start(queries_.tables(), nullptr, g_lanes_, queries);
+      for_each_tile(
+          keys, panel, [](const LaneTile&) {}, /*while_counting=*/queries);
+    });
+    tables_.start_counting(false);
+    std::fill_n(log_sums_.weight_sums(), tile_queries, S{0});
+  }
+
+  /// Calls visit(tile) once the tile's scores have become P, and d_scores(tile) dS. Given a number
+  /// of queries, it stops once their counts are complete.
   void for_each_tile(const SeenKeys& stretch, const KeyPanel<S>& panel,
-                     FunctionRef<void(const LaneTile&)> visit) {
+                     FunctionRef<void(const LaneTile&)> visit, Index while_counting = 0) {
     const auto differentiate = [&](const LaneTile& tile) {
       const Rows<S> weights = queries_.scores(tile);
       const Index keys = tile.keys.size();
@@ -145,10 +160,14 @@ class BackwardTask {
       simd::differentiate_softmax(weights, d_scores(tile), keys, tile.queries.size(),
                                   log_sums_.of_lanes() + tile.lane, deltas_ + tile.lane,
                                   log_sums_.weight_sums() + tile.lane);
+      if (call_.tables.counts)
+        tables_.take_in_counts(tile, queries_.key_tables(tile, panel), d_scores(tile));
       visit(tile);
     };
-    queries_.walk(
-        stretch, [](Range) { return false; }, differentiate);
+    const auto skip = [&](Range) {
+      return while_counting > 0 && tables_.has_counted(while_counting);
+    };
+    queries_.walk(stretch, skip, differentiate);
   }
 
   /// Takes a tile's P and dS to all that they depend on.
@@ -204,14 +223,17 @@ class BackwardTask {
   }
 
   /// Takes each region's gradient back through its own transform, and adds them to d_rows_.
-  void finish_queries(const QueryTile& job) const {
+  void finish_queries(const QueryTile& job, const TaskSums<S>& sums) const {
     const Index count = job.queries.size();
     const auto scale = static_cast<S>(call_.scale);
     for (Index region = queries_.regions().begin; region < queries_.regions().end; ++region) {
       simd::transpose<S>(d_lanes(region), scratch_rows_, call_.dim, count, {&scale, 0});
-      TokenTile<S> tile =
-          call_.query_tile(sequence(), job.head, job.queries, region, scratch_rows_);
-      call_.hooks.encode_queries_backward(tile);
+      // The transformed queries are no longer needed, so the raw ones can take their place.
+      if (call_.uses(Stage::queries)) {
+        differentiate_transform<S>(
+            call_, sequence(), {Stage::queries, {job.head, job.head + 1}, job.queries, region},
+            scratch_rows_, {*sums.tables, *sums.data, sums.split, queries_.rows(region)});
+      }
       simd::add_rows<S>(d_rows_, scratch_rows_, count, call_.dim);
     }
   }

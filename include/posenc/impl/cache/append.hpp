@@ -172,7 +172,7 @@ class Append {
     const Index axes = given_.layout.axes, held_axes = held.positions.axes();
     require(axes == held_axes || std::min(axes, held_axes) == 1, call_, ": the positions have ",
             axes, " axes, but those of sequence ", part.id, " have ", held_axes);
-    part.next_position = held.positions.next();
+    if (!given_.given) part.next_position = held.positions.next(call_, part.id);
     part.transform = held.transform;
   }
 
@@ -203,13 +203,14 @@ class Append {
     if (!options_.parents && std::all_of(parts_.begin(), parts_.end(), counts_from_start))
       return {.given = true, .start = start};
     const Index rows = k_.shape().batch, tokens = k_.shape().tokens;
-    Position* all = scratch_.array<Position>(rows * tokens).data();
+    double* all = scratch_.array<double>(rows * tokens).data();
     for (const Part& part : parts_) {
-      Position* ids = all + part.row * tokens + part.tokens.begin;
+      double* ids = all + part.row * tokens + part.tokens.begin;
+      const auto first = static_cast<double>(start_of(part));
       for (Index i = 0; i < part.tokens.size(); ++i)
-        ids[i] = previous(part, i) < 0 ? start_of(part) : ids[previous(part, i)] + 1;
+        ids[i] = previous(part, i) < 0 ? first : ids[previous(part, i)] + 1;
     }
-    return PositionSource::of_ids(all, {rows, 1}, tokens, tokens);
+    return PositionSource::of_reals(all, {rows, 1}, tokens, tokens);
   }
 
   /// The token of the chunk that this one follows, or -1.
@@ -303,15 +304,16 @@ class Append {
   PositionRun moved_first_positions(const Part& part) {
     const SequencePositions& held = part.held->positions;
     const Index kept = cache_.kept(), axes = std::max(held.axes(), part.positions.axes);
-    Position* ids = scratch_.array<Position>(axes * kept).data();
+    double* ids = scratch_.array<double>(axes * kept).data();
     for (Index axis = 0; axis < axes; ++axis) {
       const auto at = [&](Index i) {
-        return i < held.size() ? held.run().at(i, axis) : part.positions.at(i - held.size(), axis);
+        return i < held.size() ? held.run().real(i, axis)
+                               : part.positions.real(i - held.size(), axis);
       };
-      const Position gap = at(kept + part.dropped) - at(kept);
+      const double gap = at(kept + part.dropped) - at(kept);
       for (Index i = 0; i < kept; ++i) ids[axis * kept + i] = at(i) + gap;
     }
-    return PositionSource::of_ids(ids, {1, axes}, kept, kept).run(0);
+    return PositionSource::of_reals(ids, {1, axes}, kept, kept).run(0);
   }
 
   /// The move's tokens follow this many of their sequence.

@@ -16,17 +16,17 @@ struct NewEnding {
         moved(cache.store.format, count, cache.store.tokens().data.layout),
         ids(static_cast<std::size_t>(axes * count)) {}
 
-  Position& position(Index token, Index axis) { return ids.data()[axis * tokens.size() + token]; }
+  double& position(Index token, Index axis) { return ids.data()[axis * tokens.size() + token]; }
 
   PositionRun moved_positions() const {
-    return PositionSource::of_ids(ids.data(), {1, axes}, tokens.size(), tokens.size()).run(0);
+    return PositionSource::of_reals(ids.data(), {1, axes}, tokens.size(), tokens.size()).run(0);
   }
 
   HeldSequence& sequence;
   Range tokens;  // The new indices of the moved tokens.
   Index axes;
   Owned<Tokens> moved;
-  std::vector<Position> ids;
+  std::vector<double> ids;
   std::optional<OriginalKeys> originals;
   bool any_overflowed = false;
 };
@@ -90,7 +90,7 @@ class Edits {
       const Index token = first_draft + path.data()[in_place + i];
       ending.moved.copy(store_.tokens(), {0, store_.slot_of(sequence.table, token), i, 1});
       for (Index axis = 0; axis < ending.axes; ++axis)
-        ending.position(i, axis) = sequence.positions.run().at(token, axis);
+        ending.position(i, axis) = sequence.positions.run().real(token, axis);
     }
     replace(ending, prepare(ending));
   }
@@ -140,8 +140,8 @@ class Edits {
     const PositionRun old = sequence.positions.run();
     for (Index axis = 0; axis < ending->axes; ++axis) {
       for (Index i = 0; i < later.size(); ++i) {
-        const Position gap = old.at(erased.end, axis) - old.at(erased.begin, axis);
-        ending->position(i, axis) = old.at(later.begin + i, axis) - gap;
+        const double gap = old.real(erased.end, axis) - old.real(erased.begin, axis);
+        ending->position(i, axis) = old.real(later.begin + i, axis) - gap;
         PositionBounds::require_in_range(call_, ending->position(i, axis));
       }
     }
@@ -186,7 +186,7 @@ class Edits {
       const PositionRun at =
           has_moved ? old.copy->positions.from(number) : sequence.positions.run().from(token);
       for (Index axis = 0; axis < ending.axes; ++axis)
-        copy->ids.data()[axis * size + i] = at.at(0, axis);
+        copy->ids.data()[axis * size + i] = at.real(0, axis);
     }
     return {copy, tokens};
   }
@@ -198,11 +198,11 @@ class Edits {
             ": this encoding cannot move its keys; store them with KeyStorage::raw");
     const OriginalKeys& originals = ending.originals.emplace(originals_after(ending, erased));
     const Index first = ending.tokens.begin - originals.tokens.begin, size = ending.tokens.size();
-    std::vector<Position> ids = ending.ids;
+    std::vector<double> ids = ending.ids;
     for (Index i = 0; i < std::ssize(ids); ++i)
-      ids.data()[i] -= originals.copy->positions.at(first + i % size, i / size);
+      ids.data()[i] -= originals.copy->positions.real(first + i % size, i / size);
     const IdLayout layout{.axes = ending.axes};  // nvcc garbles this list as an argument.
-    const auto shifts = PositionSource::of_ids(ids.data(), layout, size, size);
+    const auto shifts = PositionSource::of_reals(ids.data(), layout, size, size);
     const TokenRows &from = originals.copy->keys, &to = ending.moved.keys;
     const std::optional<Index> first_head = cache_.settings.first_kv_head;
     validate_tokens({call_, Stage::key_shift, to.rows.view(), shifts, first_head}, hooks);

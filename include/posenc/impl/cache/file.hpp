@@ -62,9 +62,10 @@ inline FileHeader describe_saved(const char* call, const CacheState& cache, Sequ
     const HeldSequence& sequence = cache.get(call, ids.first + i);
     cache.require_settled(call, ids.first + i, sequence);
     const PositionRun positions = sequence.positions.run();
-    if (positions.ids || (i > 0 && positions.start != header.start))
+    if (positions.is_listed() || (i > 0 && positions.start != header.start))
       header.axes = std::max<Index>(header.axes, positions.axes);
     header.start = header.axes > 0 ? 0 : positions.start;
+    header.flags |= positions.surely_whole ? 0 : FileHeader::has_real_positions;
     header.tokens = sequence.size();
     header.first_freed = sequence.table.freed.begin;
     header.freed = sequence.table.freed.size();
@@ -84,12 +85,14 @@ inline void save_cache(const char* call, const CacheState& cache, SequenceIds id
   for (Index i = 0; i < ids.count; ++i)
     centres.add(cache.store, sequence(i), i * header.held(), header.held());
   header.flags |= centres.firsts.empty() ? 0 : FileHeader::has_centres;
-  std::vector<Position> positions;
+  std::vector<std::int64_t> positions;
   const Range gap = forgotten_of(header.freed_tokens());
   for (Index line = 0; line < ids.count * header.axes; ++line) {
     const PositionRun run = sequence(line / header.axes).positions.run();
-    for (Index i = 0; i < header.tokens - gap.size(); ++i)
-      positions.push_back(run.at(i < gap.begin ? i : i + gap.size(), line % header.axes));
+    for (Index i = 0; i < header.tokens - gap.size(); ++i) {
+      const Index token = i < gap.begin ? i : i + gap.size();
+      positions.push_back(header.word_of(run.real(token, line % header.axes)));
+    }
   }
 
   const Tokens& tokens = cache.store.tokens();
@@ -139,16 +142,18 @@ class CacheLoader {
     const Tokens& tokens = store_.tokens();
     const Index record = tokens.keys.rows.saved_bytes() + tokens.values.rows.saved_bytes() + 1 +
                          header_.token_data_bytes;
-    positions_ =
-        in_.read_many<Position>(checked_product(call, {ids.count, header_.axes, listed()}));
+    const std::vector<std::int64_t> words =
+        in_.read_many<std::int64_t>(checked_product(call, {ids.count, header_.axes, listed()}));
     records_ = in_.read_many<std::byte>(
         checked_product(call, {ids.count, header_.held(), header_.heads, record}));
     raw_keys_ = in_.read_many<double>(
         checked_product(call, {ids.count, header_.heads, header_.raw_keys, header_.dim}));
     if (header_.flags & FileHeader::has_centres) read_centres();
     in_.end_part("tokens");
-    for (const Position position : positions_) {
-      require(position >= -max_position && position <= max_position, call,
+    positions_.reserve(words.size());
+    for (const std::int64_t word : words) {
+      const double position = positions_.emplace_back(header_.position_of(word));
+      require(std::abs(position) <= max_position, call,
               ": the saved cache is corrupt: it has the position ", position);
     }
   }
@@ -213,7 +218,7 @@ class CacheLoader {
     PositionRun run{header_.start};
     if (header_.axes > 0) {
       const IdLayout layout{ids_.count, header_.axes};
-      run = PositionSource::of_ids(positions_.data(), layout, listed(), listed()).run(row);
+      run = PositionSource::of_reals(positions_.data(), layout, listed(), listed()).run(row);
       run.gap = gap_in_file_;
     }
     sequence.positions = {run, header_.tokens, forgotten_of(header_.freed_tokens())};
@@ -301,7 +306,7 @@ class CacheLoader {
   CheckedInput in_;
   FileHeader header_;
   Range gap_in_file_;
-  std::vector<Position> positions_;
+  std::vector<double> positions_;
   std::vector<std::byte> records_;
   std::vector<double> raw_keys_;  // [batch][head][token][dim]
   SavedCentres centres_;

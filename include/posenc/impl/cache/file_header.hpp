@@ -14,7 +14,7 @@ struct FileHeader {
   using Field = std::int64_t;
 
   static constexpr std::array<unsigned char, 8> magic{0x89, 'P', 'E', 'K', 'V', '\r', '\n', 0x1A};
-  static constexpr std::uint32_t version = 2;
+  static constexpr std::uint32_t version = 3;
   static constexpr std::uint32_t longest_label = 4096;
 
   // These must equal the cache's.
@@ -39,6 +39,16 @@ struct FileHeader {
   static constexpr Field keys_encoded = 1;
   static constexpr Field data_summed = 2;
   static constexpr Field has_centres = 4;
+  static constexpr Field has_real_positions = 8;
+
+  /// How the file holds a position.
+  Field word_of(double position) const {
+    return flags & has_real_positions ? std::bit_cast<Field>(position) : Field(position);
+  }
+
+  double position_of(Field word) const {
+    return flags & has_real_positions ? std::bit_cast<double>(word) : double(word);
+  }
 
   Range freed_tokens() const { return {first_freed, first_freed + freed}; }
   Index held() const { return tokens - freed; }
@@ -67,7 +77,9 @@ struct FileHeader {
             " bytes, but may have at most ", longest_label);
     const auto label_size = static_cast<std::uint32_t>(label.size());
     out.write(magic.data(), std::ssize(magic));
-    out.write(&version, 1);
+    // A file that needs nothing of version 3 still opens in programs that know only version 2.
+    const std::uint32_t needed_version = flags & has_real_positions ? 3 : 2;
+    out.write(&needed_version, 1);
     out.write(this, 1);
     out.write(&label_size, 1);
     out.write(label.data(), label_size);
@@ -92,7 +104,7 @@ struct FileHeader {
     std::string found_label(label_size, ' ');
     in.read(found_label.data(), label_size);
     in.end_part("header");
-    require(found_version > 0 && is_possible(), call,
+    require(found_version >= (flags & has_real_positions ? 3U : 1U) && is_possible(), call,
             ": the saved cache is corrupt: its header contradicts itself");
     require(found_label == label, call, ": the saved cache has the label \"", found_label,
             "\", but \"", label, "\" was asked for");
@@ -126,7 +138,7 @@ struct FileHeader {
     return first_freed + freed <= tokens && (freed > 0 || first_freed == 0) && raw_keys <= tokens &&
            (freed == 0 || evicted + raw_keys == 0) && axes <= max_dim && start >= -max_position &&
            start <= (axes > 0 ? 0 : max_position + 1 - tokens) &&
-           (flags & ~(keys_encoded | data_summed |
+           (flags & ~(keys_encoded | data_summed | (axes > 0 ? has_real_positions : 0) |
                       (storage == static_cast<int>(Format::int8) ? has_centres : 0))) == 0 &&
            token_data_bytes % Field{sizeof(double)} == 0 &&
            (token_data_bytes > 0 || !data().summed) &&

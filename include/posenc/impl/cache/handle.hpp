@@ -41,7 +41,7 @@ template <class Unused>
 Position CacheHandle<Unused>::next_position(const char* call, std::int64_t id) const {
   const HeldSequence& held = state(call).get(call, id);
   CacheState::require_settled(call, id, held);
-  return held.positions.next();
+  return held.positions.next(call, id);
 }
 
 template <class Unused>

@@ -16,9 +16,9 @@ struct DataLayout {
   static DataLayout of_append(const char* call, const TokenData& wanted, const AnyTensor& data,
                               const Shape& keys) {
     if (wanted.key_width == 0 && !data) return {};
-    const Index heads = data ? view_of(data).shape().heads : keys.heads;
+    const Index heads = data && !wanted.for_transforms ? view_of(data).shape().heads : keys.heads;
     require(data || wanted.key_width == 0, call, ": the encoding needs key_data of width ",
-            wanted.key_width, " for each query head");
+            wanted.key_width, " for each ", wanted.for_transforms ? "KV" : "query", " head");
     validate_data_shape(call, "key_data", data, {keys.batch, heads, keys.tokens, wanted.key_width});
     require(heads > 0 && keys.heads > 0 && heads % keys.heads == 0, call, ": key_data has ", heads,
             " heads, which is not a multiple of the ", keys.heads, " of k");

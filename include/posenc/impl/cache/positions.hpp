@@ -1,6 +1,7 @@
 // The positions of a cached sequence. While they just count on, a start is enough. Otherwise they
 // are listed, but only for the tokens that the cache holds, so an old sequence costs no more than a
 // young one. As tokens go, the list slides along its rows, and seldom has to be moved.
+// It is of doubles, which hold whole positions exactly too.
 #pragma once
 
 #include <algorithm>
@@ -38,13 +39,21 @@ class SequencePositions {
 
   PositionRun run() const {
     if (!is_listed()) return {start_};
-    return {.ids = ids_.data() + first_,
+    return {.reals = ids_.data() + first_,
             .axis_stride = axes_ > 1 ? room_ : 0,
             .axes = axes_,
-            .gap = gap_};
+            .gap = gap_,
+            .surely_whole = is_whole_};
   }
 
-  Position next() const { return run().after(size_ - 1); }
+  /// One past the last token's greatest position on any axis.
+  Position next(const char* call, std::int64_t id) const {
+    require(is_whole_, call, ": sequence ", id, " has positions that are not whole numbers, so ",
+            "nothing says where its next token stands; give the positions");
+    Position last = run().at(size_ - 1);
+    for (Index axis = 1; axis < axes_; ++axis) last = std::max(last, run().at(size_ - 1, axis));
+    return last + 1;
+  }
 
   /// Once it lists any, it has room for this many tokens, so that it need not allocate again.
   void expect(Index tokens) { expected_ = tokens; }
@@ -60,7 +69,7 @@ class SequencePositions {
       first_ = 0;
       return;
     }
-    std::vector<Position> ids(static_cast<std::size_t>(rows * wanted));
+    std::vector<double> ids(static_cast<std::size_t>(rows * wanted));
     copy_rows({ids.data(), wanted}, rows);
     ids_ = std::move(ids);
     first_ = 0;
@@ -71,7 +80,7 @@ class SequencePositions {
   void append(const PositionRun& added, Index count) {
     if (count == 0) return;
     const Index counted = counting(added, count);
-    if (size_ == 0) start_ = added.at(0);
+    if (size_ == 0) start_ = static_cast<Position>(added.real(0));
     if (counted < count) {
       reserve(added, count);
       list(added, count);
@@ -87,6 +96,10 @@ class SequencePositions {
     counted_ = std::min(counted_, size);
     if (size <= gap_.begin) gap_ = {};
     if (size == 0) start_ = 0, axes_ = 1;
+    if (is_whole_) return;
+    is_whole_ = true;
+    for (Index axis = 0; is_listed() && axis < axes_; ++axis)
+      is_whole_ = is_whole_ && std::all_of(row(axis), row(axis) + stored(), is_whole);
   }
 
   /// Widens the gap at its end. The later tokens keep their indices.
@@ -110,41 +123,42 @@ class SequencePositions {
  private:
   bool is_listed() const { return counted_ < size_; }
   Index stored() const { return size_ - gap_.size(); }
-  Position* row(Index axis) { return ids_.data() + axis * room_ + first_; }
+  double* row(Index axis) { return ids_.data() + axis * room_ + first_; }
 
   /// How many of these positions go on counting.
   Index counting(const PositionRun& added, Index count) const {
     if (is_listed() || added.axes > 1 || count == 0) return 0;
-    const Position first = size_ == 0 ? added.at(0) : start_ + size_;
-    if (!added.ids) return added.start == first ? count : 0;
+    const Position first = size_ == 0 ? static_cast<Position>(added.real(0)) : start_ + size_;
+    if (!added.is_listed()) return added.start == first ? count : 0;
     Index same = 0;
-    while (same < count && added.at(same) == first + same) ++same;
+    while (same < count && added.real(same) == static_cast<double>(first + same)) ++same;
     return same;
   }
 
   /// A single axis stands for all.
-  void copy_rows(Rows<Position> to, Index rows) {
+  void copy_rows(Rows<double> to, Index rows) {
     for (Index axis = 0; is_listed() && axis < rows; ++axis) {
-      const Position* from = row(std::min(axis, rows_ - 1));
+      const double* from = row(std::min(axis, rows_ - 1));
       for (Index i = 0; i < stored(); ++i) to[axis][i] = from[i];
     }
   }
 
   void list(const PositionRun& added, Index count) {
     for (Index axis = 0; axis < rows_; ++axis) {
-      Position* ids = row(axis);
+      double* ids = row(axis);
       for (Index i = 0; !is_listed() && i < stored(); ++i)
-        ids[i] = start_ + i + (i < gap_.begin ? 0 : gap_.size());
+        ids[i] = static_cast<double>(start_ + i + (i < gap_.begin ? 0 : gap_.size()));
       for (Index i = 0; i < count; ++i)
-        ids[stored() + i] = added.at(i, std::min(axis, added.axes - 1));
+        ids[stored() + i] = added.real(i, std::min(axis, added.axes - 1));
+      is_whole_ = is_whole_ && added.all_whole(count, std::min(axis, added.axes - 1));
     }
   }
 
   /// Takes `dropped` ids out after the first `kept`, by moving those few along the row.
   void slide(Index kept, Index dropped, bool closes_gap) {
     for (Index axis = 0; axis < rows_; ++axis) {
-      Position* ids = row(axis);
-      const Position rise = closes_gap ? ids[kept + dropped] - ids[kept] : 0;
+      double* ids = row(axis);
+      const double rise = closes_gap ? ids[kept + dropped] - ids[kept] : 0;
       for (Index i = kept - 1; i >= 0; --i) ids[i + dropped] = ids[i] + rise;
     }
     first_ += dropped;
@@ -156,7 +170,8 @@ class SequencePositions {
   Index counted_ = 0;  // The first tokens, which count on from start_ on a single axis.
   Range gap_;
   Index expected_ = 0;
-  std::vector<Position> ids_;  // [rows_][room_], in use from first_ on.
+  bool is_whole_ = true;
+  std::vector<double> ids_;  // [rows_][room_], in use from first_ on.
   Index rows_ = 0;
   Index room_ = 0;
   Index first_ = 0;

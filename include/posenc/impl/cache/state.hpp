@@ -22,10 +22,10 @@ struct OriginalKeys {
     Copy(const TokenFormat& format, Index count, Index axes)
         : keys(format, count, Role::keys),
           ids(static_cast<std::size_t>(axes * count)),
-          positions(PositionSource::of_ids(ids.data(), {1, axes}, count, count).run(0)) {}
+          positions(PositionSource::of_reals(ids.data(), {1, axes}, count, count).run(0)) {}
 
     Owned<TokenRows> keys;
-    std::vector<Position> ids;
+    std::vector<double> ids;
     PositionRun positions;
   };
 

@@ -16,8 +16,11 @@ class CallData {
   bool exists() const { return wanted.query_width > 0 || wanted.key_width > 0; }
   bool is_summed() const { return wanted.summed && wanted.key_width > 0; }
 
-  Shape query_shape() const { return resized(call_.q.shape(), wanted.query_width); }
-  Shape key_shape() const { return resized(call_.store.shape(), wanted.key_width); }
+  Shape query_shape() const { return resized(call_.q.shape(), call_.heads, wanted.query_width); }
+  Shape key_shape() const { return resized(call_.store.shape(), key_heads(), wanted.key_width); }
+
+  /// The head of the key data that a query head reads.
+  Index key_head(Index head) const { return wanted.for_transforms ? head / call_.group : head; }
 
   void validate() const {
     const AttentionOptions& options = call_.options;
@@ -25,17 +28,19 @@ class CallData {
       validate_all();
   }
 
-  /// The scratch memory that the running sums take.
+  /// The scratch memory that its copies in double take.
   Index bytes() const {
     Arena measure;
-    take_sums(measure);
+    if (!exists()) return 0;
+    take_queries(measure);
+    take_keys(measure);
     return measure.used();
   }
 
   /// Must come before any hook reads the data. Returns room for this many more bytes.
   Arena prepare(Scratch& scratch, Index more = 0) {
     Arena arena = scratch.arena(bytes() + more);
-    if (double* sums = take_sums(arena)) sum_into(sums);
+    if (exists()) copy_into(arena);
     return arena;
   }
 
@@ -50,8 +55,7 @@ class CallData {
     for (const DataKind kind : data_kinds) {
       const Index width = width_of(kind);
       const Range tokens = tokens_of(of, tile, kind);
-      for (Index column = 0; column < width; ++column)
-        read_column(of, tile.head, kind, tokens, column, {room + column, width});
+      if (width > 0) read_columns(of, tile.head, kind, tokens, {0, width}, {room, width});
       data[kind] = {std::exchange(room, room + tokens.size() * width), width};
     }
     return data;
@@ -71,7 +75,7 @@ class CallData {
       const bool leaps = is_monotone && token < last_settled;
       const Range part{token, leaps ? token + 1 : std::min(tokens.end, token + block)};
       double values[block];
-      read_column(of, tile.head, kind, part, column, {values, 1});
+      read_columns(of, tile.head, kind, part, {column, column + 1}, {values, 1});
       for (Index i = 0; i < part.size(); ++i) {
         if (std::isnan(values[i])) return {-infinity<double>, infinity<double>};
         found = {std::min(found.min, values[i]), std::max(found.max, values[i])};
@@ -81,12 +85,32 @@ class CallData {
     return found;
   }
 
+  /// For a transform, where it lies. The token is among the queries or the keys, as the kind says.
+  EIGEN_DONT_INLINE std::span<const double> row(const Sequence& of, Index head, DataKind kind,
+                                                Index token) const {
+    const Index width = width_of(kind);
+    require_column(kind, 0, width);
+    if (kind == DataKind::query_sum) token += of.diagonal;
+    const double* found = nullptr;
+    if (kind == DataKind::query_data) {
+      found = queries_.row(of.queries.batch, head, of.queries.first + token);
+    } else if (call_.cached) {
+      const Location place = call_.store.run(of, key_head(head), {token, token + 1}).place;
+      found = call_.cached->data->rows<const double>(place).data;
+    } else {
+      found = keys_.row(of.keys.batch, key_head(head), of.keys.first + token);
+    }
+    return {found, static_cast<std::size_t>(width)};
+  }
+
   const TokenData wanted;
 
  private:
-  Shape resized(const Shape& tokens, Index width) const {
-    return {tokens.batch, call_.heads, tokens.tokens, width};
+  static Shape resized(const Shape& tokens, Index heads, Index width) {
+    return {tokens.batch, heads, tokens.tokens, width};
   }
+
+  Index key_heads() const { return wanted.for_transforms ? call_.kv_heads : call_.heads; }
 
   static bool is_sum(DataKind kind) {
     return kind == DataKind::query_sum || kind == DataKind::key_sum;
@@ -104,46 +128,55 @@ class CallData {
     return {of.diagonal + tile.queries.begin, of.diagonal + tile.queries.end};
   }
 
-  EIGEN_DONT_INLINE void read_column(const Sequence& of, Index head, DataKind kind, Range tokens,
-                                     Index column, Rows<double> to) const {
-    if (kind != DataKind::query_data && call_.cached) {
-      const AnyView& held = *call_.cached->data;
-      column += head % call_.group * wanted.key_width;
-      return call_.store.for_each_run(
-          of, head / call_.group, tokens, [&](const KeyRun& run, Index offset) {
-            const Rows<const double> from = held.rows<const double>(run.place);
-            for (Index i = 0; i < run.count; ++i) *to[offset + i] = from[i][column];
-          });
+  EIGEN_DONT_INLINE void read_columns(const Sequence& of, Index head, DataKind kind, Range tokens,
+                                      Range columns, Rows<double> to) const {
+    if (kind == DataKind::query_data) {
+      const AnyView from = view_of(call_.options.query_data).columns(columns);
+      return from.read(of.query_location(head, tokens.begin), tokens.size(), to);
     }
-    const bool of_queries = kind == DataKind::query_data;
-    const Extent& extent = of_queries ? of.queries : of.keys;
-    const AnyView from = of_queries      ? view_of(call_.options.query_data)
-                         : wanted.summed ? AnyView(sums_)
-                                         : view_of(call_.options.key_data);
-    for (Index i = 0; i < tokens.size(); ++i)
-      *to[i] = from.value({extent.batch, head, extent.first + tokens.begin + i}, column);
+    if (!call_.cached) {
+      const AnyView from = wanted.summed ? AnyView(keys_) : view_of(call_.options.key_data);
+      const Location first{of.keys.batch, key_head(head), of.keys.first + tokens.begin};
+      return from.columns(columns).read(first, tokens.size(), to);
+    }
+    const Index first = wanted.for_transforms ? 0 : head % call_.group * wanted.key_width;
+    const AnyView held = call_.cached->data->columns({first + columns.begin, first + columns.end});
+    call_.store.for_each_run(of, head / call_.group, tokens, [&](const KeyRun& run, Index offset) {
+      held.read(run.place, run.count, to.from(offset));
+    });
   }
 
-  /// A cache holds its own.
-  double* take_sums(Arena& arena) const {
-    if (!is_summed() || call_.cached) return nullptr;
-    const Shape shape = key_shape();
+  static double* take(Arena& arena, const Shape& shape) {
     return arena.take<double>({shape.batch, shape.heads, shape.tokens, shape.dim});
   }
 
-  EIGEN_DONT_INLINE void sum_into(double* sums) {
-    sums_ = head_major(sums, key_shape());
-    const AnyView& data = view_of(call_.options.key_data);
+  double* take_queries(Arena& arena) const {
+    return wanted.for_transforms && wanted.query_width > 0 ? take(arena, query_shape()) : nullptr;
+  }
+
+  /// A cache holds its own.
+  double* take_keys(Arena& arena) const {
+    const bool copies = (wanted.summed || wanted.for_transforms) && wanted.key_width > 0;
+    return copies && !call_.cached ? take(arena, key_shape()) : nullptr;
+  }
+
+  POSENC_RARE void copy_into(Arena& arena) {
+    if (double* room = take_queries(arena)) queries_ = head_major(room, query_shape());
+    if (double* room = take_keys(arena)) keys_ = head_major(room, key_shape());
     for (Index index = 0; index < call_.sequences; ++index) {
-      const Extent keys = call_.sequence(index).keys;
-      for (Index line = 0; line < call_.heads * wanted.key_width; ++line) {
-        const Index head = line / wanted.key_width, column = line % wanted.key_width;
-        double sum = 0;
-        for (Index token = keys.first; token < keys.first + keys.count; ++token) {
-          sum += data.value({keys.batch, head, token}, column);
-          sums_.row(keys.batch, head, token)[column] = sum;
-        }
-      }
+      const Sequence one = call_.sequence(index);
+      copy(view_of(call_.options.query_data), one.queries, false, queries_);
+      if (index == 0 || !call_.shares_keys)
+        copy(view_of(call_.options.key_data), one.keys, wanted.summed, keys_);
+    }
+  }
+
+  static void copy(const AnyView& from, const Extent& tokens, bool sums, const View<double>& to) {
+    const Index width = to.shape().dim;
+    for (Index head = 0; width > 0 && tokens.count > 0 && head < to.shape().heads; ++head) {
+      const Rows<double> rows{to.row(tokens.batch, head, tokens.first), width};
+      from.read({tokens.batch, head, tokens.first}, tokens.count, rows);
+      if (sums) simd::add_rows<double>(rows.from(1), rows, tokens.count - 1, width);
     }
   }
 
@@ -159,9 +192,9 @@ class CallData {
       const Extent& keys = one.keys;
       if (call_.cached) {
         const Index held = call_.cached->data->shape().dim * call_.kv_heads;
-        require(keys.count == 0 || held == call_.heads * wanted.key_width, name,
-                ": the cache holds the key_data of ", held / wanted.key_width, " heads, but q has ",
-                call_.heads);
+        require(keys.count == 0 || held == key_heads() * wanted.key_width, name,
+                ": the cache holds the key_data of ", held / wanted.key_width, " heads, but ",
+                wanted.for_transforms ? "k" : "q", " has ", key_heads());
       } else {
         validate_key_data(name, wanted, view_of(key_data), keys.batch,
                           {keys.first, keys.first + keys.count});
@@ -175,7 +208,8 @@ class CallData {
   }
 
   const CallLayout& call_;
-  View<double> sums_;
+  View<double> queries_;
+  View<double> keys_;  // Summed, if the encoding asks for that.
 };
 
 }  // namespace posenc::detail

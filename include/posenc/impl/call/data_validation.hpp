@@ -26,13 +26,21 @@ EIGEN_DONT_INLINE inline void validate_key_data(const char* call, const TokenDat
   // Within this, no sum can overflow a float.
   const double largest = wanted.summed ? 1e25 : infinity<double>;
   const double least = std::max(wanted.key_min, -largest), most = std::min(wanted.key_max, largest);
+  constexpr Index block = 512;
+  double values[block];
   for (Index head = 0; head < data.shape().heads; ++head) {
-    for (Index token = tokens.begin; token < tokens.end; ++token) {
-      for (Index column = 0; column < data.shape().dim; ++column) {
-        const double value = data.value({batch, head, token}, column);
-        if (value >= least && value <= most) continue;
-        fail(call, ": key_data is ", value, " at token ", token, " of head ", head, " in row ",
-             batch, ", but the encoding needs numbers in ", least, " to ", most);
+    for (Index column = 0; column < data.shape().dim; column += block) {
+      const Index width = std::min(block, data.shape().dim - column);
+      for (Index token = tokens.begin; token < tokens.end; token += block / width) {
+        const Index count = std::min(block / width, tokens.end - token);
+        data.columns({column, column + width})
+            .read({batch, head, token}, count, Rows<double>{values, width});
+        for (Index i = 0; i < count * width; ++i) {
+          if (values[i] >= least && values[i] <= most) continue;
+          fail(call, ": key_data is ", values[i], " at token ", token + i / width, " of head ",
+               head, " in row ", batch, ", but the encoding needs numbers in ", least, " to ",
+               most);
+        }
       }
     }
   }

@@ -18,7 +18,17 @@ struct TableSizes {
   Index key_content_slots = 0;  // In one term.
   Index widest = 0;             // Of the key vectors.
 
+  bool counts = false;  // Whether any is chosen by a count, which must meet the keys from the last.
+
   bool reach_scores() const { return key_slots > 0 || key_content_slots > 0; }
+};
+
+/// Some queries or keys of a sequence, and the region that they are transformed for.
+struct TokenChoice {
+  Stage stage;
+  Range heads;
+  Range tokens;
+  Index region;
 };
 
 template <class S>
@@ -52,7 +62,10 @@ class EncodedCall : public CallLayout {
               " queries cannot take their positions from these ", one.keys.count,
               " keys' ids; set query_positions");
     }
-    hooks.check(Call(summary_of(*this, read, uses(distance_table_stages))));
+    const CallSummary summary = summary_of(*this, read, uses(distance_table_stages));
+    has_fractions = summary.fraction.has_value();
+    if (chunk > 0) Call(summary).require_whole_positions("an encoding with chunks");
+    hooks.check(Call(summary));
     data.validate();
     if (uses(distance_table_stages)) measure_tables();
   }
@@ -69,6 +82,7 @@ class EncodedCall : public CallLayout {
         cuts(whole.cuts),
         regions(whole.regions),
         tables(whole.tables),
+        has_fractions(whole.has_fractions),
         int16(whole.int16),
         packs(whole.packs) {
     if (uses(Stage::needs)) apply_needs(hooks.needs(dim));
@@ -103,13 +117,12 @@ class EncodedCall : public CallLayout {
     return chunk == 0 ? position : position / chunk - (position % chunk < 0 ? 1 : 0);
   }
 
-  /// The positions of the keys that lie at these distances from a query.
-  Range key_positions_at(Position query, Range distances) const {
-    const Position size = std::max<Position>(chunk, 1), beyond = max_position / size + 1;
-    const auto start = [&](Position distance) {
-      return std::clamp<Position>(chunk_of(query) + distance, -beyond, beyond) * size;
-    };
-    return {start(distances.begin), start(distances.end)};
+  /// Where the keys begin and end that lie at these distances from a query.
+  std::pair<double, double> key_positions_at(double query, Range distances) const {
+    const auto size = static_cast<double>(std::max<Position>(chunk, 1));
+    const double own = chunk > 0 ? std::floor(query / size) : query;
+    return {(own + static_cast<double>(distances.begin)) * size,
+            (own + static_cast<double>(distances.end)) * size};
   }
 
   /// Which transform of the keys a region uses.
@@ -126,8 +139,11 @@ class EncodedCall : public CallLayout {
   EIGEN_DONT_INLINE void find_vectors(const Sequence& of, const Tile& tile, Vectors kind,
                                       DistanceTerms<S>& terms) const {
     ask_for_vectors(tile.head, kind, terms);
-    for (DistanceTerm<S>& term : terms)
-      term.map = term.map.within(visible_distances(of, tile, term.axis));
+    for (DistanceTerm<S>& term : terms) {
+      term.map = term.map.within(
+          term.count ? Interval{0, Reach(mask, of).keys_for_any(tile.queries).count()}
+                     : visible_distances(of, tile, term.axis));
+    }
   }
 
   /// Copies out what a term's rows are multiplied by, with its offset and factors.
@@ -146,23 +162,39 @@ class EncodedCall : public CallLayout {
                                        Range queries, Rows<S> rows) const {
     const Index together = term.factor ? 1 : queries.size();
     for (Index i = 0; i < queries.size(); i += together) {
-      const Position position = of.query_positions.at(queries.begin + i, term.axis);
+      const Position position =
+          term.factor ? of.query_positions.at(queries.begin + i, term.axis) : 0;
       simd::scale_rows(rows.from(i), together, term.width,
                        static_cast<S>(term.factor_at(position, scale)));
     }
   }
 
-  /// The hooks' view of a copy of some queries.
-  TokenTile<S> query_tile(const Sequence& of, Index head, Range queries, Index region,
-                          Rows<S> rows) const {
-    return tile_of(rows, queries, first_head + head, of.query_positions, region,
-                   pairs(of, {head, queries, {}}).indices.of_queries());
-  }
-
-  TokenTile<S> key_tile(const Sequence& of, Index kv_head, Range keys, Index region,
-                        Rows<S> rows) const {
-    return tile_of(rows, keys, first_kv_head() + kv_head, of.key_positions, region,
-                   pairs(of, {0, {}, keys}).indices);
+  /// Runs the transform of the queries or keys on a copy of some, one head after another. With
+  /// `gradients`, it runs that transform's backward pass.
+  EIGEN_DONT_INLINE void transform(const Sequence& of, const TokenChoice& some, Rows<S> rows,
+                                   TransformGradients<S>* gradients = nullptr) const {
+    const bool are_keys = some.stage == Stage::keys;
+    const Index first = some.tokens.begin, key = are_keys ? first : of.diagonal + first;
+    const auto row_of = [&](DataKind kind, Index head, Index token) {
+      return data.row(of, (some.heads.begin + head) * (are_keys ? group : 1), kind, first + token);
+    };
+    const DataRowFinder finder = row_of;
+    TokenTile<S> tile({.data = rows.data,
+                       .heads = some.heads.size(),
+                       .tokens = some.tokens.size(),
+                       .dim = dim,
+                       .head_stride = some.tokens.size() * rows.stride,
+                       .token_stride = rows.stride,
+                       .first_head = (are_keys ? first_kv_head() : first_head) + some.heads.begin,
+                       .positions = (are_keys ? of.key_positions : of.query_positions).from(first),
+                       .region = some.region,
+                       .indices = {shows_indices ? of.number : -1, of.diagonal, key, key},
+                       .holds_keys = are_keys,
+                       .group = are_keys ? 1 : group,
+                       .token_data = data.wanted.for_transforms ? &finder : nullptr,
+                       .gradients = gradients});
+    if (!gradients) return are_keys ? hooks.encode_keys(tile) : hooks.encode_queries(tile);
+    are_keys ? hooks.encode_keys_backward(tile) : hooks.encode_queries_backward(tile);
   }
 
   /// Copies out the queries of some heads, one head after another, encoded for a region. They are
@@ -171,20 +203,15 @@ class EncodedCall : public CallLayout {
                                       Index region, Rows<S> to) const {
     q.read(of.query_location(some_heads.begin, queries.begin), some_heads.size(), queries.size(),
            to);
-    if (!uses(Stage::queries)) return;
-    TokenBlock<S> block = block_of(query_tile(of, some_heads.begin, queries, region, to));
-    block.heads = some_heads.size();
-    block.head_stride = queries.size() * to.stride;
-    TokenTile<S> tile(block);
-    hooks.encode_queries(tile);
+    if (uses(Stage::queries)) transform(of, {Stage::queries, some_heads, queries, region}, to);
   }
 
   /// Copies out keys, encoded for a region.
   EIGEN_DONT_INLINE void read_keys(const Sequence& of, Index kv_head, Range keys, Index region,
                                    Rows<S> to) const {
     read_stored(Role::keys, of, kv_head, keys, to);
-    TokenTile<S> tile = key_tile(of, kv_head, keys, region, to);
-    if (encodes_keys && !of.keys_encoded) hooks.encode_keys(tile);
+    if (encodes_keys && !of.keys_encoded)
+      transform(of, {Stage::keys, {kv_head, kv_head + 1}, keys, region}, to);
   }
 
   const Hooks<S>& hooks;
@@ -195,6 +222,7 @@ class EncodedCall : public CallLayout {
   Position chunk = uses(Stage::chunks) ? hooks.chunk_size() : 0;
   Index key_regions = chunk > 0 ? 1 : regions;
   TableSizes tables;
+  bool has_fractions = false;            // Among its positions.
   const Int16Loops<S>* int16 = nullptr;  // Where a forward call multiplies in 16-bit integers.
   bool packs = false;                    // The same, or a workspace is sized for it.
   CallData data{*this, uses(Stage::token_data) ? hooks.token_data() : TokenData{}};
@@ -203,18 +231,6 @@ class EncodedCall : public CallLayout {
   bool uses_diagonal() const {
     return mask.has_limits() || uses(Stage::indices) || data.is_summed() ||
            (uses(attention_stages) && !query_source.given);
-  }
-
-  TokenTile<S> tile_of(Rows<S> rows, Range tokens, Index head, const PositionRun& positions,
-                       Index region, const TileIndices& indices) const {
-    return TokenTile<S>({.data = rows.data,
-                         .tokens = tokens.size(),
-                         .dim = dim,
-                         .token_stride = rows.stride,
-                         .first_head = head,
-                         .positions = positions.from(tokens.begin),
-                         .region = region,
-                         .indices = indices});
   }
 
   Interval chunk_distances(const Sequence& of, const Tile& tile) const {
@@ -233,7 +249,8 @@ class EncodedCall : public CallLayout {
                                 .kv_head = first_kv_head() + head / group,
                                 .width = for_values ? value_dim : dim,
                                 .data_width = data.wanted.query_width,
-                                .axes = std::max(query_source.layout.axes, key_source.layout.axes)},
+                                .axes = std::max(query_source.layout.axes, key_source.layout.axes),
+                                .has_fractions = has_fractions},
                                terms);
     for_values ? hooks.add_value_vectors(vectors) : hooks.add_key_vectors(vectors);
   }
@@ -247,12 +264,20 @@ class EncodedCall : public CallLayout {
       tables.key_slots = std::max(tables.key_slots, terms.slot_count());
       for (const DistanceTerm<S>& term : terms) {
         tables.widest = std::max(tables.widest, term.width);
+        tables.counts |= term.count != nullptr;
         if (term.content == Content::key)
           tables.key_content_slots = std::max(tables.key_content_slots, term.map.slot_count());
       }
     }
     require(tables.key_content_slots == 0 || key_regions == 1, name,
             ": a term in the key's content needs keys that are the same in every region");
+    for (Index index = 0; tables.counts && index < sequences; ++index) {
+      const Sequence one = sequence(index);
+      require(
+          one.keys.count == 0 || one.diagonal + one.queries.count <= one.keys.count, name,
+          ": the encoding counts keys back from each query's own key, so these cannot be a shard "
+          "that ends before it");
+    }
   }
 };
 

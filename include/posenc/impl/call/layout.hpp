@@ -118,7 +118,7 @@ class CallLayout : public CallTensors {
 
   /// Whether the queries have positions of their own, or keys to take them from.
   bool queries_have_positions(const Sequence& of) const {
-    return query_source.given || !of.key_positions.ids ||
+    return query_source.given || !of.key_positions.is_listed() ||
            (of.diagonal >= 0 && of.diagonal + of.queries.count <= of.keys.count);
   }
 
@@ -142,7 +142,7 @@ class CallLayout : public CallTensors {
   EIGEN_DONT_INLINE Interval visible_distances(const Sequence& of, const Tile& tile,
                                                Index axis = 0) const {
     const Interval all = pairs(of, tile).distances(axis);
-    if (of.query_positions.ids || of.key_positions.ids) return all;
+    if (of.lists_positions()) return all;
     const Position on_diagonal = of.key_positions.at(of.diagonal) - of.query_positions.at(0);
     return {std::max<Position>(all.min, on_diagonal - mask.left),
             std::min<Position>(all.max, on_diagonal + mask.right)};

@@ -68,6 +68,8 @@ struct Sequence {
 
   Index number = 0;  // In the call.
 
+  bool lists_positions() const { return query_positions.is_listed() || key_positions.is_listed(); }
+
   Location query_location(Index head, Index query) const {
     return {queries.batch, head, queries.first + query};
   }

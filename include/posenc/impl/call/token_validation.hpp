@@ -24,6 +24,7 @@ void validate_tokens(const TokenCall& call, const Hooks<S>& hooks) {
   (keys ? summary.kv_heads : summary.query_heads) = HeadSlice{shape.heads, call.first_head};
   for (Index batch = 0; batch < shape.batch; ++batch)
     summary.positions.add(call.name, call.positions.run(batch), shape.tokens, axes);
+  summary.fraction = summary.positions.fraction();
   if (call.stage == Stage::key_shift) summary.positions = {};  // They are distances to move by.
   hooks.check(Call(summary));
 }

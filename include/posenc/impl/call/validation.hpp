@@ -184,7 +184,7 @@ inline CallSummary summary_of(const CallLayout& call, KeysRead read, bool with_d
   for (Index index = 0; index < call.sequences; ++index) {
     const Sequence one = call.sequence(index);
     // Going through ids that are never used would make a step as slow as its cache is long.
-    const bool narrows = read == KeysRead::within_window && one.key_positions.ids;
+    const bool narrows = read == KeysRead::within_window && one.key_positions.is_listed();
     const SeenKeys seen = narrows ? Visibility(call, one).keys_seen() : SeenKeys{};
     for (const Range keys : {seen.front, Range{seen.begin, one.keys.count}})
       bounds.add(call.name, one.key_positions.from(keys.begin), keys.size(), axes);
@@ -208,6 +208,7 @@ inline CallSummary summary_of(const CallLayout& call, KeysRead read, bool with_d
           .axes = axes,
           .sequences = call.sequences,
           .positions = bounds,
+          .fraction = bounds.fraction(),
           .distances = distances,
           .keys_encoded = call.options.keys_encoded,
           .keys_encoded_at = call.options.keys_encoded_at};

@@ -1,7 +1,12 @@
 // Compares a gradient with finite differences of a loss.
+//
+// No one step suits every loss. A long one spans kinks, such as a ReLU's, or many turns of an
+// angle, and a short one drowns in rounding. So a slope is measured with ever shorter steps, and
+// only what those agree on counts against the gradient.
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <span>
 #include <vector>
@@ -24,27 +29,19 @@ class SlopeProbe {
   }
 
   /// The error of the slope, over its typical size. NaN gives infinity.
-  double error() {
-    const Slopes whole = along(0, inputs_.size());
-    return relative(whole.miss(), whole);
-  }
-
-  /// The same for a loss with kinks, such as a ReLU's, which central differences smear. It halves
-  /// the direction until each part agrees or is one input, whose slope must then lie between those
-  /// on its two sides. What the parts still miss adds up, so an error that is spread thinly is
-  /// found too.
-  double error_beside_kinks(double tolerance) {
-    const Slopes whole = along(0, inputs_.size());
+  ///
+  /// An input may lie right on a kink, which no step avoids. So it halves the direction until each
+  /// part agrees or is one input, whose slope must then lie between those on its two sides. What
+  /// the parts still miss adds up, so an error that is spread thinly is found too.
+  double error(double tolerance) {
+    const Slopes whole = along(0, inputs_.size(), step);
     if (relative(whole.miss(), whole) <= tolerance) return relative(whole.miss(), whole);
-    // An input that long distances multiply needs a shorter step.
-    for (const S shorter : {step / 8, step / 64}) {
-      const Slopes closer = along(0, inputs_.size(), shorter);
-      if (relative(closer.miss(), closer) <= tolerance) return relative(closer.miss(), closer);
-    }
+    const double unexplained = settled_miss(0, inputs_.size());
+    if (relative(unexplained, whole) <= tolerance) return relative(unexplained, whole);
     at_rest_ = loss_();
     tolerance_ = tolerance * typical_;
     const double miss = miss_of(0, inputs_.size());
-    return relative(gave_up_ ? whole.miss() : miss, whole);
+    return relative(gave_up_ ? unexplained : miss, whole);
   }
 
  private:
@@ -61,31 +58,63 @@ class SlopeProbe {
     double miss() const { return claimed - measured(); }
   };
 
-  Slopes along(std::size_t begin, std::size_t end, S length = step) {
+  Slopes along(std::size_t begin, std::size_t end, S length) {
     const std::span<S> part = inputs_.subspan(begin, end - begin);
     const std::vector<S> saved(part.begin(), part.end());
+    double claimed = 0;  // For the steps as they are rounded.
     const auto loss_at = [&](S distance) {
-      for (std::size_t i = 0; i < part.size(); ++i)
+      for (std::size_t i = 0; i < part.size(); ++i) {
         part[i] = saved[i] + distance * direction_[begin + i];
+        claimed += gradient_[begin + i] * (double{part[i]} - saved[i]) / (2 * distance);
+      }
       return loss_();
     };
-    Slopes slopes{0, loss_at(length), loss_at(-length), length};
-    for (std::size_t i = begin; i < end; ++i)
-      slopes.claimed += double{gradient_[i]} * direction_[i];
+    const double above = loss_at(length), below = loss_at(-length);
     std::copy(saved.begin(), saved.end(), part.begin());
-    return slopes;
+    return {claimed, above, below, length};
+  }
+
+  /// The miss of the three steps in a row that agree best, less twice what they differ by.
+  double settled_miss(std::size_t begin, std::size_t end) {
+    std::array<Slopes, 7> all{};
+    S length = 4 * step;
+    for (Slopes& slopes : all) slopes = along(begin, end, length /= 4);
+    double best = infinity<double>, found = all[0].miss();
+    for (std::size_t i = 1; i + 1 < all.size(); ++i) {
+      const auto [least, most] = std::minmax({all[i - 1].miss(), all[i].miss(), all[i + 1].miss()});
+      const double spread = most - least, doubt = spread / std::abs(all[i].measured());
+      if (!(doubt < best)) continue;
+      best = doubt;
+      found = std::clamp(0.0, least - 2 * spread, most + 2 * spread);
+    }
+    return found;
+  }
+
+  /// How far one input's slope lies outside those on its two sides. Those are as doubtful as they
+  /// differ from one step to the next.
+  double one_sided_miss(std::size_t input, Slopes longer) {
+    const auto above = [&](const Slopes& of) { return (of.loss_above - at_rest_) / of.length; };
+    const auto below = [&](const Slopes& of) { return (at_rest_ - of.loss_below) / of.length; };
+    double smallest = infinity<double>;
+    for (const S length : {step / 4, step / 16, step / 64}) {
+      const Slopes own = along(input, input + 1, length);
+      const double margin =
+          2 * std::max(std::abs(above(longer) - above(own)), std::abs(below(longer) - below(own)));
+      const auto [least, most] = std::minmax({above(own), below(own)});
+      const double miss = own.claimed - std::clamp(own.claimed, least - margin, most + margin);
+      if (std::abs(miss) < std::abs(smallest)) smallest = miss;
+      longer = own;
+    }
+    return smallest;
   }
 
   double miss_of(std::size_t begin, std::size_t end) {
     gave_up_ = gave_up_ || ++parts_ > most_parts;
     if (gave_up_) return 0;
-    const Slopes slopes = along(begin, end);
+    const Slopes slopes = along(begin, end, step);
     if (std::abs(slopes.miss()) <= tolerance_ / 16) return slopes.miss();
     if (end - begin > 1) return miss_of(begin, (begin + end) / 2) + miss_of((begin + end) / 2, end);
-    const double above = (slopes.loss_above - at_rest_) / step;
-    const double below = (at_rest_ - slopes.loss_below) / step;
-    const double miss =
-        slopes.claimed - std::clamp(slopes.claimed, std::min(above, below), std::max(above, below));
+    const double miss = one_sided_miss(begin, slopes);
     // One input that is plainly wrong settles it.
     gave_up_ = !(std::abs(miss) <= tolerance_) || std::isnan(slopes.miss());
     return miss;

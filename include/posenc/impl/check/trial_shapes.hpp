@@ -15,6 +15,7 @@ struct TrialShape {
   Index kv_heads = 1;
   Index axes = 1;
   Position first_position = 0;
+  bool has_fractions = false;  // Among its positions.
   AllowedPositions allowed = {};
 };
 
@@ -33,6 +34,7 @@ TrialShape with_allowed_positions(const Hooks<S>& hooks, TrialShape shape) {
                     .axes = shape.axes,
                     .sequences = shape.queries.batch,
                     .positions = positions,
+                    .fraction = shape.has_fractions ? std::optional(0.5) : std::nullopt,
                     .allowed = &shape.allowed}));
   return shape;
 }
@@ -80,7 +82,8 @@ std::optional<Index> own_axes(const Hooks<S>& hooks, TrialShape shape) {
   return found;
 }
 
-/// One sequence with as few axes as may be, and then a batch with grouped heads and all the axes.
+/// One sequence with as few axes as may be, and then a batch with grouped heads, all the axes and
+/// real positions, as far as the encoding takes those.
 template <class S>
 std::array<TrialShape, 2> trial_shapes(const Hooks<S>& hooks, const TrialShape& sizes,
                                        std::optional<Index> kv_heads, std::optional<Index> axes) {
@@ -89,6 +92,8 @@ std::array<TrialShape, 2> trial_shapes(const Hooks<S>& hooks, const TrialShape& 
   varied.queries.batch = 2;
   if (accepts(hooks, plain) && !accepts(hooks, varied)) varied = plain;
   if (!axes) varied.axes = own_axes(hooks, plain).value_or(plain.axes);
+  varied.has_fractions = true;
+  varied.has_fractions = accepts(hooks, varied);
   if (kv_heads) return {plain, varied};
   for (TrialShape grouped = varied; --grouped.kv_heads > 0;) {
     if (sizes.queries.heads % grouped.kv_heads == 0 && accepts(hooks, grouped))

@@ -23,6 +23,7 @@ class EncodingTrials {
         shape_(shape.queries),
         layout_{shape_.batch, shape.axes},
         first_(shape.first_position),
+        has_fractions_(shape.has_fractions),
         allowed_(shape.allowed),
         wanted_(encoding_.token_data()),
         random_(seed),
@@ -31,8 +32,10 @@ class EncodingTrials {
         v_(random_tensor(shape.kv_heads)),
         x_(random_tensor(shape_.heads)),
         d_out_(random_tensor(shape_.heads)),
-        query_data_(random_data(wanted_.query_width, -infinity<double>, infinity<double>)),
-        key_data_(random_data(wanted_.key_width, wanted_.key_min, wanted_.key_max)) {}
+        query_data_(
+            random_data(shape_.heads, wanted_.query_width, -infinity<double>, infinity<double>)),
+        key_data_(random_data(wanted_.for_transforms ? shape.kv_heads : shape_.heads,
+                              wanted_.key_width, wanted_.key_min, wanted_.key_max)) {}
 
   bool has(Stage stages) const { return has_all(encoding_.active_stages(), stages); }
 
@@ -61,13 +64,40 @@ class EncodingTrials {
       const Ids ids = ids_of({i, i + 1});
       embed(embeddings(x).tokens(i, 1), encoding_, positions_of(ids));
       cache.append(at(k_).tokens(i, 1), at(v_).tokens(i, 1), encoding_,
-                   {.positions = positions_of(ids), .key_data = data_at(key_data_, {i, i + 1})});
+                   {.positions = positions_of(ids), .key_data = of_keys(key_data_, {i, i + 1})});
       attention(at(q_).tokens(i, 1), cache, at(out).tokens(i, 1), encoding_,
-                {.sinks = sinks(), .query_data = data_at(query_data_, {i, i + 1})});
+                {.sinks = sinks(), .query_data = of_queries(query_data_, {i, i + 1})});
     }
     // In `embed`, indices start again with each call.
     return std::max(has(Stage::indices) ? 0 : difference(x, embedded()),
                     difference(out, attend(options_of(Mask::causal(), all_positions()))));
+  }
+
+  /// A cache must refuse keys that a table encoded before it changed, or else encode them anew.
+  double stale_key_error() {
+    const AttentionOptions options = options_of(Mask::causal(), all_positions());
+    const Range last{shape_.tokens - 1, shape_.tokens};
+    double worst = 0;
+    for (Table<S>* table : tables(encoding_)) {
+      KvCache<S> cache(at(k_).shape());
+      cache.append(at(k_), at(v_), encoding_, {all_positions(), {}, options.key_data});
+      const auto decode_into = [&](Values& out) {
+        attention(at(q_).tokens(last.begin, 1), cache, at(out).tokens(last.begin, 1), encoding_,
+                  {.sinks = sinks(), .query_data = of_queries(query_data_, last)});
+      };
+      Values decoded = q_;
+      decode_into(decoded);
+      const RowMatrix<S> saved = table->values();
+      const std::optional<Fingerprint> before = encoding_.key_fingerprint();
+      table->values() *= S{0.875};
+      if (encoding_.key_fingerprint() == before) {
+        const Values fresh = decoded = attend(options);
+        decode_into(decoded);
+        worst = std::max(worst, difference(decoded, fresh));
+      }
+      table->assign(saved);
+    }
+    return worst;
   }
 
   /// By how much a bias exceeds the bound of a span that holds it.
@@ -85,29 +115,28 @@ class EncodingTrials {
     const Index count = shape_.tokens - by;
     // The positions stay within those of the other trials, also once they have moved.
     Ids ids = ids_of({0, count});
-    for (Position& id : ids) id = first_ + (id - first_) % count;
+    const auto first = static_cast<double>(first_);
+    for (double& id : ids) id = first + std::fmod(id - first, static_cast<double>(count));
     encode_keys(at(moved).tokens(by, count), encoding_, positions_of(ids));
     shift_keys(at(moved).tokens(by, count), encoding_, by);
-    for (Position& id : ids) id += by;
+    for (double& id : ids) id += static_cast<double>(by);
     encode_keys(at(fresh).tokens(by, count), encoding_, positions_of(ids));
     return difference(moved, fresh);
   }
 
-  double input_gradient_error() {
+  double input_gradient_error(double tolerance) {
     const Slopes slopes = backward();
-    const auto error = std::mem_fn(&SlopeProbe<S>::error);
-    return std::max({worst_of(q_, slopes.q, error), worst_of(k_, slopes.k, error),
-                     worst_of(v_, slopes.v, error)});
+    return std::max({worst_of(q_, slopes.q, tolerance), worst_of(k_, slopes.k, tolerance),
+                     worst_of(v_, slopes.v, tolerance)});
   }
 
   double data_gradient_error(double tolerance) {
     const Slopes slopes = backward();
-    const auto error = [&](SlopeProbe<S>& probe) { return probe.error_beside_kinks(tolerance); };
     // A sum gathers the steps of all earlier tokens, so they must be smaller.
     const double size = std::min(1.0, wanted_.key_max - wanted_.key_min) /
                         (wanted_.summed ? std::sqrt(static_cast<double>(shape_.tokens)) : 1);
-    return std::max(worst_of(query_data_, slopes.query_data, error),
-                    worst_of(key_data_, slopes.key_data, error, size));
+    return std::max(worst_of(query_data_, slopes.query_data, tolerance),
+                    worst_of(key_data_, slopes.key_data, tolerance, size));
   }
 
   /// One for each table.
@@ -116,16 +145,15 @@ class EncodingTrials {
     std::vector<double> errors;
     for (Table<S>* table : tables(encoding_)) {
       const auto size = static_cast<std::size_t>(table->values().size());
-      errors.push_back(
-          worst_of({table->values().data(), size}, {slopes.tables[std::ssize(errors)].data(), size},
-                   [&](SlopeProbe<S>& probe) { return probe.error_beside_kinks(tolerance); }));
+      errors.push_back(worst_of({table->values().data(), size},
+                                {slopes.tables[std::ssize(errors)].data(), size}, tolerance));
     }
     return errors;
   }
 
  private:
   using Values = std::vector<S>;
-  using Ids = std::vector<Position>;
+  using Ids = std::vector<double>;
 
   struct Slopes {
     Values q, k, v, query_data, key_data;
@@ -146,10 +174,10 @@ class EncodingTrials {
   }
 
   /// It stays near zero if it can, and far enough within its limits for finite differences.
-  Values random_data(Index width, double least, double most) {
+  Values random_data(Index heads, Index width, double least, double most) {
     require(width >= 0 && width <= max_dim, "check_encoding: token_data() has a width of ", width);
     Values values = random_values(static_cast<std::size_t>(
-        checked_product("check_encoding", {shape_.batch, shape_.heads, shape_.tokens, width})));
+        checked_product("check_encoding", {shape_.batch, heads, shape_.tokens, width})));
     for (S& value : values) {
       const double inwards =
           (1 + std::min<double>(std::abs(value), 6)) / 16 * std::min(1.0, 2 * (most - least));
@@ -159,10 +187,17 @@ class EncodingTrials {
     return values;
   }
 
-  View<S> data_at(Values& values, Range tokens) const {
+  View<S> of_queries(Values& data, Range tokens) const {
+    return data_at(data, wanted_.query_width, tokens);
+  }
+  View<S> of_keys(Values& data, Range tokens) const {
+    return data_at(data, wanted_.key_width, tokens);
+  }
+
+  View<S> data_at(Values& values, Index width, Range tokens) const {
     if (values.empty()) return {};
-    const Index width = std::ssize(values) / (shape_.batch * shape_.heads * shape_.tokens);
-    return head_major(values.data(), {shape_.batch, shape_.heads, shape_.tokens, width})
+    const Index heads = std::ssize(values) / (shape_.batch * shape_.tokens * width);
+    return head_major(values.data(), {shape_.batch, heads, shape_.tokens, width})
         .tokens(tokens.begin, tokens.size());
   }
 
@@ -172,8 +207,8 @@ class EncodingTrials {
     return {.mask = mask,
             .key_positions = positions,
             .sinks = sinks(),
-            .query_data = data_at(query_data_, {0, shape_.tokens}),
-            .key_data = data_at(key_data_, {0, shape_.tokens})};
+            .query_data = of_queries(query_data_, {0, shape_.tokens}),
+            .key_data = of_keys(key_data_, {0, shape_.tokens})};
   }
 
   View<S> at(Values& values) const {
@@ -191,9 +226,11 @@ class EncodingTrials {
       const auto [least, most] = allowed_.by_axis.data()[line % layout_.axes];
       const bool fits = least <= first_ && first_ + shape_.tokens - 1 <= most;
       const Index count = fits ? shape_.tokens : std::max<Position>(most - least + 1, 1);
-      for (Index i = tokens.begin; i < tokens.end; ++i)
-        ids.push_back((fits ? first_ : least) +
-                      (i * (line + 1) + line + (fits ? 0 : i / count)) % count);
+      for (Index i = tokens.begin; i < tokens.end; ++i) {
+        const Index step = (i * (line + 1) + line + (fits ? 0 : i / count)) % count;
+        const double fraction = has_fractions_ && step + 1 < count ? double(i % 3) * 0.375 : 0;
+        ids.push_back(static_cast<double>((fits ? first_ : least) + step) + fraction);
+      }
     }
     give_one_sign(ids);
     return ids;
@@ -204,8 +241,8 @@ class EncodingTrials {
     if (allowed_.mixed_signs) return;
     const Index tokens = std::ssize(ids) / (layout_.batch * layout_.axes);
     for (Index batch = 0; batch < layout_.batch; ++batch) {
-      Eigen::Map<RowMatrix<Position>> by_axis(ids.data() + batch * layout_.axes * tokens,
-                                              layout_.axes, tokens);
+      Eigen::Map<RowMatrix<double>> by_axis(ids.data() + batch * layout_.axes * tokens,
+                                            layout_.axes, tokens);
       for (Index i = 0; i < tokens; ++i) {
         if (by_axis.col(i).minCoeff() < 0) by_axis.col(i).setConstant(-1);
       }
@@ -214,8 +251,10 @@ class EncodingTrials {
 
   /// Counted positions take other paths than ids do, so they are used where they can be.
   Positions positions_of(const Ids& ids) const {
-    const bool counts = PositionRun{.ids = ids.data()}.consecutive(std::ssize(ids));
-    if (layout_.batch * layout_.axes == 1 && counts) return Positions::starting_at(ids[0]);
+    const bool counts =
+        PositionRun{.reals = ids.data(), .surely_whole = false}.consecutive(std::ssize(ids));
+    if (layout_.batch * layout_.axes == 1 && counts)
+      return Positions::starting_at(static_cast<Position>(ids[0]));
     return Positions::ids(ids, layout_);
   }
 
@@ -271,25 +310,28 @@ class EncodingTrials {
          .k = at(slopes.k),
          .v = at(slopes.v),
          .tables = &slopes.tables,
-         .query_data = data_at(slopes.query_data, {0, shape_.tokens}),
-         .key_data = data_at(slopes.key_data, {0, shape_.tokens}),
+         .query_data = of_queries(slopes.query_data, {0, shape_.tokens}),
+         .key_data = of_keys(slopes.key_data, {0, shape_.tokens}),
          .log_sum_exp = has(Stage::token_data) ? ConstReals(d_log_sum_exp_) : ConstReals()},
         encoding_, options);
     embed_backward(embeddings(d_out_), slopes.tables, encoding_, all_positions());
     return slopes;
   }
 
-  /// The worst error(probe) along a few random directions.
-  template <class Error>
-  double worst_of(std::span<S> inputs, std::span<const S> gradient, const Error& error,
+  /// The worst error along a few random directions. Kinks may spoil one by chance, so each that
+  /// fails gets a second try, which a wrong gradient fails too.
+  double worst_of(std::span<S> inputs, std::span<const S> gradient, double tolerance,
                   double size = 1) {
     const auto measure = [this] { return loss(); };
-    double worst = 0;
-    for (int trial = 0; trial < 3 && !inputs.empty(); ++trial) {
+    const auto try_one = [&] {
       Values direction = random_values(inputs.size());
       for (S& step : direction) step *= static_cast<S>(size);
-      SlopeProbe<S> probe(inputs, gradient, std::move(direction), measure);
-      worst = std::max(worst, error(probe));
+      return SlopeProbe<S>(inputs, gradient, std::move(direction), measure).error(tolerance);
+    };
+    double worst = 0;
+    for (int trial = 0; trial < 3 && !inputs.empty() && worst <= tolerance; ++trial) {
+      const double error = try_one();
+      worst = std::max(worst, error <= tolerance ? error : try_one());
     }
     return worst;
   }
@@ -298,6 +340,7 @@ class EncodingTrials {
   Shape shape_;
   IdLayout layout_;
   Position first_;
+  bool has_fractions_;
   AllowedPositions allowed_;
   TokenData wanted_;
   std::mt19937_64 random_;

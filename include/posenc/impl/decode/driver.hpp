@@ -91,6 +91,8 @@ class Decode {
       split.slices = ceil_div(call_.group, most / unit.sequence.queries.count);
     const Index keys = unit.seen.size();
     if (keys <= least_segment(rows)) return split;
+    // A count runs through all the keys in turn.
+    if (call_.tables.counts) return {1, keys, split.slices};
     const Index segments = std::clamp<Index>(most_results / rows, 1, most_segments);
     // A short sequence has two halves, and a longer one whole tiles.
     const Index size =

@@ -46,11 +46,12 @@ class DecodeTask {
         products_(arena, call, room_, longest_tile),
         queries_(take(arena, call.regions * room_, call.dim)),
         scores_(take_scores(arena, true)),
-        spare_(take_scores(arena, call.regions > 1)),
+        spare_(take_scores(arena, call.regions > 1 || call.tables.counts)),
         tables_(arena, call, room_),
         rows_(arena.take<Row>({room_})),
         norms_(arena.take<S>({room_})),
-        origins_(arena.take<double>({room_})) {}
+        origins_(arena.take<double>({room_})),
+        counts_(call.tables.counts ? arena.take<double>({room_}) : nullptr) {}
 
   /// Skipping needs the norms of the keys as they are multiplied, which only a cache has.
   static bool skips(const EncodedCall<S>& call) {
@@ -141,6 +142,7 @@ class DecodeTask {
     if (skips(call_)) simd::bound_norms<S>(queries(0), rows, call_.dim, norms_);
     for (Index region = regions.begin; region < regions.end; ++region)
       products_.rotate_queries(queries(region));
+    if (counts_) std::fill_n(counts_, rows, 0.0);
     std::fill_n(rows_, rows, Row{no_maximum<S>, 0});
     std::fill_n(outputs_.data, rows * outputs_.stride, S{0});
     if (call_.uses(distance_table_stages)) tables_.start(unit_->sequence, heads_, segment.run());
@@ -195,8 +197,11 @@ class DecodeTask {
     return first;
   }
 
+  /// The near keys' sum can prove the far ones negligible, and a count starts from them.
+  bool starts_near() const { return call_.has_bound() || call_.tables.counts; }
+
   Index tile_size() const {
-    if (call_.has_bound() || TileProducts<S>::copies_keys(call_)) return short_tile;
+    if (starts_near() || TileProducts<S>::copies_keys(call_)) return short_tile;
     Index size = longest_tile;
     while (size > short_tile && size * row_count() > most_scores) size /= 2;
     return size;
@@ -205,8 +210,7 @@ class DecodeTask {
   Range take_tile(SeenKeys& rest, Index size) const {
     if (rest.empty()) rest = {rest.front};
     if (rest.empty()) return {};
-    // Near keys first, so that their sum can prove the far ones negligible.
-    if (call_.has_bound()) {
+    if (starts_near()) {
       const Range last{std::max(rest.begin, rest.end - size), rest.end};
       rest.end = last.begin;
       return last;
@@ -248,8 +252,13 @@ class DecodeTask {
   }
 
   Coverage add_terms(Index member, Range keys, Coverage seen) {
-    return steps_.add_terms(unit_->sequence, tile_of(member, keys), seen,
-                            tables_.key_tables(member), grid(scores_, member),
+    KeyTables<S> tables = tables_.key_tables(member);
+    if (counts_) {
+      tables.gates = grid(spare_, member);
+      tables.counts = counts_ + member * count_;
+    }
+    return steps_.add_terms(unit_->sequence, tile_of(member, keys), seen, tables,
+                            grid(scores_, member),
                             has_origins_ ? origins_ + member * count_ : nullptr);
   }
 
@@ -292,6 +301,7 @@ class DecodeTask {
   Row* rows_;
   S* norms_;
   double* origins_;  // One for each row; see scores/origins.hpp.
+  double* counts_;
 
   const Unit* unit_ = nullptr;
   Range heads_;

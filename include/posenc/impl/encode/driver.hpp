@@ -37,7 +37,8 @@ class TokenBlocks {
         .token_stride = x.strides().token,
         .first_head = call_.first_head.value_or(0),
         .positions = call_.positions.run(place.batch).from(place.token),
-        .indices = {.sequence = shows_indices_ ? place.batch : -1, .first_key = place.token}};
+        .indices = {.sequence = shows_indices_ ? place.batch : -1, .first_key = place.token},
+        .group = call_.stage == Stage::queries ? 0 : 1};
     if (x.holds<S>()) {
       block.data = x.rows<S>(place).data;
       return block;
@@ -78,6 +79,9 @@ void encode_pass(const TokenCall& call, const Hooks<S>& hooks, const Executor& e
           ": an encoding with regions has no single answer; pass raw tensors to attention");
   require(stage != Stage::key_shift || !hooks.uses(Stage::keys) || hooks.uses(stage), call.name,
           ": this encoding cannot move its keys; encode the raw keys again instead");
+  require(!has_any(stage, Stage::queries | Stage::keys) || !hooks.uses(stage) ||
+              !hooks.token_data().for_transforms,
+          call.name, ": the encoding reads each token's data; pass raw tensors to attention");
   require_separate(call.name, {{"the tensor", call.x}});
   validate_tokens(call, hooks);
   const Shape& shape = call.x.shape();

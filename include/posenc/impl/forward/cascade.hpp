@@ -16,8 +16,8 @@ template <class S>
 bool may_share_prefixes(const EncodedCall<S>& call) {
   // Far keys are better skipped than read once, and only a query's near keys can show that.
   if (!call.is_step() || call.sequences < 2 || PrefillTask<S>::skips(call)) return false;
-  // Queries that are taken together lose their sequences and indices.
-  return !call.uses(Stage::indices | Stage::token_data) && !call.drops;
+  // Queries that are taken together lose their sequences, indices and counts.
+  return !call.uses(Stage::indices | Stage::token_data) && !call.drops && !call.tables.counts;
 }
 
 template <class S>
@@ -31,7 +31,7 @@ class Cascade {
         gathered_(arena, call, room_),
         q_(call.q.like(arena.take<std::byte>({call.heads, room_, call.q.row_bytes()}),
                        {1, call.heads, room_, call.dim})),
-        ids_(arena.take<Position>({axes_, room_})),
+        ids_(arena.take<double>({axes_, room_})),
         origins_(arena.take<Index>({room_})),
         pieces_(arena.take<Sequence>({call.sequences})) {}
 
@@ -102,19 +102,19 @@ class Cascade {
         for (Index head = 0; bytes > 0 && head < call_.heads; ++head)
           std::memcpy(q_.address({0, head, used_}), call_.q.address({0, head, origin}), bytes);
         for (Index axis = 0; axis < axes_; ++axis)
-          ids_[axis * room_ + used_] = member.query_positions.at(query, axis);
+          ids_[axis * room_ + used_] = member.query_positions.real(query, axis);
       }
     }
     const IdLayout layout{.axes = axes_};
-    std::construct_at(pieces_ + piece_count_++,
-                      Sequence{.queries = {0, first, used_ - first},
-                               .keys = {any.keys.batch, 0, keys.end},
-                               .query_positions =
-                                   PositionSource::of_ids(ids_, layout, room_, room_).run(0, first),
-                               .key_positions = any.key_positions,
-                               .keys_encoded = any.keys_encoded,
-                               .pages = any.pages,
-                               .first_key = keys.begin});
+    PositionRun positions = PositionSource::of_reals(ids_, layout, room_, room_).run(0, first);
+    positions.surely_whole = !call_.has_fractions;
+    std::construct_at(pieces_ + piece_count_++, Sequence{.queries = {0, first, used_ - first},
+                                                         .keys = {any.keys.batch, 0, keys.end},
+                                                         .query_positions = positions,
+                                                         .key_positions = any.key_positions,
+                                                         .keys_encoded = any.keys_encoded,
+                                                         .pages = any.pages,
+                                                         .first_key = keys.begin});
   }
 
   void attend_to_pieces(const StorageProducts<S>& products, Scratch& scratch) {
@@ -160,7 +160,7 @@ class Cascade {
   Results whole_;
   Results gathered_;
   AnyView q_;
-  Position* ids_;
+  double* ids_;
   Index* origins_;  // Where each copy's query lies in the step.
   Sequence* pieces_;
   std::size_t piece_count_ = 0;

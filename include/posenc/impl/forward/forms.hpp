@@ -50,30 +50,21 @@ class FormFiller {
         Range slots = form->run({run.place.token, run.place.token + run.count});
         if (form->state(slots.begin) == FormState::missing) {
           slots.end = std::min(slots.end, slots.begin - slots.begin % block_slots + block_slots);
-          fill(*form, slots, region, sequence.key_positions.from(key));
+          fill(*form, slots, region, sequence, key);
         }
         key += slots.size();
       }
     }
   }
 
-  /// Slots of one block.
-  void fill(KeyForm& form, Range slots, Index region, const PositionRun& positions) const {
+  /// Slots of one block, which hold a sequence's keys from this one on.
+  void fill(KeyForm& form, Range slots, Index region, const Sequence& of, Index key) const {
     const Index heads = call_.kv_heads, tokens = slots.size(), dim = call_.dim;
     const Rows<S> raw{rows_, dim}, encoded = raw.from(heads * tokens);
     for (Index head = 0; head < heads; ++head)
       cached_.keys->read({0, head, slots.begin}, tokens, raw.from(head * tokens));
     std::copy(raw.data, encoded.data, encoded.data);
-    TokenTile<S> tile({.data = encoded.data,
-                       .heads = heads,
-                       .tokens = tokens,
-                       .dim = dim,
-                       .head_stride = tokens * dim,
-                       .token_stride = dim,
-                       .first_head = call_.first_kv_head(),
-                       .positions = positions,
-                       .region = region});
-    call_.hooks.encode_keys(tile);
+    call_.transform(of, {Stage::keys, {0, heads}, {key, key + tokens}, region}, encoded);
 
     FormState states[block_slots];
     for (Index token = 0; token < tokens; ++token) {

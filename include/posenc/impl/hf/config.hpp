@@ -62,7 +62,8 @@ POSENC_DEFINE std::vector<TableInfo> Config::tables(Index index, Position tokens
 
 POSENC_DEFINE std::optional<RopeSettings> Config::rope(Index index, Position tokens) const {
   require_tokens(tokens);
-  if (rule(index).scheme != detail::Scheme::rope || stack().axes == detail::Axes::axial_apart)
+  if (rule(index).scheme != detail::Scheme::rope || stack().axes == detail::Axes::axial_apart ||
+      rule(index).norm_epsilon)
     return {};
   return rule(index).rope->at_length(tokens);
 }
@@ -132,8 +133,9 @@ POSENC_DEFINE detail::TableRule Config::check_tables(Index index, Position token
   }
   const detail::LayerRule& layer = rule(index);
   const bool embeds = !given.empty() && wanted[given.size() - 1].is_embedding;
-  return {layer.scheme, layer.info, stack().relative, layer.query_growth,
-          embeds ? std::optional(stack().embedding.offset) : std::nullopt};
+  return {layer.scheme,     layer.info,
+          stack().relative, layer.query_growth,
+          layer.has_gains,  embeds ? std::optional(stack().embedding.offset) : std::nullopt};
 }
 
 POSENC_DEFINE Needs Config::needs(Index index) const {

@@ -83,6 +83,9 @@ inline std::string describe_encoding(const Stack& stack, const LayerRule& layer)
     add(words("queries scaled by ", growth->rate,
               layer.scheme == Scheme::inkling ? " from " : " in steps of ", growth->length));
   }
+  if (layer.norm_epsilon)
+    add(words("then a norm with epsilon ", *layer.norm_epsilon,
+              layer.has_gains ? " and gains" : ""));
   add(describe_embedding(stack.embedding));
   return text.empty() ? "no encoding" : text;
 }

@@ -42,7 +42,7 @@ POSENC_KEYS(
     // RoPE
     rope_theta, rope_local_base_freq, layer_rope_theta, rope_scaling, rope_parameters, rotary_dim,
     partial_rotary_factor, original_max_position_embeddings, rope_interleave, mrope_section,
-    rotary_emb_base, rotary_scaling_factor, max_trained_positions,
+    rotary_emb_base, rotary_scaling_factor, max_trained_positions, rms_norm_eps,
     // Other encodings
     position_embedding_type, alibi, alibi_bias_max, relative_attention_num_buckets,
     relative_attention_max_distance, left_max_position_embeddings, right_max_position_embeddings,
@@ -57,7 +57,8 @@ POSENC_KEYS(
     // Settings that are only ever required to have one value, or known to be harmless
     clip_qkv, prefix_lm, rope, attn_type, use_prompt, rotary_value, rotary_embedding_base,
     add_adapter, inner_group_num, use_learned_position_embeddings, sliding_window_size,
-    rotary_emb_fraction, add_swa_attention_sink_bias, add_full_attention_sink_bias)
+    rotary_emb_fraction, add_swa_attention_sink_bias, add_full_attention_sink_bias, use_qk_norm,
+    use_cla)
 // clang-format on
 #undef POSENC_KEYS
 

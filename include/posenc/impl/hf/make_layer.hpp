@@ -6,6 +6,7 @@
 
 #include "posenc/encodings/alibi.hpp"
 #include "posenc/encodings/grid_rope.hpp"
+#include "posenc/encodings/qk_norm.hpp"
 #include "posenc/encodings/sinusoidal.hpp"
 #include "posenc/hf/config.hpp"
 #include "posenc/impl/hf/describe.hpp"
@@ -57,6 +58,7 @@ AnyEncoding<S> make_scheme(const Stack& stack, const LayerRule& layer, Position 
     scheme = GridRope<S>(layer.info.head_dim, *layer.info.grid,
                          {.base = layer.rope->unscaled.options.base});
   }
+  if (layer.norm_epsilon) scheme = both<S>(std::move(scheme), QkNorm({*layer.norm_epsilon}));
   const auto& growth = layer.query_growth;
   if (!growth) return scheme;
   return both<S>(std::move(scheme),
@@ -95,10 +97,12 @@ inline Mask make_mask(const LayerInfo& info) {
 template <class S>
 AnyEncoding<S> Config::encoding(Index index, Position tokens, AnyEncoding<S>* scheme,
                                 AnyEncoding<S>* embedding) const {
+  AnyEncoding<S> own;
+  if (!scheme || rule(index).has_gains) own = detail::make_scheme<S>(stack(), rule(index), tokens);
+  if (scheme) own = detail::both(std::move(own), std::move(*scheme));
   return detail::both<S>(
-      detail::both(
-          scheme ? std::move(*scheme) : detail::make_scheme<S>(stack(), rule(index), tokens),
-          embedding ? std::move(*embedding) : detail::make_embedding<S>(stack().embedding)),
+      detail::both(std::move(own), embedding ? std::move(*embedding)
+                                             : detail::make_embedding<S>(stack().embedding)),
       needs(index));
 }
 

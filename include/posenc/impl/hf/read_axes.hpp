@@ -45,9 +45,10 @@ inline void read_rows_and_columns(const Settings& settings, const RopeBlock& blo
   settings[key::hidden_size].check(width % 4 == 0, "gives heads of width ", width,
                                    ", but that must be a multiple of 4");
   const Axes axes = settings.family().axes;
-  rule.unscaled.options.axes = posenc::detail::rows_and_columns(width);
+  const std::vector<Index> halves{width / 2, width / 2};
+  rule.unscaled.options.axes = posenc::detail::axes_of_widths(halves);
   rule.unscaled.options.scaling =
-      axes == Axes::alternating ? alternating_frequencies : posenc::detail::axial_frequencies;
+      axes == Axes::alternating ? alternating_frequencies : posenc::detail::ladders(halves);
   rule.notes += axes == Axes::alternating   ? ", rows and columns at alternate frequencies"
                 : axes == Axes::axial_apart ? ", columns in one half and rows in the other"
                                             : ", by rows and columns";

@@ -41,6 +41,8 @@ inline RopeRule read_rope_rule(const Settings& settings, const RopeBlock& block,
   for (const Value& keys : {block.own_keys(), block.shared_keys()})
     require_block_is_read(settings, keys, block.type_name());
   read_axes(settings, block, rule);
+  rule.is_backwards = settings.has(Trait::rotates_backwards);
+  if (rule.is_backwards) rule.notes += ", backwards";
   if (settings.has(Trait::yarn_corrects_scale) && rule.scaling && block["mscale_all_dim"]) {
     rule.scale_correction = scaling::Yarn{.factor = block.factor(),
                                           .trained_length = block.trained_length(),
@@ -106,6 +108,9 @@ class RopeReader {
       layer.info.raw_keys = known->depends_on_length;
       layer.info.position_axes = known->unscaled.options.axes.count;
       if (family_.has(Trait::scales_queries)) layer.query_growth = read_query_growth();
+      if (family_.has(Trait::norm_after_rope))
+        layer.norm_epsilon = settings_[key::rms_norm_eps].number(1e-30, 1);
+      layer.has_gains = family_.has(Trait::gain_after_rope);
     }
   }
 

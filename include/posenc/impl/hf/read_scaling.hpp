@@ -115,9 +115,13 @@ inline void read_scaling(const Settings& settings, const RopeBlock& block, RopeR
     use_scaling(rule, "linear", scaling::Linear{.factor = block.factor()});
   } else if (type == "dynamic") {
     block.type().check(pairs > 1, "is dynamic, which needs a rotary width above 2");
-    use_scaling(
-        rule, "dynamic NTK",
-        scaling::DynamicNtk{.factor = block.factor(), .trained_length = block.max_length()});
+    if (settings.has(Trait::has_ntk_alpha) && block.nonzero_or("alpha", 0) != 0) {
+      use_scaling(rule, "NTK", scaling::Ntk{.factor = block.factor("alpha")});
+    } else {
+      use_scaling(
+          rule, "dynamic NTK",
+          scaling::DynamicNtk{.factor = block.factor(), .trained_length = block.max_length()});
+    }
   } else if (type == "ntk" && settings.has(Trait::has_fixed_ntk)) {
     use_scaling(rule, "fixed NTK", FixedNtk{block["factor"].number(1, max_factor)});
   } else if (type == "yarn") {

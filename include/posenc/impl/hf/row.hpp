@@ -76,6 +76,10 @@ enum class Trait {
   null_base_is_no_rope,
   keeps_idle_rope_keys,  ///< Its files have a base, though no layer rotates.
   has_fixed_ntk,         ///< The scaling type "ntk".
+  has_ntk_alpha,         ///< With alpha, the type "dynamic" is static.
+  rotates_backwards,
+  norm_after_rope,  ///< Of queries and keys, by rms_norm_eps.
+  gain_after_rope,  ///< It follows that norm.
   window_in_pixels,
   scale_is_one_over_width,
   alibi_is_scaled,      ///< Along with the scores.

@@ -28,6 +28,7 @@ struct RopeRule {
   std::function<Scaling(Position)> scaling = {};
   bool depends_on_length = false;
   double scale_correction = 1;
+  bool is_backwards = false;
   /// The scaling and axes in words.
   std::string notes = {};
 
@@ -45,6 +46,12 @@ struct RopeRule {
   RopeSettings at_length(Position tokens) const {
     RopeSettings settings = unscaled;
     if (scaling) settings.options.scaling = scaling(tokens);
+    if (!is_backwards) return settings;
+    settings.options.scaling = [forwards = settings.options.scaling](Index width, double base) {
+      Frequencies frequencies = forwards ? forwards(width, base) : plain_frequencies(width, base);
+      for (double& value : frequencies.values) value = -value;
+      return frequencies;
+    };
     return settings;
   }
 };
@@ -59,6 +66,9 @@ struct LayerRule {
   /// Layers that rotate alike share it.
   std::shared_ptr<const RopeRule> rope = {};
   std::optional<QueryGrowth> query_growth = {};
+  /// Set if queries and keys are normed after RoPE.
+  std::optional<double> norm_epsilon = {};
+  bool has_gains = false;
 };
 
 struct EmbeddingRule {

@@ -42,6 +42,10 @@ inline std::vector<TableInfo> tables_of(const Stack& stack, const LayerRule& lay
     add("row vectors", 2 * grid.rows - 1, info.head_dim);
     add("column vectors", 2 * grid.columns - 1, info.head_dim);
   }
+  if (layer.has_gains) {
+    add("query gain", 1, info.head_dim);
+    add("key gain", 1, info.head_dim);
+  }
   if (stack.embedding.kind == Embedding::learned)
     tables.push_back({"positions", {stack.embedding.rows, stack.embedding.width}, true});
   return tables;

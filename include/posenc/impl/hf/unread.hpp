@@ -21,6 +21,7 @@ inline bool is_accounted_for(const Settings& settings, const std::string& key, c
                              const std::string& type) {
   if (key == "factor") return value == 1 || type != "default";
   if (key == "attention_factor") return value == 1 || has_word("yarn longrope", type);
+  if (key == "alpha" && type == "dynamic" && settings.has(Trait::has_ntk_alpha)) return true;
   if (has_word("attn_factor extrapolation_factor alpha", key)) return value == 1;
   if (key == "llama_4_scaling_beta") return value == 0 || settings.has(Trait::scales_queries);
   if (key == "dynamic") return value == (type == "dynamic");

@@ -1,6 +1,6 @@
 // The order in which a tile of queries meets its keys: from the diagonal outwards, first the
 // future, then the past, and then the sequence's first keys. The near keys come first because their
-// sum is what proves far ones negligible.
+// sum is what proves far ones negligible. For a count of gates, the future is walked backwards too.
 #pragma once
 
 #include <algorithm>

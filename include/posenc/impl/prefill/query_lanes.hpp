@@ -27,9 +27,10 @@ class QueryLanes {
         rows_(take_rows<S>(arena, call.dim, call.regions)),
         lanes_(take_lanes<S>(arena, call.dim, call.regions)),
         scores_(take_lanes<S>(arena, tile_keys)),
-        spare_(take_lanes<S>(arena, call.regions > 1 ? tile_keys : 0)),
+        spare_(take_lanes<S>(arena, call.regions > 1 || call.tables.counts ? tile_keys : 0)),
         tables_(arena, call),
         origins_(arena.take<double>({tile_queries})),
+        counts_(arena.take<double>({call.tables.counts ? tile_queries : 0})),
         cleaned_(arena.take<S>({tile_keys, widest(call)})),
         packed_lanes_(take_lanes<S>(arena, call.packs ? ceil_div(call.dim, 2) : 0, call.regions)),
         packed_units_(arena.take<S>({call.packs ? call.regions : 0, tile_queries})),
@@ -125,6 +126,7 @@ class QueryLanes {
   template <class Visit>
   void for_each_stretch(const Visit& visit) {
     if (seen_.empty()) return;
+    if (call_.tables.counts) std::fill_n(counts_, tile_queries, 0.0);
     for (const SeenKeys& keys : {SeenKeys{seen_.run()}, SeenKeys{{}, seen_.front}}) {
       if (keys.count() == 0) continue;
       if (call_.uses(distance_table_stages))
@@ -139,7 +141,9 @@ class QueryLanes {
   void walk(const SeenKeys& some, const Skip& skip, const Visit& visit) const {
     if (seen_.empty()) return;
     const Index start = std::clamp(unit_->sequence.diagonal + queries_.begin, some.begin, some.end);
-    const KeySide future{start, true, some.end - start, inside_.end - start};
+    KeySide future{start, true, some.end - start, inside_.end - start};
+    if (call_.tables.counts)
+      future = {some.end, false, future.length, future.open < future.length ? 0 : future.length};
     const KeySide past{start, false, start - some.begin, start - inside_.begin};
     const KeySide front{some.front.end, false, some.front.size(), some.front.size()};
     walk_keys(future, past, front, skip, [&](Range keys, Range next) {
@@ -197,8 +201,14 @@ class QueryLanes {
   }
 
   KeyTables<S> key_tables(const LaneTile& tile, const KeyPanel<S>& panel) const {
-    if (call_.tables.key_content_slots == 0) return tables_.for_tile(tile, {});
-    return tables_.for_tile(tile, panel.keys(0).from(tile.keys.begin));
+    const bool reads_keys = call_.tables.key_content_slots > 0;
+    KeyTables<S> tables =
+        tables_.for_tile(tile, reads_keys ? panel.keys(0).from(tile.keys.begin) : Rows<const S>{});
+    if (call_.tables.counts) {
+      tables.gates = grid_of(spare(tile));
+      tables.counts = counts_ + tile.lane;
+    }
+    return tables;
   }
 
   /// On a tile's weights, or on their gradients.
@@ -316,6 +326,7 @@ class QueryLanes {
   Rows<S> spare_;
   LaneTables<S> tables_;
   double* origins_;
+  double* counts_;
   S* cleaned_;
   Rows<S> packed_lanes_;
   S* packed_units_;

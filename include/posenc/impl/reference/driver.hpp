@@ -74,8 +74,9 @@ class ReferenceHead {
     SoftmaxSum total{.shift = std::numeric_limits<double>::lowest(), .origin = origin_of(query)};
     for (Index key = 0; key < row.size(); ++key) {
       row[key] = mask.sees(head_, query, key) ? score(query, key, total.origin) : -infinity<double>;
-      total.shift = std::max(total.shift, row[key]);
     }
+    add_counted(query, total.origin, row);
+    for (Index key = 0; key < row.size(); ++key) total.shift = std::max(total.shift, row[key]);
     for (Index key = 0; key < row.size(); ++key) {
       row[key] = std::exp(row[key] - total.shift);
       total.sum += row[key];
@@ -119,21 +120,45 @@ class ReferenceHead {
   double score(Index query, Index key, double origin) const {
     const double bias = bias_of(call_, sequence_, tile_of(query, key));
     if (bias == -infinity<double>) return bias;
-    const auto region = static_cast<std::size_t>(
-        call_.region_of(call_.chunk_of(sequence_.key_positions.at(key)) -
-                        call_.chunk_of(sequence_.query_positions.at(query))));
+    const auto region = static_cast<std::size_t>(call_.region_of(distance_of(query, key)));
     const S* k = keys_[region].row(key);
     double score = product(queries_[region].row(query), k, call_.dim);
     if (const auto& cap = call_.softcap) score = *cap * std::tanh(score / *cap);
     auto content = contents_.begin();
     for (const DistanceTerm<S>& term : key_terms_) {
-      const S *own = (content++)->row(query), *vector = vector_of(term, query, key);
+      const S* own = (content++)->row(query);
+      const S* vector = term.count ? nullptr : vector_of(term, query, key);
       if (!vector) continue;
       score += term.content == Content::key
                    ? term.factor_at(0, call_.scale) * product(k, vector, term.width)
                    : product(own, vector, term.width);
     }
     return score + bias + (dense_bias(query, key) - origin);
+  }
+
+  void add_counted(Index query, double origin, Values<double>& scores) const {
+    auto content = contents_.begin();
+    for (const DistanceTerm<S>& term : key_terms_) {
+      const S* own = (content++)->row(query);
+      const auto at = [&](double row) {
+        return product(own, term.rows()[static_cast<Index>(row)], term.width);
+      };
+      double sum = 0;
+      for (Index key = scores.size() - 1; term.count && key >= 0; --key) {
+        if (scores[key] == -infinity<double>) continue;
+        sum += 1 / (1 + std::exp(-term.gate_slope * (scores[key] + origin) - term.gate_offset));
+        const double count = std::fmin(sum, static_cast<double>(term.map.count - 1));
+        const double low = std::floor(count);
+        scores[key] += at(low) + (count - low) * (at(std::ceil(count)) - at(low));
+      }
+    }
+  }
+
+  /// Rounded down, and in chunks if the encoding has those.
+  Position distance_of(Index query, Index key) const {
+    const PositionRun &queries = sequence_.query_positions, &keys = sequence_.key_positions;
+    if (call_.chunk > 0) return call_.chunk_of(keys.at(key)) - call_.chunk_of(queries.at(query));
+    return static_cast<Position>(std::floor(keys.real(key) - queries.real(query)));
   }
 
   double dropout_factor(Index query, Index key) const {

@@ -16,7 +16,7 @@ class BiasAdder {
     by_diagonal_ = arena.take<double>({queries + keys});
     by_pair_ = arena.take<double>({pairs});
     places_ = arena.take<Position>({queries + keys});
-    values_ = arena.take<double>({std::max(most_differences(pairs), queries + keys)});
+    values_ = arena.take<double>({std::max(most_differences(pairs), 2 * queries + keys)});
     rounded_ = arena.take<double>({Bias::rounded_size(queries, keys, pairs)});
     data_ = call.data.take_room(arena, queries, keys);
   }

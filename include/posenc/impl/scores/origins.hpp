@@ -36,7 +36,7 @@ inline bool may_need_origin(double maximum, double sum) {
 /// shard under ALiBi. That saves the run without them. Position ids would take too long to search.
 template <class S>
 bool surely_needs_origins(const EncodedCall<S>& call, const Sequence& sequence, const Tile& all) {
-  if (!call.has_bound() || sequence.query_positions.ids || sequence.key_positions.ids) return false;
+  if (!call.has_bound() || sequence.lists_positions()) return false;
   const Interval distances = call.pairs(sequence, all).distances();
   return (distances.min > 0 || distances.max < 0) &&
          call.score_bound(sequence, all, distances) < -harmless_score;

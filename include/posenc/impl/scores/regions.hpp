@@ -23,8 +23,9 @@ Range keys_at(const EncodedCall<S>& call, const PairBlock& pairs, Range distance
   if (!pairs.has_even_diagonals()) {
     const Interval queries = pairs.query_positions.bounds({0, pairs.queries});
     const auto is_outside = [&](Index key) {
-      const Position position = pairs.key_positions.at(key);
-      return position < queries.min + distances.begin || position >= queries.max + distances.end;
+      const double position = pairs.key_positions.real(key);
+      return position < static_cast<double>(queries.min + distances.begin) ||
+             position >= static_cast<double>(queries.max + distances.end);
     };
     Range keys{0, pairs.keys};
     while (!keys.empty() && is_outside(keys.begin)) ++keys.begin;
@@ -47,10 +48,10 @@ EIGEN_DONT_INLINE void copy_at(const EncodedCall<S>& call, const PairBlock& pair
                               Band::of(to, pairs.queries, pairs.keys, offsets));
   }
   for (Index query = 0; query < pairs.queries; ++query) {
-    const Range wanted = call.key_positions_at(pairs.query_positions.at(query), distances);
+    const auto [begin, end] = call.key_positions_at(pairs.query_positions.real(query), distances);
     for (Index key = 0; key < pairs.keys; ++key) {
-      const Position position = pairs.key_positions.at(key);
-      if (position >= wanted.begin && position < wanted.end) to(query, key) = from(query, key);
+      const double position = pairs.key_positions.real(key);
+      if (position >= begin && position < end) to(query, key) = from(query, key);
     }
   }
 }

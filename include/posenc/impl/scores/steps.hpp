@@ -3,6 +3,7 @@
 //
 //   multiply    1. the product of each region that the tile spans    2. softcap
 //   add_terms   3. the encoding's key tables    4. its bias    5. the dense bias    6. the mask
+//               7. the table that a count of the scores so far chooses from
 //
 // A kernel supplies the product, and says with a PairMatrix how it lays out its scores. For queries
 // that have origins (origins.hpp), steps 4 and 5 are summed in double and rounded once.
@@ -22,6 +23,10 @@ struct KeyTables {
   const DistanceTerms<S>& terms;
   PairMatrix<S> by_slot;       // The queries' products with their rows.
   KeyContent<S> content = {};  // Only where the queries lie in the lanes.
+
+  // For a table that a count chooses from.
+  PairMatrix<S> gates = {};
+  double* counts = nullptr;
 };
 
 template <class S>
@@ -76,6 +81,7 @@ class ScoreSteps {
       if (call_.has_bias) dense_bias_.add(sequence, tile, scores);
     }
     if (coverage != Coverage::all) Visibility(call_, sequence).hide(tile, scores);
+    if (call_.tables.counts) add_counted(tile, tables, origins, scores);
     return is_finite ? coverage : Coverage::some;
   }
 
@@ -144,6 +150,16 @@ class ScoreSteps {
     for (const DistanceTerm<S>& term : tables.terms) {
       if (term.content == Content::key) term.add_keys(term, pairs, tables.content, scores.by_key());
     }
+  }
+
+  POSENC_RARE static void add_counted(const Tile& tile, const KeyTables<S>& tables,
+                                      const double* origins, PairMatrix<S> scores) {
+    tables.terms.for_counted([&](const DistanceTerm<S>& term, Index first) {
+      term.count(term,
+                 {tile.queries.size(), tile.keys.size(), scores, tables.gates,
+                  tables.by_slot.from(0, first), tables.counts},
+                 origins);
+    });
   }
 
   template <class Multiply>

@@ -15,7 +15,8 @@ class TileTransfer {
 
   void run(const DistanceTerm<S>& term, PairMatrix<S> by_slot) const {
     // Bounding ids takes as long as the leaf does to find that a tile is clipped.
-    if (by_pair_.query_stride == 1 && pairs_.key_positions.ids) return in_lanes(term, by_slot);
+    if (by_pair_.query_stride == 1 && pairs_.key_positions.is_listed())
+      return in_lanes(term, by_slot);
     const Interval distances = pairs_.distances(term.axis);
     if (term.map.clips(distances)) {
       const Index slot = term.map.slot_of(distances.min);

@@ -10,6 +10,8 @@
 #include "posenc/impl/simd/loops/masks.hpp"
 #include "posenc/impl/simd/loops/slots.hpp"
 #include "posenc/impl/simd/loops/biases.hpp"
+#include "posenc/impl/simd/loops/polylines.hpp"
+#include "posenc/impl/simd/loops/counts.hpp"
 #include "posenc/impl/simd/loops/int8.hpp"
 #include "posenc/impl/simd/loops/int16.hpp"
 #include "posenc/impl/simd/loops/slot_streams.hpp"

@@ -18,9 +18,11 @@ void evaluate_waves(const WaveTable<S>& table, Index first, const double* positi
     Wide coarse = Wide::all(0);
     Wide rest = coarse;
     for (Index axis = 0; axis < table.axes; ++axis) {
-      const Wide along = Wide::all(position[axis]);
-      coarse = fma(along, Wide::load(table.coarse[axis] + first + m), coarse);
-      rest = fma(along, Wide::load(table.rest[axis] + first + m), rest);
+      // Only a whole number's product with the coarse part is exact.
+      const Wide along = Wide::all(position[axis]), fraction = fraction_of(along);
+      const Wide turns = Wide::load(table.coarse[axis] + first + m);
+      coarse = fma((along - fraction).as_rounded(), turns, coarse);
+      rest = fma(along, Wide::load(table.rest[axis] + first + m), fma(fraction, turns, rest));
     }
     fraction_of(fraction_of(coarse) + rest).store(exact.sine + m);
   }
@@ -28,6 +30,23 @@ void evaluate_waves(const WaveTable<S>& table, Index first, const double* positi
     const SineCosine<double> wave = sine_cosine_of<S>(Wide::load(exact.sine + m));
     (wave.sine * Wide::all(amplitude)).store(exact.sine + m);
     (wave.cosine * Wide::all(amplitude)).store(exact.cosine + m);
+  }
+  for (Index m = 0; m < count; m += Vec<S>::size) {
+    Vec<S>::load(exact.sine + m).store(block.sine + m);
+    Vec<S>::load(exact.cosine + m).store(block.cosine + m);
+  }
+}
+
+template <class S>
+void waves_of_angles(const double* angles, Index count, WaveBlock<S>& block) {
+  using Wide = Vec<double>;
+  WaveBlock<double> exact;
+  for (Index m = 0; m < round_up(count, Vec<S>::size); m += Wide::size) {
+    // One pass may leave whole turns of an angle beyond 2^51.
+    const Wide turns = Wide::load(angles + m) * Wide::all(0.5 * std::numbers::inv_pi);
+    const SineCosine<double> wave = sine_cosine_of<S>(fraction_of(fraction_of(turns)));
+    wave.sine.store(exact.sine + m);
+    wave.cosine.store(exact.cosine + m);
   }
   for (Index m = 0; m < count; m += Vec<S>::size) {
     Vec<S>::load(exact.sine + m).store(block.sine + m);
@@ -207,7 +226,7 @@ template <class S>
 void rotate_given(GivenRotation<S> rotation) {
   using V = Vec<S>;
   const Index pairs = rotation.pairs;
-  const Index step = rotation.adjacent ? 2 : 1, partner = rotation.adjacent ? 1 : pairs;
+  const Index step = rotation.adjacent ? 2 : 1, partner = rotation.adjacent ? 1 : rotation.half;
   for (Index head = 0; head < rotation.head_count; ++head) {
     Index m = 0;
     for (; V::size > 1 && m + V::size <= pairs; m += V::size) {
@@ -219,9 +238,9 @@ void rotate_given(GivenRotation<S> rotation) {
         V::store_in_turn(cosine, sine, phasors.values);
         rotate_adjacent(x, phasors, V::size);
       } else {
-        const V old_x = V::load(x), old_y = V::load(x + pairs);
+        const V old_x = V::load(x), old_y = V::load(x + partner);
         fma(old_x, cosine, -(old_y * sine)).store(x);
-        fma(old_x, sine, old_y * cosine).store(x + pairs);
+        fma(old_x, sine, old_y * cosine).store(x + partner);
       }
     }
     for (; m < pairs; ++m) {
