@@ -64,6 +64,34 @@ inline Encoding xpos(const Setup& setup) {
   return pe::XPos<float>(setup.head_dim(), {.scale_base = static_cast<double>(setup.length) / 2});
 }
 
+// Each head starts from RoPE's frequencies.
+inline Encoding learned_rope(const Setup& setup) {
+  const std::vector<double> ladder = rope(setup).frequencies().values;
+  const auto row = Eigen::RowVectorXd::Map(ladder.data(), std::ssize(ladder));
+  return pe::LearnedRope<float>(row.replicate(setup.heads, 1), pe::Pairing::halves);
+}
+
+// At first, the last query of a training piece keeps its size.
+inline Encoding scalable_softmax(const Setup& setup) {
+  const auto s = Eigen::VectorXd::Constant(setup.heads, 1 / std::log(setup.length));
+  return pe::Compose(rope(setup), pe::ScalableSoftmax<float>(s));
+}
+
+inline Encoding normed_rope(const Setup& setup) {
+  const auto ones = Eigen::VectorXf::Ones(setup.head_dim());
+  return pe::Compose(rope(setup), pe::QkNorm(), pe::QkGain<float>(ones, ones));
+}
+
+// The units' kinks start evenly spread, and their output at zero. The paper's code starts its
+// threshold at a quarter of the training length.
+inline Encoding fire(const Setup& setup) {
+  constexpr pe::Index units = 32;
+  return pe::Fire<float>(Eigen::VectorXf::Constant(units, -1),
+                         Eigen::VectorXf::LinSpaced(units, 1.F / units, 1),
+                         zeros(setup.heads, units), zeros(1, setup.heads), /*c=*/0.1,
+                         static_cast<double>(setup.reach()));
+}
+
 struct Candidate {
   std::string name;
   Encoding (*make)(const Setup&);
@@ -100,6 +128,12 @@ inline const std::vector<Candidate>& candidates() {
     {"xpos", xpos},
     {.name = "kerple", .make = kerple, .tables = {.are_lookups = false, .floor = 1e-4F}},
     {"forgetting", [](S) -> Encoding { return pe::Forgetting(); }},
+    {.name = "learned_rope", .make = learned_rope, .tables = {.are_lookups = false}},
+    {"selective_rope", [](S s) -> Encoding { return pe::SelectiveRope(s.head_dim(), pe::Pairing::halves); }},
+    {.name = "scalable_softmax", .make = scalable_softmax, .tables = {.are_lookups = false}},
+    {.name = "normed_rope", .make = normed_rope, .tables = {.are_lookups = false}},
+    {.name = "fire", .make = fire, .tables = {.are_lookups = false}},
+    {"cope", [](S s) -> Encoding { return pe::Cope<float>(zeros(s.reach() + 1, s.head_dim())); }},
     {"alibi", [](S s) -> Encoding { return pe::Alibi<float>(s.heads); }},
   };
   // clang-format on

@@ -106,37 +106,44 @@ class RmsNorm {
   Matrix<S> unit_, output_;
 };
 
-// Forgetting attention's gates, one for each token and head: ln f = ln sigmoid(x W + b).
+// What an encoding reads for each key and head. From z = x W + b, that is a rotation's angles z, or
+// forgetting attention's gate ln f = ln sigmoid(z).
 template <class S>
-class ForgetGate {
+class KeyData {
  public:
-  // It starts as ALiBi, with ln f = -slope. That draws no random numbers, and so leaves the seed's
-  // other weights as they are in every model.
-  ForgetGate(Index dim, Index heads)
-      : weight_(Matrix<S>::Zero(dim, heads)), bias_(Matrix<S>::Zero(1, heads)) {
-    S* bias = bias_.value.data();
-    for (const double slope : posenc::alibi_slopes(heads))
-      *bias++ = S(-std::log(std::expm1(slope)));
+  // Angles start as RoPE, and gates as ALiBi. That draws no random numbers, and so leaves the
+  // seed's other weights as they are in every model.
+  KeyData(Index dim, Index heads, const posenc::TokenData& wanted)
+      : are_gates_(!wanted.for_transforms),
+        weight_(Matrix<S>::Zero(dim, heads * wanted.key_width)),
+        bias_(Matrix<S>::Zero(1, heads * wanted.key_width)) {
+    const std::vector<double> start =
+        are_gates_ ? posenc::alibi_slopes(heads)
+                   : posenc::plain_frequencies(2 * wanted.key_width, 10000).values;
+    for (Index i = 0; i < bias_.value.size(); ++i) {
+      const double value = start[i % start.size()];
+      bias_.value(i) = S(are_gates_ ? -std::log(std::expm1(value)) : value);
+    }
   }
 
   void forward(const Matrix<S>& x) {
-    log_gates_.noalias() = x * weight_.value;
-    log_gates_.rowwise() += bias_.value.row(0);
-    auto z = log_gates_.array();
-    z = z.min(S(0)) - (-z.abs()).exp().log1p();
-    d_log_gates_.resizeLike(log_gates_);
+    values_.noalias() = x * weight_.value;
+    values_.rowwise() += bias_.value.row(0);
+    auto z = values_.array();
+    if (are_gates_) z = z.min(S(0)) - (-z.abs()).exp().log1p();
+    d_values_.resizeLike(values_);
   }
 
-  // Adds to d_x, once attention has written d_log_gates().
+  // Adds to d_x, once attention has written d_values().
   void add_backward(const Matrix<S>& x, Matrix<S>& d_x) {
-    d_log_gates_.array() *= -log_gates_.array().expm1();
-    weight_.gradient.noalias() = x.transpose() * d_log_gates_;
-    bias_.gradient = d_log_gates_.colwise().sum();
-    d_x.noalias() += d_log_gates_ * weight_.value.transpose();
+    if (are_gates_) d_values_.array() *= -values_.array().expm1();
+    weight_.gradient.noalias() = x.transpose() * d_values_;
+    bias_.gradient = d_values_.colwise().sum();
+    d_x.noalias() += d_values_ * weight_.value.transpose();
   }
 
-  Matrix<S>& log_gates() { return log_gates_; }
-  Matrix<S>& d_log_gates() { return d_log_gates_; }
+  Matrix<S>& values() { return values_; }
+  Matrix<S>& d_values() { return d_values_; }
 
   void for_each_parameter(const auto& visit) {
     visit(weight_);
@@ -144,8 +151,9 @@ class ForgetGate {
   }
 
  private:
+  bool are_gates_;
   Parameter<S> weight_, bias_;
-  Matrix<S> log_gates_, d_log_gates_;
+  Matrix<S> values_, d_values_;
 };
 
 // Gradients of activations. One set serves every layer in turn.

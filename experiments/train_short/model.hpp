@@ -34,9 +34,9 @@ pe::View<S> part_view(Matrix<S>& matrix, const pe::Shape& shape, Index part = 0)
 template <class S>
 class SelfAttention {
  public:
-  SelfAttention(const ModelSize& size, bool gated, Random& random)
+  SelfAttention(const ModelSize& size, const pe::TokenData& wanted, Random& random)
       : norm_(size.dim), in_(size.dim, 3 * size.dim, random), out_(size.dim, size.dim, random) {
-    if (gated) gate_.emplace(size.dim, size.heads);
+    if (wanted.key_width > 0) key_data_.emplace(size.dim, size.heads, wanted);
   }
 
   void forward(Matrix<S>& x, const pe::Shape& shape, const auto& encoding,
@@ -45,9 +45,9 @@ class SelfAttention {
     attended_.resizeLike(x);
     log_sum_exp_.resize(x.rows() * shape.heads);
     options.log_sum_exp = log_sum_exp_;
-    if (gate_) {
-      gate_->forward(norm_.output());
-      options.key_data = gate_view(gate_->log_gates(), shape);
+    if (key_data_) {
+      key_data_->forward(norm_.output());
+      options.key_data = data_view(key_data_->values(), shape);
     }
     pe::attention(part_view(qkv_, shape, 0), part_view(qkv_, shape, 1), part_view(qkv_, shape, 2),
                   part_view(attended_, shape), encoding, options);
@@ -64,15 +64,15 @@ class SelfAttention {
                                .k = part_view(scratch.d_qkv, shape, 1),
                                .v = part_view(scratch.d_qkv, shape, 2),
                                .tables = &d_tables};
-    if (gate_) {
-      options.key_data = gate_view(gate_->log_gates(), shape);
-      gradients.key_data = gate_view(gate_->d_log_gates(), shape);
+    if (key_data_) {
+      options.key_data = data_view(key_data_->values(), shape);
+      gradients.key_data = data_view(key_data_->d_values(), shape);
     }
     pe::attention_backward(part_view(qkv_, shape, 0), part_view(qkv_, shape, 1),
                            part_view(qkv_, shape, 2), part_view(attended_, shape),
                            part_view(scratch.d_attended, shape), gradients, encoding, options);
     in_.backward(norm_.output(), scratch.d_qkv, scratch.d_normed);
-    if (gate_) gate_->add_backward(norm_.output(), scratch.d_normed);
+    if (key_data_) key_data_->add_backward(norm_.output(), scratch.d_normed);
     norm_.add_backward(scratch.d_normed, d_x);
   }
 
@@ -80,18 +80,18 @@ class SelfAttention {
     visit(norm_.gain());
     visit(in_.weight);
     visit(out_.weight);
-    if (gate_) gate_->for_each_parameter(visit);
+    if (key_data_) key_data_->for_each_parameter(visit);
   }
 
  private:
-  static pe::View<S> gate_view(Matrix<S>& gates, pe::Shape shape) {
-    shape.dim = 1;
-    return part_view(gates, shape);
+  static pe::View<S> data_view(Matrix<S>& data, pe::Shape shape) {
+    shape.dim = data.cols() / shape.heads;
+    return part_view(data, shape);
   }
 
   RmsNorm<S> norm_;
   Linear<S> in_, out_;
-  std::optional<ForgetGate<S>> gate_;
+  std::optional<KeyData<S>> key_data_;
   Matrix<S> qkv_, attended_;
   std::vector<S> log_sum_exp_;
 };
@@ -99,14 +99,14 @@ class SelfAttention {
 template <class S>
 class Model {
  public:
-  // Gated layers give the encoding a forget gate for each token and head, as its key data.
-  Model(const ModelSize& size, bool gated, Random& random)
+  // Each layer computes the key data that the encoding wants, if any.
+  Model(const ModelSize& size, const pe::TokenData& wanted, Random& random)
       : size_(size),
         embedding_(size.dim, random),
         norm_(size.dim),
         head_(size.dim, vocabulary, random) {
     for (Index layer = 0; layer < size.layers; ++layer) {
-      blocks_.push_back({SelfAttention<S>(size, gated, random), FeedForward<S>(size.dim, random)});
+      blocks_.push_back({SelfAttention<S>(size, wanted, random), FeedForward<S>(size.dim, random)});
     }
   }
 

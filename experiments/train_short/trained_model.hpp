@@ -37,7 +37,7 @@ class TrainedModel {
         trained_(*std::ranges::find(candidates(), run.name, &Candidate::name)),
         encoding_(trained_.make(run.setup(settings.size, run.length))),
         random_(run.seed),
-        model_(settings.size, encoding_.token_data().key_width > 0, random_),
+        model_(settings.size, encoding_.token_data(), random_),
         record_(train(model_, encoding_, trained_.tables,
                       sampler(settings.batch * settings.length, run.length),
                       {settings.steps, settings.learning_rate}, label)) {}

@@ -37,14 +37,14 @@ pe::AnyEncoding<double> learned_encoding(Random& random) {
                      pe::Shaw<double>(2, 0, table(3, 4), table(3, 4)));
 }
 
-TEST(TrainShort, EveryGradientMatchesFiniteDifferences) {
+void expect_gradients_with(const pe::AnyEncoding<double>& reader) {
   Random random(1);
-  Model<double> model(size, /*gated=*/true, random);
+  Model<double> model(size, reader.token_data(), random);
   // Gains start at 1, where a backward pass that forgot them would pass.
   model.for_each_layer_parameter([&](Parameter<double>& p) {
     p.value += train_short::normal_matrix<double>(p.value.rows(), p.value.cols(), 0.2, random);
   });
-  pe::Compose encoding(learned_encoding(random), pe::Forgetting());
+  pe::Compose encoding(learned_encoding(random), reader);
   pe::TableGradients<double> d_tables(encoding);
   const Batch batch = pieces_of(6);
   for (int pass = 0; pass < 2; ++pass) {  // the first must leave nothing behind
@@ -75,6 +75,17 @@ TEST(TrainShort, EveryGradientMatchesFiniteDifferences) {
   EXPECT_EQ(arrays, 1 + 2 * 8 + 2 + 3);
 }
 
+TEST(TrainShort, EveryGradientMatchesFiniteDifferences) {
+  expect_gradients_with(pe::Forgetting());
+  expect_gradients_with(pe::SelectiveRope(4, pe::Pairing::halves));
+}
+
+TEST(TrainShort, AnglesStartAsRopeInEachHead) {
+  train_short::KeyData<double> angles(1, 2, pe::SelectiveRope(4, pe::Pairing::halves).token_data());
+  angles.forward(Eigen::Vector2d(5, -5));
+  EXPECT_TRUE(angles.values().row(1).isApprox(Eigen::RowVector4d(1, 0.01, 1, 0.01)));
+}
+
 TEST(TrainShort, CrossEntropyOfKnownProbabilities) {
   Matrix<double> logits(2, 3);
   logits << 1000, 1000, 1000, std::log(1), std::log(2), std::log(5);
@@ -86,14 +97,14 @@ TEST(TrainShort, CrossEntropyOfKnownProbabilities) {
 }
 
 TEST(TrainShort, ForgetGatesStartAsAlibiAndAreLogSigmoids) {
-  train_short::ForgetGate<double> gate(1, 1);
+  train_short::KeyData<double> gate(1, 1, pe::Forgetting().token_data());
   gate.forward(Eigen::Vector2d(5, -5));
-  EXPECT_NEAR(gate.log_gates()(1), -1.0 / 256, 1e-12);
+  EXPECT_NEAR(gate.values()(1), -1.0 / 256, 1e-12);
   gate.for_each_parameter([](Parameter<double>& p) { p.value.setOnes(); });
   gate.forward(Eigen::Vector3d(-1, std::log(3) - 1, -2001));
-  EXPECT_NEAR(gate.log_gates()(0), std::log(0.5), 1e-12);
-  EXPECT_NEAR(gate.log_gates()(1), std::log(0.75), 1e-12);
-  EXPECT_NEAR(gate.log_gates()(2), -2000, 1e-12);
+  EXPECT_NEAR(gate.values()(0), std::log(0.5), 1e-12);
+  EXPECT_NEAR(gate.values()(1), std::log(0.75), 1e-12);
+  EXPECT_NEAR(gate.values()(2), -2000, 1e-12);
 }
 
 // Solves the recall task by rule: it predicts the byte that followed the one `distance` back.
@@ -146,7 +157,7 @@ TEST(TrainShort, TrainingPlantsEveryKeyAtEveryDistanceAndWeighsItsAnswer) {
 // If a byte could see the next one, a prefix would score differently once more text follows it.
 TEST(TrainShort, TheModelDoesNotLookAhead) {
   Random random(2);
-  Model<double> model(size, /*gated=*/false, random);
+  Model<double> model(size, pe::TokenData(), random);
   const auto encoding = learned_encoding(random);
   const auto first_loss_before = [&](std::uint8_t next) {
     const std::vector<std::uint8_t> inputs = {3, next};
@@ -160,7 +171,7 @@ TEST(TrainShort, TheModelDoesNotLookAhead) {
 
 TEST(TrainShort, PerplexityScoresEachPieceAlone) {
   Random random(3);
-  Model<double> model(size, /*gated=*/false, random);
+  Model<double> model(size, pe::TokenData(), random);
   const auto encoding = learned_encoding(random);
   double total = 0;
   for (std::size_t at = 0; at < 12; at += 3) {

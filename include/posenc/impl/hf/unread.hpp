@@ -59,7 +59,8 @@ inline bool restates(const std::string& key, const Json& value, const Stack& sta
   if (mentions(key, "pct percentage fraction partial"))
     return value == static_cast<double>(rope.rotary_dim) / static_cast<double>(layer.info.head_dim);
   if (mentions(key, "interleave interleaved")) return rope_has(key, *layer.rope, stack.axes);
-  return has_word("rotary rope use_rope use_rotary", key) || (value == 1 && !mentions(key, "use"));
+  return has_word("rotary rope use_rope use_rotary use_rotary_pos_emb", key) ||
+         (value == 1 && !mentions(key, "use"));
 }
 
 /// Whether a block outside the language model's section says nothing that the inner one does not.
