@@ -106,37 +106,45 @@ class RmsNorm {
   Matrix<S> unit_, output_;
 };
 
-// What an encoding reads for each key and head. From z = x W + b, that is a rotation's angles z, or
-// forgetting attention's gate ln f = ln sigmoid(z).
+// What an encoding reads for each key and head, from z = x W + b. That is forgetting attention's
+// gate ln f = ln sigmoid(z), or a rotation's angles: z times RoPE's frequencies, so that slow pairs
+// stay slow.
 template <class S>
 class KeyData {
  public:
-  // Angles start as RoPE, and gates as ALiBi. That draws no random numbers, and so leaves the
+  // Gates start as ALiBi, and angles as RoPE. That draws no random numbers, and so leaves the
   // seed's other weights as they are in every model.
   KeyData(Index dim, Index heads, const posenc::TokenData& wanted)
-      : are_gates_(!wanted.for_transforms),
-        weight_(Matrix<S>::Zero(dim, heads * wanted.key_width)),
-        bias_(Matrix<S>::Zero(1, heads * wanted.key_width)) {
-    const std::vector<double> start =
-        are_gates_ ? posenc::alibi_slopes(heads)
-                   : posenc::plain_frequencies(2 * wanted.key_width, 10000).values;
-    for (Index i = 0; i < bias_.value.size(); ++i) {
-      const double value = start[i % start.size()];
-      bias_.value(i) = S(are_gates_ ? -std::log(std::expm1(value)) : value);
+      : weight_(Matrix<S>::Zero(dim, heads * wanted.key_width)),
+        bias_(Matrix<S>::Ones(1, heads * wanted.key_width)) {
+    if (wanted.for_transforms) {
+      const auto ladder = posenc::plain_frequencies(2 * wanted.key_width, 10000).values;
+      frequencies_ =
+          Eigen::VectorXd::Map(ladder.data(), wanted.key_width).replicate(heads, 1).cast<S>();
+      return;
     }
+    S* bias = bias_.value.data();
+    for (const double slope : posenc::alibi_slopes(heads))
+      *bias++ = S(-std::log(std::expm1(slope)));
   }
 
   void forward(const Matrix<S>& x) {
     values_.noalias() = x * weight_.value;
     values_.rowwise() += bias_.value.row(0);
     auto z = values_.array();
-    if (are_gates_) z = z.min(S(0)) - (-z.abs()).exp().log1p();
+    if (are_gates())
+      z = z.min(S(0)) - (-z.abs()).exp().log1p();
+    else
+      z.rowwise() *= frequencies_.array().transpose();
     d_values_.resizeLike(values_);
   }
 
   // Adds to d_x, once attention has written d_values().
   void add_backward(const Matrix<S>& x, Matrix<S>& d_x) {
-    if (are_gates_) d_values_.array() *= -values_.array().expm1();
+    if (are_gates())
+      d_values_.array() *= -values_.array().expm1();
+    else
+      d_values_.array().rowwise() *= frequencies_.array().transpose();
     weight_.gradient.noalias() = x.transpose() * d_values_;
     bias_.gradient = d_values_.colwise().sum();
     d_x.noalias() += d_values_ * weight_.value.transpose();
@@ -151,7 +159,9 @@ class KeyData {
   }
 
  private:
-  bool are_gates_;
+  bool are_gates() const { return frequencies_.size() == 0; }
+
+  Eigen::VectorX<S> frequencies_;
   Parameter<S> weight_, bias_;
   Matrix<S> values_, d_values_;
 };

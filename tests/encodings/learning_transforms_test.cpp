@@ -152,6 +152,41 @@ TEST(LearningTransforms, SummedAnglesCloseTheGapOfErasedTokens) {
   EXPECT_TRUE(close(decoded(rest, cache, rope), rest.expected(f::selective_rope).out));
 }
 
+// Makes the gradients of a rotation's tables and data 5% too large, and leaves the others right.
+template <class E>
+struct Exaggerated : E {
+  void encode_queries_backward(pe::TokenTile<float>& tile) const {
+    tile.scale([](double) { return 1.05; });
+    E::encode_queries_backward(tile);
+    tile.scale([](double) { return 1 / 1.05; });
+  }
+  void encode_keys_backward(pe::TokenTile<float>& tile) const { encode_queries_backward(tile); }
+  using Scalar = float;
+};
+
+// A frequency's loss bends fast at far positions, and a summed angle reaches all later tokens.
+TEST(LearningTransforms, CheckEncodingFindsAGradientAFewPercentOffInFloat) {
+  const pe::LearnedRope<float> learned(Eigen::RowVectorXf::LinSpaced(8, 1, 0.01F), Pairing::halves);
+  const pe::SelectiveRope selective(4, Pairing::halves);
+  const auto check = [](const pe::AnyEncoding<float>& encoding) {
+    const Index tokens = encoding.token_data().summed ? 100 : 500;
+    return (std::ostringstream() << pe::check_encoding(encoding, {.heads = 1, .tokens = tokens}))
+        .str();
+  };
+  EXPECT_EQ(check(learned).find("FAILED"), std::string::npos);
+  EXPECT_EQ(check(selective).find("FAILED"), std::string::npos);
+  EXPECT_NE(
+      check(Exaggerated<pe::LearnedRope<float>>{learned}).find("FAILED  gradients of the tables"),
+      std::string::npos);
+  EXPECT_NE(check(Exaggerated<pe::SelectiveRope>{selective}).find("FAILED  gradients of the data"),
+            std::string::npos);
+}
+
+struct Unchecked {
+  static constexpr pe::Stage stages = pe::Stage::queries;
+  static void encode_queries(pe::TokenTile<double>& tile) { tile.kv_head(tile.heads() - 1, 1); }
+};
+
 struct Unannounced {
   static constexpr pe::Stage stages = pe::Stage::queries;
   void encode_queries(pe::TokenTile<double>& tile) const {
@@ -169,6 +204,8 @@ TEST(LearningTransforms, RefuseWhatDoesNotFit) {
   EXPECT_REFUSED("must be (KV heads or 1)", rope(3, 8, 2));
   EXPECT_REFUSED("rotates 18 channels", problem.fused(rope(1, 9)));
   EXPECT_REFUSED("has 4 KV heads", problem.fused(rope(4, 8)));
+  EXPECT_REFUSED("rotates 18 channels", pe::check_encoding(pe::Compose(rope(2, 8), rope(2, 9))));
+  EXPECT_REFUSED("require_groups", problem.fused(Unchecked()));
   EXPECT_REFUSED("with 2 axes", problem.fused(rope(2, 8, 2)));
   pe::LearnedRope<double> diverged = rope(1, 8);
   pe::tables(diverged)[0]->values()(3) = not_a_number;
@@ -192,6 +229,9 @@ TEST(LearningTransforms, RefuseWhatDoesNotFit) {
   EXPECT_REFUSED("heads 2", problem.fused(selective, {.key_data = of_query_heads.view()}));
   EXPECT_REFUSED("key_data is inf", problem.fused(selective, {.key_data = endless.view()}));
   EXPECT_REFUSED("reads each token's data", pe::encode_keys(problem.k.view(), selective));
+  const Tensor<double> angles({1, 2, 3, 8});
+  EXPECT_REFUSED("needs raw keys",
+                 problem.fused(selective, {.keys_encoded = true, .key_data = angles.view()}));
   EXPECT_REFUSED("for_transforms", problem.fused(Unannounced{true}));
   EXPECT_REFUSED("backward pass", problem.fused(Unannounced{false}));
 }

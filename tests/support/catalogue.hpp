@@ -246,7 +246,9 @@ void add_learning_entries(const Call& plain, std::vector<Entry<S>>& all) {
   // More knots than one pass over a tile takes.
   constexpr Index units = 40;
   Eigen::MatrixXd hidden = table(2, units);
-  hidden.row(0).array() += 0x1p-8;  // A unit with no weight or bias would have no derivative.
+  // With a weight near 0, the least step of a finite difference moves a unit's kink past some
+  // pairs.
+  for (double& weight : hidden.row(0)) weight += weight < 0 ? -0.5 : 0.5;
   hidden.row(1) = -hidden.row(0).cwiseProduct(Eigen::RowVectorXd::LinSpaced(units, 1, units)) / 64;
   const Eigen::MatrixXd output = table(heads, units + 1);
   add("fire",

@@ -72,7 +72,7 @@ struct PositionRun {
     return gap.end == 0 ? token : token - std::clamp<Index>(token - gap.begin, 0, gap.size());
   }
 
-  PositionRun from(Index token) const {
+  EIGEN_DONT_INLINE PositionRun from(Index token) const {
     PositionRun rest = *this;
     rest.start += step * token;
     if (ids) rest.ids += id_of(token);
@@ -242,7 +242,7 @@ class PositionBounds {
   }
 
  private:
-  void inspect(const char* call, const PositionRun& run, Index count) {
+  POSENC_RARE void inspect(const char* call, const PositionRun& run, Index count) {
     for (Index axis = 0; axis < run.axes; ++axis) {
       for (Index token = 0; token < count; ++token) {
         const double position = run.real(token, axis);
@@ -254,7 +254,7 @@ class PositionBounds {
     }
   }
 
-  void find_mixed_signs(const PositionRun& run, Index count) {
+  POSENC_RARE void find_mixed_signs(const PositionRun& run, Index count) {
     for (Index axis = 1; axis < run.axes; ++axis) {
       for (Index token = 0; token < count; ++token)
         has_mixed_signs_ |= (run.real(token) < 0) != (run.real(token, axis) < 0);

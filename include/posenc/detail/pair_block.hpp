@@ -51,7 +51,7 @@ struct PairBlock {
     return query_positions.all_whole(queries, axis) && key_positions.all_whole(keys, axis);
   }
 
-  Interval distances(Index axis = 0) const {
+  EIGEN_DONT_INLINE Interval distances(Index axis = 0) const {
     return distances_between(query_positions.bounds({0, queries}, axis),
                              key_positions.bounds({0, keys}, axis));
   }
@@ -90,10 +90,13 @@ inline constexpr std::array data_kinds{DataKind::query_data, DataKind::key_data,
 
 inline void require_column(DataKind kind, Index column, Index width) {
   if (column >= 0 && column < width) return;
-  constexpr std::array needs{"query_data, which needs a query_width",
-                             "key_data, which needs a key_width and not `summed`",
-                             "query_sum, which needs a key_width and `summed`",
-                             "key_sum, which needs a key_width and `summed`"};
+  constexpr std::array needs{
+      "query_data, which needs a query_width (summed key data has methods of its own, named for "
+      "sums)",
+      "key_data, which needs a key_width and not `summed` (that has methods of its own, named for "
+      "sums)",
+      "query_sum, which needs a key_width and `summed`",
+      "key_sum, which needs a key_width and `summed`"};
   fail("a hook asks for column ", column, " of ", needs[static_cast<std::size_t>(kind)],
        "; token_data() gives it ", width, " columns");
 }

@@ -137,7 +137,7 @@ class Rope {
     }
   }
 
-  Fingerprint make_fingerprint() const {
+  POSENC_RARE Fingerprint make_fingerprint() const {
     Fingerprint print = Fingerprint("Rope").with(pairing_).with(placement_);
     for (const double frequency : frequencies_.values) print = print.with(frequency);
     for (const Index axis : axes_.of_pair) print = print.with(axis);

@@ -46,7 +46,10 @@ class TokenTile {
 
   /// Which of the model's `kv_heads` a head is, or for queries uses. See Call::require_groups.
   Index kv_head(Index head, Index kv_heads) const {
-    return (first_head() + head) / (block_.group > 0 ? block_.group : heads() / kv_heads);
+    const Index group = block_.group > 0 ? block_.group : heads() / std::max<Index>(kv_heads, 1);
+    require(first_head() + head < group * kv_heads, "TokenTile::kv_head: the call does not fit ",
+            kv_heads, " KV heads; refuse it in `check`, with Call::require_groups");
+    return (first_head() + head) / group;
   }
 
   /// The region that this tile is encoded for: 0 for distances below the first cut, 1 up to the
@@ -123,7 +126,8 @@ class TokenTile {
          .adjacent = pairing == Pairing::adjacent});
   }
 
-  /// Rotates the first `pairs` pairs of one token in one head, each by angle(pair) radians.
+  /// Rotates the first `pairs` pairs of one token in one head, each by angle(pair) radians:
+  /// (x, y) becomes (x cos - y sin, x sin + y cos).
   template <class Angle>
   void rotate_by(Index head, Index token, Index pairs, Pairing pairing, Angle&& angle) const {
     require(pairs >= 0 && pairs <= dim() / 2, "TokenTile::rotate_by: ", pairs,

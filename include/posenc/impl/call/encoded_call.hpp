@@ -56,6 +56,8 @@ class EncodedCall : public CallLayout {
             ", but must be in 0 to 2^32");
     require(key_regions == 1 || !options.keys_encoded, name,
             ": keys_encoded is set, but an encoding with regions needs raw keys");
+    require(!options.keys_encoded || !uses(Stage::keys) || !data.wanted.for_transforms, name,
+            ": keys_encoded is set, but an encoding that reads each token's data needs raw keys");
     for (Index index = 0; uses(attention_stages) && index < sequences; ++index) {
       const Sequence one = sequence(index);
       require(queries_have_positions(one) || one.keys.count == 0, name, ": ", one.queries.count,

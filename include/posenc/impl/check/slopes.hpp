@@ -24,7 +24,8 @@ class SlopeProbe {
              FunctionRef<double()> loss)
       : inputs_(inputs), gradient_(gradient), direction_(std::move(direction)), loss_(loss) {
     double squares = 0;
-    for (const double value : gradient) squares += value * value;
+    for (std::size_t i = 0; i < gradient.size(); ++i)
+      squares += std::pow(double{gradient[i]} * direction_[i], 2);
     typical_ = std::max(1.0, std::sqrt(squares));
   }
 
@@ -36,9 +37,9 @@ class SlopeProbe {
   double error(double tolerance) {
     const Slopes whole = along(0, inputs_.size(), step);
     if (relative(whole.miss(), whole) <= tolerance) return relative(whole.miss(), whole);
+    at_rest_ = loss_();
     const double unexplained = settled_miss(0, inputs_.size());
     if (relative(unexplained, whole) <= tolerance) return relative(unexplained, whole);
-    at_rest_ = loss_();
     tolerance_ = tolerance * typical_;
     const double miss = miss_of(0, inputs_.size());
     return relative(gave_up_ ? unexplained : miss, whole);
@@ -74,7 +75,8 @@ class SlopeProbe {
     return {claimed, above, below, length};
   }
 
-  /// The miss of the three steps in a row that agree best, less twice what they differ by.
+  /// The miss of the three steps in a row that agree best, less twice what they differ by. For one
+  /// input, it is also less half of any kink there.
   double settled_miss(std::size_t begin, std::size_t end) {
     std::array<Slopes, 7> all{};
     S length = 4 * step;
@@ -85,27 +87,20 @@ class SlopeProbe {
       const double spread = most - least, doubt = spread / std::abs(all[i].measured());
       if (!(doubt < best)) continue;
       best = doubt;
-      found = std::clamp(0.0, least - 2 * spread, most + 2 * spread);
+      const double jump =
+          end - begin > 1 ? 0 : std::max(kink(all[i - 1], all[i]), kink(all[i], all[i + 1]));
+      const double margin = 2 * spread + jump / 2;
+      found = std::clamp(0.0, least - margin, most + margin);
     }
     return found;
   }
 
-  /// How far one input's slope lies outside those on its two sides. Those are as doubtful as they
-  /// differ from one step to the next.
-  double one_sided_miss(std::size_t input, Slopes longer) {
-    const auto above = [&](const Slopes& of) { return (of.loss_above - at_rest_) / of.length; };
-    const auto below = [&](const Slopes& of) { return (at_rest_ - of.loss_below) / of.length; };
-    double smallest = infinity<double>;
-    for (const S length : {step / 4, step / 16, step / 64}) {
-      const Slopes own = along(input, input + 1, length);
-      const double margin =
-          2 * std::max(std::abs(above(longer) - above(own)), std::abs(below(longer) - below(own)));
-      const auto [least, most] = std::minmax({above(own), below(own)});
-      const double miss = own.claimed - std::clamp(own.claimed, least - margin, most + margin);
-      if (std::abs(miss) < std::abs(smallest)) smallest = miss;
-      longer = own;
-    }
-    return smallest;
+  /// How far apart the slopes on the two sides stay. What curvature adds shrinks with the step.
+  double kink(const Slopes& longer, const Slopes& shorter) const {
+    const auto gap = [&](const Slopes& of) {
+      return (of.loss_above + of.loss_below - 2 * at_rest_) / of.length;
+    };
+    return std::abs(4 * gap(shorter) - gap(longer)) / 3;
   }
 
   double miss_of(std::size_t begin, std::size_t end) {
@@ -114,7 +109,7 @@ class SlopeProbe {
     const Slopes slopes = along(begin, end, step);
     if (std::abs(slopes.miss()) <= tolerance_ / 16) return slopes.miss();
     if (end - begin > 1) return miss_of(begin, (begin + end) / 2) + miss_of((begin + end) / 2, end);
-    const double miss = one_sided_miss(begin, slopes);
+    const double miss = settled_miss(begin, end);
     // One input that is plainly wrong settles it.
     gave_up_ = !(std::abs(miss) <= tolerance_) || std::isnan(slopes.miss());
     return miss;

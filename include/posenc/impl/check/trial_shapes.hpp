@@ -12,7 +12,7 @@ namespace posenc::detail {
 
 struct TrialShape {
   Shape queries;
-  Index kv_heads = 1;
+  Index kv_heads = 1;  // Or 0, to keep them from the check.
   Index axes = 1;
   Position first_position = 0;
   bool has_fractions = false;  // Among its positions.
@@ -25,17 +25,18 @@ TrialShape with_allowed_positions(const Hooks<S>& hooks, TrialShape shape) {
   constexpr const char* call = "check_encoding";
   PositionBounds positions;
   positions.add(call, {shape.first_position}, shape.queries.tokens, 1);
-  hooks.check(Call({.name = call,
-                    .stages = attention_stages | Stage::embedding,
-                    .query_heads = HeadSlice{shape.queries.heads},
-                    .kv_heads = HeadSlice{shape.kv_heads},
-                    .dim = shape.queries.dim,
-                    .value_dim = shape.queries.dim,
-                    .axes = shape.axes,
-                    .sequences = shape.queries.batch,
-                    .positions = positions,
-                    .fraction = shape.has_fractions ? std::optional(0.5) : std::nullopt,
-                    .allowed = &shape.allowed}));
+  hooks.check(Call(
+      {.name = call,
+       .stages = attention_stages | Stage::embedding,
+       .query_heads = HeadSlice{shape.queries.heads},
+       .kv_heads = shape.kv_heads > 0 ? std::optional(HeadSlice{shape.kv_heads}) : std::nullopt,
+       .dim = shape.queries.dim,
+       .value_dim = shape.queries.dim,
+       .axes = shape.axes,
+       .sequences = shape.queries.batch,
+       .positions = positions,
+       .fraction = shape.has_fractions ? std::optional(0.5) : std::nullopt,
+       .allowed = &shape.allowed}));
   return shape;
 }
 
@@ -53,7 +54,7 @@ bool accepts([[maybe_unused]] const Hooks<S>& hooks, [[maybe_unused]] const Tria
 }
 
 /// The shape with the most KV heads, and then the fewest axes, that the encoding accepts. Those
-/// that are given stay. If none is accepted, a trial's own call will say why.
+/// that are given stay. If none is accepted, the check says why, or else a trial's own call will.
 template <class S>
 TrialShape plainest(const Hooks<S>& hooks, TrialShape shape, std::optional<Index> kv_heads,
                     std::optional<Index> axes) {
@@ -66,6 +67,9 @@ TrialShape plainest(const Hooks<S>& hooks, TrialShape shape, std::optional<Index
       if (accepts(hooks, tried)) return tried;
     }
   }
+  // The KV heads were only a guess, so any other cause comes first.
+  if (!kv_heads)
+    with_allowed_positions(hooks, {shape.queries, 0, shape.axes, shape.first_position});
   return shape;
 }
 
