@@ -212,7 +212,7 @@ def test_sinusoids_are_added_to_a_copy():
         (lambda: posenc.attention(Q > 0, K > 0, V > 0), "must be float32"),
         (lambda: posenc.attention(Q, K, V[:, :, :5]), "attention: "),
         (lambda: posenc.attention(Q, K, V, posenc.Alibi(3)), "Alibi"),
-        (lambda: posenc.attention(Q, K, V, key_positions=[1.5] * 90), "positions is of float64"),
+        (lambda: posenc.attention(Q, K, V, key_positions=[np.nan] * 90), "must be finite"),
         (lambda: posenc.attention(Q, K, V, key_positions=[1, 2]), "has ids for 1 x 2"),
         (lambda: posenc.attention(Q, K, V, mask=np.zeros((70, 90))), "pass numbers as bias="),
         (lambda: posenc.attention(Q, K, V, mask=Mask.padding(np.ones((90, 2), int))), "padding"),
