@@ -18,7 +18,7 @@ build_test() {
 # on_every_tier COMMAND...
 on_every_tier() {
   local cap
-  for cap in sse2 avx2 avx512; do POSENC_MAX_ISA=$cap "$@" --gtest_brief=1; done
+  for cap in "${tiers[@]}"; do POSENC_MAX_ISA=$cap "$@" --gtest_brief=1; done
 }
 
 # kernels NAME COMPILER FLAG...
@@ -65,7 +65,7 @@ stage_sanitizers() {
   build_test sanitizers "${POSENC_SANITIZED_TEST:-kernels_test layout_test cache_histories_test paged_histories_test}" clang++ -O1 \
     "${from_avx2[@]}" -gline-tables-only -fsanitize=address,undefined -fno-sanitize-recover=all
   local cap
-  for cap in avx2 avx512; do POSENC_MAX_ISA=$cap setarch -R "$work/sanitizers.exe" --gtest_brief=1; done
+  for cap in "${tiers[@]:1}"; do POSENC_MAX_ISA=$cap setarch -R "$work/sanitizers.exe" --gtest_brief=1; done
 }
 
 stage_threads() {

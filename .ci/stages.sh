@@ -27,7 +27,9 @@ stage_programs() {
 stage_tiers() {
   build posenc_tests
   local cap
-  for cap in sse2 avx2; do POSENC_MAX_ISA=$cap "$build_dir/tests/posenc_tests" --gtest_brief=1; done
+  for cap in "${tiers[@]:0:${#tiers[@]}-1}"; do
+    POSENC_MAX_ISA=$cap "$build_dir/tests/posenc_tests" --gtest_brief=1
+  done
   # These two differ from the others only in their products of integers.
   for cap in avxvnni avx512bw; do
     POSENC_MAX_ISA=$cap "$build_dir/tests/posenc_tests" --gtest_brief=1 \
@@ -61,8 +63,7 @@ fetching_consumer() {
 
 stage_consumers() {
   installed_consumer posenc
-  fetching_consumer compiled -DOWN_EIGEN="$tools/include/eigen3"
-    g++ "${compile_flags[@]}" -fsyntax-only -x c++ - <<<'#include <posenc/compiled.hpp>'
+  g++ "${compile_flags[@]}" -fsyntax-only -x c++ - <<<'#include <posenc/compiled.hpp>'
 }
 
 stage_more_consumers() {
@@ -71,6 +72,7 @@ stage_more_consumers() {
   g++ "${compile_flags[@]}" -DPOSENC_COMPILED examples/first_use.cpp "$work/posenc.o" -o "$work/plain"
   "$work/plain"
   installed_consumer compiled -DCMAKE_BUILD_TYPE=Debug -DOWN_FLAGS="-march=native -fopenmp"
+  fetching_consumer compiled -DOWN_EIGEN="$tools/include/eigen3"
   # With no Eigen to be found, a folder stands in for posenc's download of it.
   fetching_consumer posenc -DCMAKE_CXX_FLAGS="-O3 -march=native" \
     -DCMAKE_DISABLE_FIND_PACKAGE_Eigen3=ON -DFETCHCONTENT_SOURCE_DIR_EIGEN3=/usr/include/eigen3
