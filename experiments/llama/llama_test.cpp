@@ -110,11 +110,28 @@ TEST(Llama, AnAnswerIsRecalledWhereTransformersDecodesIt) {
   auto text = reference.values<Token>("tokens");
   const auto answer = reference.values<Token>("greedy");
   text.insert(text.end(), answer.begin(), answer.begin() + 5);
-  support::Progress progress("passkey", 1 << 30);
-  EXPECT_EQ(tokens_recalled(model, text, 5, {"rope"}, progress), 5);
+  // The first question's last token is wrong, and the second must not see it.
+  const std::vector<Token> question(text.end() - 8, text.end());
   text.back() = (text.back() + 1) % 96;
-  EXPECT_EQ(tokens_recalled(model, text, 5, {"rope"}, progress), 4);
-  EXPECT_THROW(tokens_recalled(model, text, std::ssize(text), {"rope"}, progress), pe::Error);
+  text.insert(text.end(), question.begin(), question.end());
+  const std::vector<Token> eights{8, 8}, fives{5, 5};
+  EXPECT_EQ(tokens_recalled(model, text, eights, fives, {"rope"}), (std::vector<Index>{4, 5}));
+  EXPECT_THROW(tokens_recalled(model, text, eights, eights, {"rope"}), pe::Error);
+  EXPECT_THROW(tokens_recalled(model, Tokens(text).first(16), eights, fives, {"rope"}), pe::Error);
+}
+
+TEST(Llama, EachEndingIsReadAsIfItAloneFollowedTheText) {
+  const Model model = load(tiny);
+  const auto tokens = support::Safetensors(tiny / "losses.safetensors").values<Token>("tokens");
+  std::vector<Token> alone(tokens.begin(), tokens.begin() + 100);
+  alone.insert(alone.end(), tokens.begin() + 107, tokens.begin() + 120);
+  support::Progress progress("reading", 1 << 30);
+  for (const std::string& method : stretching_methods()) {
+    const Matrix found = read_stretched(model, Tokens(tokens).first(124), {method}, progress,
+                                        std::vector<Token>{7, 13, 4});
+    const Matrix expected = read_stretched(model, alone, {method}, progress);
+    EXPECT_LT(difference(found.middleRows(107, 13), expected.bottomRows(13)), 1e-4) << method;
+  }
 }
 
 TEST(Llama, RefusesTokensOutsideTheVocabulary) {

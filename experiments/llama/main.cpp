@@ -32,19 +32,15 @@ bool check(const Model& model, Tokens prompt, const support::Safetensors& refere
   return error <= tolerance && same == tokens.end();
 }
 
-// A row for each stretch of half the trained length, printed as its method finishes.
-void print_perplexity(const Model& model, Tokens tokens, const std::vector<std::string>& methods) {
+// A row of CSV for each stretch of half the trained length.
+void print_perplexity(const Model& model, Tokens tokens, const std::string& method) {
   pe::require(tokens.size() >= 2, "perplexity needs a text of at least 2 tokens");
   const Index trained = trained_length(model);
-  std::puts("method,trained_length,begin,end,perplexity");
-  for (const std::string& method : methods) {
-    const Eigen::ArrayXd losses = token_losses(model, tokens, method);
-    for (Index begin = 0; begin < losses.size(); begin += trained / 2) {
-      const Index count = std::min(trained / 2, losses.size() - begin);
-      std::printf("%s,%td,%td,%td,%.6g\n", method.c_str(), trained, begin, begin + count,
-                  std::exp(losses.segment(begin, count).mean()));
-    }
-    std::fflush(stdout);
+  const Eigen::ArrayXd losses = token_losses(model, tokens, method);
+  for (Index begin = 0; begin < losses.size(); begin += trained / 2) {
+    const Index count = std::min(trained / 2, losses.size() - begin);
+    std::printf("%s,%td,%td,%td,%.6g\n", method.c_str(), trained, begin, begin + count,
+                std::exp(losses.segment(begin, count).mean()));
   }
 }
 
@@ -79,8 +75,7 @@ int run(int argc, char** argv) {
   std::string folder;
   std::string input;
   Index count = 64;
-  std::vector<std::string> methods = perplexity_methods();
-  std::vector<std::string> stretches = stretching_methods();
+  Method method{"rope"};
 
   CLI::App app("Runs a Llama-architecture model on posenc.");
   app.require_subcommand(1);
@@ -97,13 +92,19 @@ int run(int argc, char** argv) {
     command->add_option("--count", count, "Tokens to add")->check(CLI::Range(1, 100000));
   CLI::App* caches = add_command("caches", "Print how far narrower caches move the predictions");
   CLI::App* perplexity = add_command("perplexity", "Print perplexity by position, as CSV");
-  perplexity->add_option("--methods", methods, "Default: all")->check(CLI::IsMember(methods));
-  CLI::App* passkey = add_command("passkey", "Print which keys are recalled, as CSV");
-  passkey->add_option("--methods", stretches, "Default: all")->check(CLI::IsMember(stretches));
-  double headroom = 1;
-  passkey->add_option("--headroom", headroom, "Multiplies the factors past the trained length");
+  CLI::App* passkey =
+      add_command("passkey", "Print how many tokens of each of the input's 'answers' are recalled");
+  for (CLI::App* command : {perplexity, passkey})
+    command->add_option("--method", method.name, "One of those that `methods` prints");
+  passkey->add_option("--headroom", method.headroom,
+                      "Multiplies the factors past the trained length");
+  const CLI::App* methods = app.add_subcommand("methods", "Print the names of the methods");
   add_command("check", "Compare with the input's 'logits' and 'greedy', from transformers");
   CLI11_PARSE(app, argc, argv);
+  if (*methods) {
+    for (const std::string& name : perplexity_methods()) std::cout << name << '\n';
+    return 0;
+  }
 
   const support::Safetensors file(input);
   const std::vector<Token> tokens = file.values<Token>("tokens");
@@ -115,9 +116,11 @@ int run(int argc, char** argv) {
   } else if (*caches) {
     print_divergences(model, tokens);
   } else if (*perplexity) {
-    print_perplexity(model, tokens, methods);
+    print_perplexity(model, tokens, method.name);
   } else if (*passkey) {
-    print_passkey(model, tokens, file, stretches, headroom);
+    const auto questions = file.values<Token>("questions"), answers = file.values<Token>("answers");
+    for (const Index right : tokens_recalled(model, tokens, questions, answers, method))
+      std::cout << right << '\n';
   } else if (!check(model, tokens, file)) {
     return 1;
   }

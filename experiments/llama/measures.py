@@ -11,6 +11,7 @@ sys.path.append(str(Path(__file__).resolve().parents[1]))
 from support.csv_rows import Row, read_rows
 
 COLUMNS = ["begin", "end", "perplexity", "length", "distance", "key_tokens", "recalled_tokens"]
+COLUMNS += ["depth", "trial"]
 
 
 class Stretch(NamedTuple):
@@ -19,13 +20,19 @@ class Stretch(NamedTuple):
     perplexity: float
 
 
+class Key(NamedTuple):
+    length: int
+    depth: float
+    distance: int
+    share: float  # of its tokens that were recalled
+
+
 class Measures(NamedTuple):
-    """A file fills either `stretches`, or `shares` and `distances`."""
+    """A file fills either `stretches` or `keys`."""
 
     trained: int
     stretches: dict[str, list[Stretch]]  # by method, end to end
-    shares: dict[str, dict[int, list[float]]]  # of each key's tokens, by method and length
-    distances: dict[int, int]  # to the key, by length
+    keys: dict[str, list[Key]]  # by method, in order of length and depth
 
 
 def pooled(stretches: list[Stretch]) -> Stretch:
@@ -55,12 +62,12 @@ def stretches_of(rows: list[Row]) -> list[Stretch]:
     return stretches
 
 
-def shares_of(rows: list[Row]) -> dict[int, list[float]]:
-    shares = defaultdict(list)
-    for row in rows:
-        tokens = row.whole("key_tokens", least=1)
-        shares[row.whole("length")].append(row.whole("recalled_tokens", most=tokens) / tokens)
-    return dict(sorted(shares.items()))
+def key_of(row: Row) -> Key:
+    tokens = row.whole("key_tokens", least=1)
+    # Version 1 has one key in a text, at its start.
+    depth = row.number("depth", most=1) if "depth" in row.cells else 0
+    share = row.whole("recalled_tokens", most=tokens) / tokens
+    return Key(row.whole("length"), depth, row.whole("distance", least=1), share)
 
 
 def read_measures(path: Path) -> Measures:
@@ -73,7 +80,6 @@ def read_measures(path: Path) -> Measures:
         by_method[row.text("method")].append(row)
     if "perplexity" in rows[0].cells:
         stretches = {method: stretches_of(own) for method, own in by_method.items()}
-        return Measures(trained, stretches, {}, {})
-    shares = {method: shares_of(own) for method, own in by_method.items()}
-    distances = sorted((row.whole("length"), row.whole("distance", least=1)) for row in rows)
-    return Measures(trained, {}, shares, dict(distances))
+        return Measures(trained, stretches, {})
+    keys = {method: sorted(map(key_of, own)) for method, own in by_method.items()}
+    return Measures(trained, {}, keys)

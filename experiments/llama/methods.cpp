@@ -51,13 +51,43 @@ pe::AnyEncoding<float> stretched_rope(const Model& model, const Method& chosen_m
   return rope;
 }
 
+auto rows_of(Input view) {
+  const pe::Shape& shape = view.shape();
+  return Matrix::Map(view.data(), shape.tokens, shape.heads * shape.dim);
+}
+
 }  // namespace
 
+Index size_before(Tokens tokens, Sizes endings) {
+  Index size = std::ssize(tokens);
+  for (const Index ending : endings) {
+    pe::require(ending >= 1 && ending < size, "an ending of ", ending, " tokens does not fit");
+    size -= ending;
+  }
+  return size;
+}
+
 Matrix read_stretched(const Model& model, Tokens tokens, const Method& method,
-                      support::Progress& progress) {
-  const auto encoding = stretched_rope(model, method, std::ssize(tokens));
+                      support::Progress& progress, Sizes endings) {
+  const Index text = size_before(tokens, endings);
+  const Index length = text + (endings.empty() ? 0 : std::ranges::max(endings));
+  const auto encoding = stretched_rope(model, method, length);
   return forward(model, tokens, [&](Index, Input q, Input k, Input v, pe::View<float> out) {
-    pe::attention(q, k, v, out, encoding, {.mask = pe::Mask::causal()});
+    Matrix keys = rows_of(k).topRows(length), values = rows_of(v).topRows(length);
+    const auto attend = [&](Index first, Index count, Index seen) {
+      const Index heads = k.shape().heads;
+      pe::attention(q.tokens(first, count), pe::view(keys, heads).tokens(0, seen),
+                    pe::view(values, heads).tokens(0, seen), out.tokens(first, count), encoding,
+                    {.mask = pe::Mask::causal()});
+    };
+    attend(0, text, text);
+    Index first = text;
+    for (const Index size : endings) {
+      keys.middleRows(text, size) = rows_of(k).middleRows(first, size);
+      values.middleRows(text, size) = rows_of(v).middleRows(first, size);
+      attend(first, size, text + size);
+      first += size;
+    }
     progress.advance(std::ssize(tokens));
   });
 }

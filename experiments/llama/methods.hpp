@@ -20,8 +20,14 @@ struct Method {
   double headroom = 1;
 };
 
-// The last hidden state of each token. Progress advances by their count for each layer.
+using Sizes = std::span<const std::int64_t>;
+
+// How many of the tokens come before endings of those sizes. Throws if none does.
+Index size_before(Tokens tokens, Sizes endings);
+
+// The last hidden state of each token. Progress advances by their count for each layer. The tokens
+// may be a text and then several endings, each of which is read as if it alone followed the text.
 Matrix read_stretched(const Model& model, Tokens tokens, const Method& method,
-                      support::Progress& progress);
+                      support::Progress& progress, Sizes endings = {});
 
 }  // namespace llama

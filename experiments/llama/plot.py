@@ -4,13 +4,13 @@ Usage: python experiments/llama/plot.py perplexity.csv
 """
 
 import io
+import math
 import sys
 from pathlib import Path
 from statistics import fmean
 
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from measures import Measures, doublings, read_measures
+from measures import Key, Measures, doublings, read_measures
 
 STYLES: dict[str, tuple[str, str | None]] = {
     "rope": ("Plain RoPE", "#d55e00"),
@@ -22,7 +22,7 @@ STYLES: dict[str, tuple[str, str | None]] = {
     "rerope": ("ReRoPE", "#0072b2"),
     "selfextend": ("Self-Extend", "#6a3d9a"),
     "dualchunk": ("Dual chunks", "#8c564b"),
-    "window": ("Baseline: re-read windows", "#000000"),
+    "window": ("Baseline: a window of L", "#000000"),
 }
 
 
@@ -47,8 +47,10 @@ def print_perplexity(measures: Measures) -> None:
         print_line(style_of(method)[0], 26, [cells.get(span, "") for span in spans])
 
 
-def show_perplexity(measures: Measures, axes: Axes) -> None:
+def show_perplexity(measures: Measures) -> Figure:
     print_perplexity(measures)
+    figure = Figure(figsize=(9, 4.6), layout="constrained")
+    axes = figure.subplots()
     for method, curve in measures.stretches.items():
         label, color = style_of(method)
         axes.semilogy(
@@ -60,36 +62,54 @@ def show_perplexity(measures: Measures, axes: Axes) -> None:
         )
     axes.set(xlabel="Position in the text (tokens)", ylabel="Perplexity (lower is better)", xlim=0)
     axes.yaxis.set_major_formatter("{x:g}")
+    axes.axvline(measures.trained, color="#666666", linestyle=":", label="Trained length")
+    axes.grid(alpha=0.25)
+    axes.spines[["top", "right"]].set_visible(False)
+    for text in figure.legend(loc="outside right center", frameon=False).get_texts():
+        text.set_parse_math(False)
+    return figure
 
 
-def show_passkey(measures: Measures, axes: Axes) -> None:
-    right, distance = measures.shares, measures.distances
+def print_passkey(measures: Measures, lengths: list[int]) -> None:
     print("Whole keys recalled, and the share of their tokens:")
-    print_line("Distance", 18, list(map(str, distance.values())))
-    for index, (method, curve) in enumerate(right.items()):
-        label, color = style_of(method)
-        cells = {n: f"{keys.count(1)}/{len(keys)}, {fmean(keys):.0%}" for n, keys in curve.items()}
-        print_line(label, 18, [cells.get(length, "") for length in distance])
-        shift = 0.4 * (len(right) / 2 - index)  # so that lines at 100% do not hide one another
-        shares = [100 * fmean(keys) + shift for keys in curve.values()]
-        axes.plot([distance[length] for length in curve], shares, ".-", label=label, color=color)
-    axes.set_xscale("log", base=2)
-    axes.set(xlabel="Distance to the key (tokens)", ylabel="Tokens of the key recalled, %")
-    axes.xaxis.set_major_formatter("{x:g}")
+    print_line("Length", 26, list(map(str, lengths)))
+    for method, keys in measures.keys.items():
+        by_length = ([key.share for key in keys if key.length == length] for length in lengths)
+        cells = [f"{s.count(1)}/{len(s)}, {fmean(s):.0%}" if s else "" for s in by_length]
+        print_line(style_of(method)[0], 26, cells)
+
+
+def whole_percent(keys: list[Key], length: int, depth: float) -> float:
+    are_whole = [key.share == 1 for key in keys if (key.length, key.depth) == (length, depth)]
+    return 100 * fmean(are_whole) if are_whole else math.nan
+
+
+def show_passkey(measures: Measures) -> Figure:
+    every = [key for keys in measures.keys.values() for key in keys]
+    lengths, depths = sorted({key.length for key in every}), sorted({key.depth for key in every})
+    print_passkey(measures, lengths)
+    columns = min(len(measures.keys), 5)
+    rows = math.ceil(len(measures.keys) / columns)
+    figure = Figure(figsize=(1.6 + 2.2 * columns, 0.5 + 2.3 * rows), layout="constrained")
+    for index, (method, keys) in enumerate(measures.keys.items()):
+        axes = figure.add_subplot(rows, columns, index + 1, facecolor="#dddddd")
+        grid = [[whole_percent(keys, length, depth) for length in lengths] for depth in depths]
+        image = axes.imshow(grid, cmap="RdYlBu", vmin=0, vmax=100, aspect="auto")
+        axes.set_title(style_of(method)[0], fontsize=10, parse_math=False)
+        axes.set_xticks(range(len(lengths)), [f"{n / measures.trained:.3g} L" for n in lengths])
+        axes.set_yticks(range(len(depths)), [f"{depth:.0%}" for depth in depths])
+        axes.tick_params(labelsize=8, labelleft=index % columns == 0, length=0)
+    figure.supxlabel(f"Length of the text, where L is {measures.trained}. Grey was not run.")
+    figure.supylabel("Depth of the key")
+    figure.colorbar(image, ax=figure.axes, label="Whole keys recalled, %", shrink=0.8)
+    return figure
 
 
 def report(path: Path) -> None:
     measures = read_measures(path)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
-    figure = Figure(figsize=(9, 4.6), layout="constrained")
-    axes = figure.subplots()
-    (show_passkey if measures.shares else show_perplexity)(measures, axes)
-    axes.axvline(measures.trained, color="#666666", linestyle=":", label="Trained length")
-    axes.grid(alpha=0.25)
-    axes.spines[["top", "right"]].set_visible(False)
-    for text in figure.legend(loc="outside right center", frameon=False).get_texts():
-        text.set_parse_math(False)
+    figure = (show_passkey if measures.keys else show_perplexity)(measures)
     figure.savefig(path.with_suffix(".png"), dpi=110)
     print(f"\nThe figures are in {path}, the plot in {path.with_suffix('.png')}.")
 

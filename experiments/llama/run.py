@@ -12,7 +12,8 @@ from typing import Any
 
 import numpy as np
 from huggingface_hub import hf_hub_download
-from passkey import FILLER, make_trials
+from journal import Journal
+from passkey import FILLER, NAMES, Trial, make_trials
 from safetensors.numpy import save_file
 from tokenizers import Tokenizer
 
@@ -54,7 +55,15 @@ def parse_arguments() -> argparse.Namespace:
     passkey.add_argument("--text", type=Path, help="a UTF-8 file (a few sentences, repeated)")
     passkey.add_argument("--length", type=positive, help="the most tokens (8 times the trained)")
     passkey.add_argument(
-        "--trials", type=positive, default=1, help="keys at a length (%(default)s)"
+        "--trials", type=positive, default=1, help="texts at a length (%(default)s)"
+    )
+    passkey.add_argument(
+        "--depths",
+        type=int,
+        default=5,
+        choices=range(1, len(NAMES) + 1),
+        metavar="N",
+        help=f"keys in a text, evenly spaced: up to {len(NAMES)} (%(default)s)",
     )
     passkey.add_argument("--headroom", type=float, default=1, help="multiplies the factors (1)")
     return parser.parse_args()
@@ -139,20 +148,12 @@ def check(arguments: argparse.Namespace, tokenizer: Tokenizer, folder: Path, fil
     subprocess.check_call([PROGRAM, "check", folder, file])
 
 
-def measure(arguments: argparse.Namespace, folder: Path, file: Path, *flags: str) -> Path:
-    """Runs the command's methods, and returns the CSV file that it wrote."""
-    arguments.output.mkdir(parents=True, exist_ok=True)
-    methods = ["--methods", *arguments.methods] if arguments.methods else []
-    # An interrupted run keeps its finished methods, and leaves an earlier result alone.
-    partial: Path = arguments.output / f"{arguments.command}.partial.csv"
-    try:
-        with partial.open("w") as rows:
-            command = [PROGRAM, arguments.command, folder, file, *flags, *methods]
-            subprocess.check_call(command, stdout=rows)
-    finally:
-        if len(partial.read_text().splitlines()) < 2:
-            partial.unlink()
-    return partial.replace(partial.with_name(f"{arguments.command}.csv"))
+def chosen_methods(arguments: argparse.Namespace) -> list[str]:
+    known = subprocess.check_output([PROGRAM, "methods"], text=True).split()
+    for method in arguments.methods or []:
+        if method not in known:
+            raise ValueError(f"--methods: {method} is not one of {', '.join(known)}")
+    return list(dict.fromkeys(arguments.methods or known))
 
 
 def perplexity(
@@ -161,7 +162,19 @@ def perplexity(
     from plot import report
 
     save_texts([first_tokens(tokenizer, arguments.text, arguments.length + 1)], file)
-    report(measure(arguments, folder, file))
+    journal = Journal(arguments.output / "perplexity.csv", Path(PROGRAM), folder)
+    lines = ["method,trained_length,begin,end,perplexity"]
+    for method in chosen_methods(arguments):
+        lines += journal.lines("perplexity", file, f"--method={method}")
+    journal.finish(lines)
+    report(journal.csv)
+
+
+def tokens_recalled(trial: Trial, journal: Journal, file: Path, *flags: str) -> list[int]:
+    questions = [question.tokens for question in trial.questions]
+    answers = [question.answer for question in trial.questions]
+    save_texts([trial.text, *questions], file, questions=list(map(len, questions)), answers=answers)
+    return list(map(int, journal.lines("passkey", file, *flags)))
 
 
 def passkey(arguments: argparse.Namespace, tokenizer: Tokenizer, folder: Path, file: Path) -> None:
@@ -174,14 +187,28 @@ def passkey(arguments: argparse.Namespace, tokenizer: Tokenizer, folder: Path, f
     if longest * arguments.trials > MAX_PASSKEY_TOKENS:
         raise ValueError(f"--length times --trials is over the limit of {MAX_PASSKEY_TOKENS}")
     text = read_text(arguments.text) if arguments.text else FILLER
-    trials = make_trials(tokenizer, text, trained, longest, arguments.trials)
-    save_texts(
-        [trial.tokens for trial in trials],
-        file,
-        answers=[trial.answer for trial in trials],
-        distances=[trial.distance for trial in trials],
+    by_length = make_trials(
+        tokenizer, text, trained, longest, depths=arguments.depths, count=arguments.trials
     )
-    report(measure(arguments, folder, file, f"--headroom={arguments.headroom}"))
+    journal = Journal(arguments.output / "passkey.csv", Path(PROGRAM), folder)
+    lines = ["method,trained_length,length,distance,key_tokens,recalled_tokens,depth,trial"]
+    for method in chosen_methods(arguments):
+        is_window = method == "window"
+        flags = [f"--method={'rope' if is_window else method}", f"--headroom={arguments.headroom}"]
+        for length, trials in by_length.items():
+            recalls_any = False
+            for number, trial in enumerate(trials, 1):
+                seen = trial.within(trained) if is_window else trial
+                counts = tokens_recalled(seen, journal, file, *flags)
+                for (_, answer, depth, distance), right in zip(seen.questions, counts, strict=True):
+                    cells = (method, trained, length, distance, answer, right, f"{depth:g}", number)
+                    lines.append(",".join(map(str, cells)))
+                    recalls_any |= right == answer
+            # Long texts take minutes.
+            if length > trained and not recalls_any:
+                break
+    journal.finish(lines)
+    report(journal.csv)
 
 
 def main() -> None:
