@@ -78,10 +78,10 @@ class Row:
             self.refuse(f"{column} is {self.cells[column]}, but must be a whole number")
         return int(value)
 
-    def perplexity(self) -> float:
+    def perplexity(self, column: str = "perplexity") -> float:
         """A model that has diverged has a perplexity of NaN or infinity, which is a result too."""
-        cell = self.text("perplexity")
-        return float(cell) if NOT_FINITE.fullmatch(cell) else self.number("perplexity", least=1)
+        cell = self.text(column)
+        return float(cell) if NOT_FINITE.fullmatch(cell) else self.number(column, least=1)
 
 
 def records(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
@@ -191,8 +191,8 @@ def read_rows(
     for row in rows:
         # A user's encoding may be called "mean", but then it has more rows than one.
         name = row.cells.get(label, "")
-        is_statistic = counts[name] == 1 and STATISTIC.fullmatch(name)
         title = name or next(filter(None, row.cells.values()), "")
+        is_statistic = (not name or counts[name] == 1) and STATISTIC.fullmatch(title)
         is_last = row is rows[-1] and counts[name] == 1
         if TOTAL.fullmatch(title) or is_statistic or (is_last and is_sum_of(row, results, columns)):
             leave_out(path, row.line, "it sums up other rows")

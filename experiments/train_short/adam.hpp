@@ -16,6 +16,12 @@ class Adam {
     slots_.push_back({value.data(), gradient.data(), rate_factor, zero, zero});
   }
 
+  Eigen::Index parameters() const {
+    Eigen::Index count = 0;
+    for (const Slot& slot : slots_) count += slot.mean.size();
+    return count;
+  }
+
   void step(float rate) {
     float squared_norm = 0;
     for (const Slot& slot : slots_) squared_norm += slot.gradient().square().sum();

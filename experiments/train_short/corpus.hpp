@@ -42,15 +42,15 @@ class Corpus {
  public:
   // Holds out a tenth of the text, or --eval-bytes if that is less, in whole pieces of the longest
   // length: every evaluation length then scores the same bytes.
-  explicit Corpus(const Settings& settings) : text_(read_text(settings.text)) {
-    const Index piece = longest_factor * settings.length;
+  Corpus(const std::string& path, const Recipe& recipe) : text_(read_text(path)) {
+    const Index piece = longest_factor * recipe.length;
     const Index size = std::ssize(text_);
-    posenc::require(size >= 2 * (piece + 1), "the text ", settings.text, " is too short: it has ",
-                    size, " bytes, and --length ", settings.length, " needs ", 2 * (piece + 1));
-    posenc::require(!settings.plants_keys() || std::ranges::none_of(bytes(), is_reserved),
-                    "the text ", settings.text,
+    posenc::require(size >= 2 * (piece + 1), "the text ", path, " is too short: it has ", size,
+                    " bytes, and --length ", recipe.length, " needs ", 2 * (piece + 1));
+    posenc::require(!recipe.plants_keys() || std::ranges::none_of(bytes(), is_reserved),
+                    "the text ", path,
                     " has control bytes that keys are made of (1, 2, or 14 to 29); remove them");
-    const Index scored = std::clamp(size / 10, piece, settings.eval_bytes) / piece * piece;
+    const Index scored = std::clamp(size / 10, piece, recipe.eval_bytes) / piece * piece;
     split_ = size - scored - 1;
   }
 
@@ -59,11 +59,15 @@ class Corpus {
   // One byte more than is scored, as the first has nothing to be predicted from.
   Bytes held_out() const { return bytes().subspan(split_); }
 
- private:
+  Index scored() const { return std::ssize(held_out()) - 1; }
+
   Bytes bytes() const {
     return {reinterpret_cast<const std::uint8_t*>(text_.data()), text_.size()};
   }
 
+  std::size_t hash() const { return std::hash<std::string>()(text_); }
+
+ private:
   std::string text_;
   Index split_ = 0;
 };

@@ -16,16 +16,16 @@ using Encoding = pe::AnyEncoding<float>;
 
 // What an encoding is built for.
 struct Setup {
-  pe::Index dim = 0;
-  pe::Index heads = 0;
-  pe::Index length = 0;  // in training
-  double factor = 1;     // the evaluation length over the training length
-
   pe::Index head_dim() const { return dim / heads; }
 
+  pe::Index dim = 0;
+  pe::Index heads = 0;
+  pe::Index layers = 0;
+  pe::Index length = 0;  // in training
   // The distance past which Shaw, T5 and ReRoPE tell no keys apart. It is a quarter of the training
   // length for T5 in the ALiBi paper and for ReRoPE in its published results.
-  pe::Index reach() const { return std::max<pe::Index>(length / 4, 4); }
+  pe::Index reach = 0;
+  double factor = 1;  // the evaluation length over the training length
 };
 
 // Learned tables start at zero, so each of those models starts as the one with no encoding.
@@ -34,13 +34,13 @@ inline pe::RowMatrix<float> zeros(pe::Index rows, pe::Index columns) {
 }
 
 inline Encoding shaw(const Setup& setup) {
-  const auto table = zeros(setup.reach() + 1, setup.head_dim());
-  return pe::Shaw<float>(setup.reach(), 0, table, table);
+  const auto table = zeros(setup.reach + 1, setup.head_dim());
+  return pe::Shaw<float>(setup.reach, 0, table, table);
 }
 
 inline Encoding t5(const Setup& setup) {
-  return pe::T5Bias<float>(zeros(std::min<pe::Index>(setup.reach(), 32), setup.heads),
-                           pe::T5Direction::causal, {.max_distance = setup.reach()});
+  return pe::T5Bias<float>(zeros(std::min<pe::Index>(setup.reach, 32), setup.heads),
+                           pe::T5Direction::causal, {.max_distance = setup.reach});
 }
 
 inline pe::Rope<float> rope(const Setup& setup, const pe::Scaling& scaling = {}) {
@@ -48,7 +48,7 @@ inline pe::Rope<float> rope(const Setup& setup, const pe::Scaling& scaling = {})
 }
 
 inline Encoding rerope(const Setup& setup) {
-  return pe::ReRope<float>(rope(setup), setup.reach(), {.log_n_length = setup.length});
+  return pe::ReRope<float>(rope(setup), setup.reach, {.log_n_length = setup.length});
 }
 
 // It starts as -ln(1 + slope * distance), which for near keys is ALiBi.
@@ -89,7 +89,17 @@ inline Encoding fire(const Setup& setup) {
   return pe::Fire<float>(Eigen::VectorXf::Constant(units, -1),
                          Eigen::VectorXf::LinSpaced(units, 1.F / units, 1),
                          zeros(setup.heads, units), zeros(1, setup.heads), /*c=*/0.1,
-                         static_cast<double>(setup.reach()));
+                         static_cast<double>(setup.reach));
+}
+
+// Half of each head rotates, in whole pairs.
+inline Encoding partial_rope(const Setup& setup) {
+  return pe::Rope<float>(std::max<pe::Index>(setup.head_dim() / 4, 1) * 2, pe::Pairing::halves);
+}
+
+// Two sliding layers and then a global one, much as in Command A and Llama 4.
+inline Layers hybrid_layers(const Setup& setup) {
+  return {.window = setup.reach, .global_every = std::clamp<pe::Index>(setup.layers, 2, 3)};
 }
 
 struct Candidate {
@@ -99,6 +109,7 @@ struct Candidate {
   bool extrapolates = true;
   bool is_fine_tuned = false;
   TableTraining tables = {};
+  Layers (*layers)(const Setup&) = [](const Setup&) { return Layers(); };
 };
 
 inline Candidate scaled(const std::string& name, Encoding (*make)(const Setup&)) {
@@ -125,6 +136,11 @@ inline const std::vector<Candidate>& candidates() {
     {"rope+selfextend", [](S s) -> Encoding { return support::self_extend(rope(s), s.length, s.factor); },
      "rope"},
     {"rope+dualchunk", [](S s) -> Encoding { return support::dual_chunk(rope(s), s.length); }, "rope"},
+    {.name = "rope+window", .make = [](S s) -> Encoding { return rope(s); }, .trained_as = "rope",
+     .layers = [](S s) { return Layers{.window = s.length}; }},
+    {"partial_rope", partial_rope},
+    {"large_base_rope", [](S s) -> Encoding { return pe::Rope<float>(s.head_dim(), pe::Pairing::halves, {.base = 1e6}); }},
+    {.name = "hybrid", .make = [](S s) -> Encoding { return rope(s); }, .layers = hybrid_layers},
     {"xpos", xpos},
     {.name = "kerple", .make = kerple, .tables = {.are_lookups = false, .floor = 1e-4F}},
     {"forgetting", [](S) -> Encoding { return pe::Forgetting(); }},
@@ -133,7 +149,7 @@ inline const std::vector<Candidate>& candidates() {
     {.name = "scalable_softmax", .make = scalable_softmax, .tables = {.are_lookups = false}},
     {.name = "normed_rope", .make = normed_rope, .tables = {.are_lookups = false}},
     {.name = "fire", .make = fire, .tables = {.are_lookups = false}},
-    {"cope", [](S s) -> Encoding { return pe::Cope<float>(zeros(s.reach() + 1, s.head_dim())); }},
+    {"cope", [](S s) -> Encoding { return pe::Cope<float>(zeros(s.reach + 1, s.head_dim())); }},
     {"alibi", [](S s) -> Encoding { return pe::Alibi<float>(s.heads); }},
   };
   // clang-format on

@@ -18,8 +18,6 @@ using Random = std::mt19937_64;
 template <class S>
 using Matrix = Eigen::Matrix<S, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
 
-inline constexpr Index vocabulary = 256;
-
 // A backward pass overwrites the gradient.
 template <class S>
 struct Parameter {
@@ -40,7 +38,8 @@ Matrix<S> normal_matrix(Index rows, Index columns, double deviation, Random& ran
 // One row for each byte, of unit variance: the size of a sinusoidal encoding that is added to it.
 template <class S>
 struct Embedding {
-  Embedding(Index dim, Random& random) : table(normal_matrix<S>(vocabulary, dim, 1, random)) {}
+  Embedding(Index vocabulary, Index dim, Random& random)
+      : table(normal_matrix<S>(vocabulary, dim, 1, random)) {}
 
   void forward(Bytes bytes, Matrix<S>& y) const {
     y.resize(std::ssize(bytes), table.value.cols());
@@ -206,6 +205,12 @@ class FeedForward {
   Linear<S> up_, down_;
   Matrix<S> hidden_;
 };
+
+// The cross-entropy of one token's logits, in nats.
+double surprise(const auto& logits, Index target) {
+  const auto largest = logits.maxCoeff();
+  return std::log((logits.array() - largest).exp().sum()) + largest - logits[target];
+}
 
 // Returns the mean cross-entropy in nats, and replaces the logits by its gradient. Weights, if
 // there are any, multiply each token's.

@@ -1,95 +1,129 @@
-// "Train short, test long" (Press, Smith and Lewis 2022) on a small byte-level transformer.
+// "Train short, test long" (Press, Smith and Lewis 2022) on a small transformer.
 // README.md has the method, and docs/extrapolation.md the results.
-#include <sys/wait.h>
-#include <unistd.h>
-
-#include <csignal>
 #include <cstdio>
-#include <cstdlib>
-#include <exception>
+#include <functional>
+#include <optional>
+#include <sstream>
 #include <string>
 #include <vector>
 
 #include "corpus.hpp"
 #include "encodings.hpp"
-#include "results.hpp"
+#include "experiments/support/progress.hpp"
+#include "result_file.hpp"
 #include "settings.hpp"
+#include "tasks.hpp"
 #include "trained_model.hpp"
+#include "variants.hpp"
+#include "workers.hpp"
 
 namespace train_short {
 namespace {
+
+Choices choices() {
+  Choices names;
+  for (const Candidate& candidate : candidates()) {
+    if (candidate.trained_as == candidate.name) names.encodings.push_back(candidate.name);
+  }
+  for (const Variant& variant : variants()) names.variants.push_back(variant.name);
+  for (const Task& task : tasks()) names.tasks.push_back(task.name);
+  return names;
+}
 
 // Seeds are outermost, so that a drift in the machine's speed reaches all encodings alike.
 std::vector<Run> plan(const Settings& settings) {
   std::vector<Run> runs;
   for (const std::int64_t seed : settings.seeds) {
-    for (const auto& name : settings.encodings) runs.push_back({name, settings.length, seed});
-    for (const auto& name : settings.also_doubled)
-      runs.push_back({name, 2 * settings.length, seed});
+    for (const std::string& variant : settings.variants) {
+      Recipe recipe = settings.recipe;
+      if (recipe.experiment == Experiment::tasks) recipe.size.vocabulary = task_vocabulary;
+      std::ranges::find(variants(), variant, &Variant::name)->change(recipe);
+      for (const auto& name : settings.encodings)
+        runs.push_back({name, recipe.length, seed, variant, recipe});
+      for (const auto& name : settings.also_doubled)
+        runs.push_back({name, 2 * recipe.length, seed, variant, recipe});
+    }
   }
   return runs;
 }
 
 // An encoding may refuse the model's size. Learn that now, not after others have trained.
-void check_encodings(const Run& run, const ModelSize& size) {
+void check_encodings(const Run& run) {
   for (const Candidate& candidate : candidates()) {
     if (candidate.trained_as != run.name) continue;
     try {
-      candidate.make(run.setup(size, run.length));
+      candidate.make(run.setup(run.length));
     } catch (const pe::Error& error) {
-      pe::require(false, candidate.name, " does not fit --dim ", size.dim, " with --heads ",
-                  size.heads, ": ", error.what());
+      pe::require(false, candidate.name, " does not fit --dim ", run.recipe.size.dim,
+                  " with --heads ", run.recipe.size.heads, ": ", error.what());
     }
   }
 }
 
-int exit_status_of(const auto& work) {
-  try {
-    return work();
-  } catch (const std::exception& error) {
-    std::fprintf(stderr, "error: %s\n", error.what());
-    return EXIT_FAILURE;
-  }
+// The time of the build stands for the code, so that the rows of an encoding that has been edited
+// since are not taken for its results.
+std::string fingerprint(const Run& run, std::size_t text_hash) {
+  std::ostringstream all, digits;
+  all << __DATE__ << __TIME__ << ' ' << text_hash << ' ' << run.name << ' ' << run.length << ' '
+      << run.seed << ' ' << run.variant << ' ' << run.recipe.description();
+  digits << std::hex << std::hash<std::string>()(all.str());
+  return digits.str();
 }
 
-// A process's peak memory never falls, so each model gets a process of its own.
-bool succeeds_in_child(const auto& work) {
-  const pid_t child = fork();
-  pe::require(child >= 0, "cannot start a process: ", std::strerror(errno));
-  if (child == 0) std::_Exit(exit_status_of([&] { return work(), EXIT_SUCCESS; }));
-  int status = 0;
-  waitpid(child, &status, 0);
-  pe::require(!WIFSIGNALED(status), "training was stopped: ", strsignal(WTERMSIG(status)));
-  return WEXITSTATUS(status) == EXIT_SUCCESS;
+// A step's work, roughly, so that the progress bar moves evenly over models of several sizes.
+Index step_cost(const Run& run) {
+  return run.recipe.size.layers * run.recipe.size.dim * run.recipe.size.dim;
 }
 
-int run_experiment(int argc, char** argv) {
-  std::vector<std::string> names;
-  for (const Candidate& candidate : candidates()) {
-    if (candidate.trained_as == candidate.name) names.push_back(candidate.name);
-  }
-  const std::optional<Settings> settings = parse_flags(argc, argv, names);
-  if (!settings) return EXIT_SUCCESS;
-  const std::vector<Run> runs = plan(*settings);
-  for (const Run& run : runs) check_encodings(run, settings->size);
-  const Corpus corpus(*settings);
-  ResultWriter writer(*settings);
+void train_missing_models(const std::vector<Run>& runs, const Corpus* corpus, Index jobs,
+                          ResultFile& file) {
+  const std::vector<std::size_t> missing = file.missing();
+  std::size_t done = runs.size() - missing.size();
+  if (done > 0) std::fprintf(stderr, "The file has %zu of the %zu models\n", done, runs.size());
 
+  Index total = 0;
+  for (const std::size_t i : missing) total += (runs[i].recipe.steps + 1) * step_cost(runs[i]);
+  support::Progress progress("training", total);
+  const auto advance = [&](std::size_t i) {
+    progress.advance(step_cost(runs[i]),
+                     std::to_string(done) + " of " + std::to_string(runs.size()) + " models done");
+  };
   Eigen::setNbThreads(1);  // a step is too small to share among threads
-  for (std::size_t i = 0; i < runs.size(); ++i) {
-    const std::string label =
-        std::to_string(i + 1) + "/" + std::to_string(runs.size()) + " " + runs[i].name;
-    if (!succeeds_in_child(
-            [&] { TrainedModel(runs[i], label, *settings, corpus).report(writer); })) {
-      return EXIT_FAILURE;
-    }
-  }
-  return EXIT_SUCCESS;
+  Workers workers(
+      jobs,
+      [&](std::size_t i, const Tick& tick) { return TrainedModel(runs[i], corpus, tick).rows(); },
+      advance,
+      [&](std::size_t i, const std::string& rows) {
+        file.add(i, rows);
+        ++done;
+        advance(i);
+      });
+  workers.run(missing);
+  file.write_in_order();
+}
+
+void run_experiment(int argc, char** argv) {
+  const std::optional<Settings> settings = parse_flags(argc, argv, choices());
+  if (!settings) return;
+  const Experiment experiment = settings->recipe.experiment;
+  const std::vector<Run> runs = plan(*settings);
+  for (const Run& run : runs) check_encodings(run);
+  std::optional<Corpus> corpus;
+  if (experiment != Experiment::tasks) corpus.emplace(settings->text, settings->recipe);
+
+  const std::size_t text_hash = corpus ? corpus->hash() : 0;
+  std::vector<std::string> fingerprints;
+  fingerprints.reserve(runs.size());
+  for (const Run& run : runs) fingerprints.push_back(fingerprint(run, text_hash));
+  // Only times differ from one run to the next.
+  ResultFile file(settings->csv, columns_of(experiment), fingerprints,
+                  /*repeats_a_finished_run=*/experiment == Experiment::cost);
+  train_missing_models(runs, corpus ? &*corpus : nullptr, settings->jobs, file);
 }
 
 }  // namespace
 }  // namespace train_short
 
 int main(int argc, char** argv) {
-  return train_short::exit_status_of([&] { return train_short::run_experiment(argc, argv); });
+  return train_short::exit_status_of([&] { train_short::run_experiment(argc, argv); });
 }

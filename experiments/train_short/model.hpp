@@ -1,5 +1,5 @@
-// A pre-norm, byte-level transformer decoder. It names no encoding: each call takes one, and
-// `embed` and `attention` apply whichever stages that encoding has. All layers share it.
+// A pre-norm transformer decoder. It names no encoding: each call takes one, and
+// `embed` and `attention` apply whichever stages that encoding has. The layers share it.
 #pragma once
 
 #include <memory>
@@ -20,6 +20,14 @@ struct Batch {
   Bytes targets;
   Index length = 0;
   Bytes weights = {};  // of the targets; none means ones
+};
+
+// Which keys each layer sees.
+struct Layers {
+  bool is_global(Index layer) const { return global_every > 0 && (layer + 1) % global_every == 0; }
+
+  Index window = 0;        // the last so many keys; 0 means all
+  Index global_every = 0;  // each such layer sees all keys instead, with no encoding; 0 means none
 };
 
 // Part 0, 1 or 2 of a fused [Q K V] matrix, or all of a matrix that is only one part wide.
@@ -55,7 +63,7 @@ class SelfAttention {
   }
 
   void backward(Matrix<S>& d_x, const pe::Shape& shape, const auto& encoding,
-                pe::AttentionOptions options, pe::TableGradients<S>& d_tables,
+                pe::AttentionOptions options, pe::TableGradients<S>* d_tables,
                 Scratch<S>& scratch) {
     out_.backward(attended_, d_x, scratch.d_attended);
     scratch.d_qkv.resizeLike(qkv_);
@@ -63,7 +71,7 @@ class SelfAttention {
     pe::Gradients<S> gradients{.q = part_view(scratch.d_qkv, shape, 0),
                                .k = part_view(scratch.d_qkv, shape, 1),
                                .v = part_view(scratch.d_qkv, shape, 2),
-                               .tables = &d_tables};
+                               .tables = d_tables};
     if (key_data_) {
       options.key_data = data_view(key_data_->values(), shape);
       gradients.key_data = data_view(key_data_->d_values(), shape);
@@ -100,13 +108,16 @@ template <class S>
 class Model {
  public:
   // Each layer computes the key data that the encoding wants, if any.
-  Model(const ModelSize& size, const pe::TokenData& wanted, Random& random)
+  Model(const ModelSize& size, const pe::TokenData& wanted, Random& random, Layers layers = {})
       : size_(size),
-        embedding_(size.dim, random),
+        layers_(layers),
+        embedding_(size.vocabulary, size.dim, random),
         norm_(size.dim),
-        head_(size.dim, vocabulary, random) {
+        head_(size.dim, size.vocabulary, random) {
     for (Index layer = 0; layer < size.layers; ++layer) {
-      blocks_.push_back({SelfAttention<S>(size, wanted, random), FeedForward<S>(size.dim, random)});
+      const bool is_global = layers.is_global(layer);
+      blocks_.push_back({SelfAttention<S>(size, is_global ? pe::TokenData() : wanted, random),
+                         FeedForward<S>(size.dim, random), is_global});
     }
   }
 
@@ -116,7 +127,10 @@ class Model {
     embedding_.forward(inputs, x_);
     pe::embed(part_view(x_, shape(batch, 1)), encoding, {}, {.executor = pe::Executor::serial()});
     for (Block& block : blocks_) {
-      block.attention.forward(x_, shape(batch, size_.heads), encoding, options());
+      if (block.is_global)
+        block.attention.forward(x_, shape(batch, size_.heads), pe::NoEncoding(), options(0));
+      else
+        block.attention.forward(x_, shape(batch, size_.heads), encoding, options(layers_.window));
       block.feed_forward.forward(x_);
     }
     head_.forward(norm_.forward(x_), logits_);
@@ -137,12 +151,18 @@ class Model {
     norm_.add_backward(scratch_.d_normed, d_x_);
     for (auto block = blocks_.rbegin(); block != blocks_.rend(); ++block) {
       block->feed_forward.backward(d_x_, scratch_);
-      block->attention.backward(d_x_, shape(batch, size_.heads), encoding, options(), d_tables,
-                                scratch_);
+      const pe::Shape heads = shape(batch, size_.heads);
+      if (block->is_global)
+        block->attention.backward(d_x_, heads, pe::NoEncoding(), options(0), nullptr, scratch_);
+      else
+        block->attention.backward(d_x_, heads, encoding, options(layers_.window), &d_tables,
+                                  scratch_);
     }
     pe::embed_backward(part_view(d_x_, shape(batch, 1)), d_tables, encoding);
     embedding_.backward(batch.inputs, d_x_);
   }
+
+  void set_window(Index keys) { layers_.window = keys; }
 
   Parameter<S>& byte_table() { return embedding_.table; }
 
@@ -160,10 +180,11 @@ class Model {
   struct Block {
     SelfAttention<S> attention;
     FeedForward<S> feed_forward;
+    bool is_global;
   };
 
-  pe::AttentionOptions options() {
-    return {.mask = pe::Mask::causal(),
+  pe::AttentionOptions options(Index window) {
+    return {.mask = window > 0 ? pe::Mask::sliding(window) : pe::Mask::causal(),
             .executor = pe::Executor::serial(),
             .workspace = workspace_.get()};
   }
@@ -176,6 +197,7 @@ class Model {
   }
 
   ModelSize size_;
+  Layers layers_;
   Embedding<S> embedding_;
   std::vector<Block> blocks_;
   RmsNorm<S> norm_;

@@ -1,37 +1,15 @@
-"""Draws an experiment: each measure against length or, where there is none, the cost."""
+"""Draws an experiment: a grid of models by length for each measure or, with none, the cost."""
 
 import math
 import statistics
 from pathlib import Path
 
+from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import NullLocator
-from series import Curve, Results, Series
+from series import Curve, Measure, Results, measures_of
 
-PALETTE = ["#7f7f7f", "#000000", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#0072b2"]
-PALETTE += ["#8c564b", "#56b4e9", "#6a3d9a", "#bcbd22", "#1b7837"]
-MARKERS = "oxs+^1"  # Curves often lie on one another.
-
-Panel = dict[str, Series]
-
-
-def panels_of(results: Results, length: int) -> dict[str, Panel]:
-    def chosen(is_tuned: bool) -> Panel:
-        return {
-            model.encoding: series
-            for model, series in results.items()
-            if (model.trained_at, model.is_tuned) == (length, is_tuned)
-        }
-
-    plain, tuned = chosen(False), chosen(True)
-    if tuned:
-        return {"Before fine-tuning": plain, "After fine-tuning": tuned}
-    panels = {f"Trained on {length} bytes": {n: s for n, s in plain.items() if "+" not in n}}
-    if "rope" in plain:
-        stretched = {name: s for name, s in plain.items() if name.split("+")[0] == "rope"}
-        panels["The RoPE model, stretched without fine-tuning"] = stretched
-    return panels
+WORST_RATIO = 2  # Perplexity that is this many times the best has the darkest red.
 
 
 def plain_text(name: str) -> str:
@@ -39,50 +17,68 @@ def plain_text(name: str) -> str:
     return name.replace("$", r"\$")
 
 
-def draw(axes: Axes, curves: dict[str, Curve], trained_at: int, first_style: int) -> None:
-    for index, (name, curve) in enumerate(curves.items(), first_style):
-        color, marker = PALETTE[index % len(PALETTE)], MARKERS[index % len(MARKERS)]
-        places = sorted(curve)
-        # A length at which a seed diverged leaves a gap in the line.
-        seeds = [curve[at] if math.isfinite(sum(curve[at])) else [math.nan] for at in places]
-        means = [statistics.mean(values) for values in seeds]
-        label = plain_text(name)
-        axes.plot(places, means, marker=marker, ms=5, mfc="none", lw=1.3, color=color, label=label)
-        lows, highs = list(map(min, seeds)), list(map(max, seeds))
-        axes.fill_between(places, lows, highs, color=color, alpha=0.08, linewidth=0)
-    ticks = sorted({place for curve in curves.values() for place in curve})
-    axes.set_xscale("log")
-    axes.set_xticks(ticks, map(str, ticks))
-    axes.xaxis.set_minor_locator(NullLocator())
-    axes.axvline(trained_at, color="#666666", linestyle=":")
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.grid(alpha=0.25)
+def goodness(value: float, measure: Measure, best: float) -> float:
+    """From 0 to 1."""
+    if measure.is_share:
+        return value / 100
+    return max(0, 1 - math.log(value / best, WORST_RATIO)) if math.isfinite(value) else 0
 
 
-def plot_lengths(results: Results) -> Figure:
-    length = min(model.trained_at for model in results)
-    panels = panels_of(results, length)
-    rows = 2 if any(series.recall for series in results.values()) else 1
-    figure = Figure(figsize=(6 * len(panels), 0.4 + 3.6 * rows), layout="constrained")
-    grid = figure.subplots(rows, len(panels), sharey="row", squeeze=False)
-    grid[0, 0].set_yscale("log")
-    names = [name for panel in panels.values() for name in panel]
-    for column, (title, panel) in zip(grid.T, panels.items(), strict=True):
-        style = names.index(next(iter(panel))) if panel else 0  # The same for rope in both panels.
-        draw(column[0], {name: series.perplexity for name, series in panel.items()}, length, style)
-        column[0].set(title=title, xlabel="Evaluation length, bytes")
-        if panel:
-            column[0].legend(frameon=False, fontsize=9, loc="upper left", bbox_to_anchor=(1, 1))
-        if rows == 2:
-            draw(column[1], {name: series.recall for name, series in panel.items()}, length, style)
-            column[1].set(xlabel="Distance to the key, bytes", ylim=(-4, 104))
-    low, high = grid[0, 0].get_ylim()
-    ticks = [t for t in (1, 2, 3, 4, 5, 7, 10, 20, 30, 50, 100, 200, 500) if low <= t <= high]
-    grid[0, 0].set_yticks(ticks, map(str, ticks))
-    grid[0, 0].yaxis.set_minor_locator(NullLocator())
-    labels = ["Perplexity per byte (lower is better)", "Keys recalled, % (higher is better)"]
-    for axes, label in zip(grid[:, 0], labels, strict=False):
-        axes.set_ylabel(label)
+def trained_length(measure: Measure) -> int:
+    return min(model.trained_at for model in measure.curves)
+
+
+def rows_of(measure: Measure) -> dict[str, Curve]:
+    """The labels name no usual length, so that experiments with different ones share their rows."""
+    usual = trained_length(measure)
+    return {
+        model.encoding
+        + model.remarks
+        + ("" if model.trained_at == usual else f", trained at {model.trained_at}"): curve
+        for model, curve in measure.curves.items()
+    }
+
+
+def draw(axes: Axes, measure: Measure, labels: list[str]) -> None:
+    """A cell has a stripe for each seed, under their mean."""
+    own, trained_at = rows_of(measure), trained_length(measure)
+    rows = [own.get(label, {}) for label in labels] + [measure.chance or {}]
+    places = sorted({place for row in rows for place in row})
+    every = (value for row in rows for seeds in row.values() for value in seeds)
+    best = min(filter(math.isfinite, every), default=1)
+    for y, row in enumerate(rows):
+        for place, seeds in row.items():
+            x, width = places.index(place), 0.96 / len(seeds)
+            shades = [0.12 + 0.7 * goodness(value, measure, best) for value in seeds]
+            stripes = [(x - 0.48 + index * width, width) for index in range(len(seeds))]
+            axes.broken_barh(stripes, (y - 0.46, 0.92), facecolors=colormaps["RdYlBu"](shades))
+            mean = statistics.fmean(seeds)
+            text = f"{mean:.0f}" if measure.is_share else f"{mean:#.3g}".rstrip(".")
+            axes.text(x, y, text, ha="center", va="center_baseline", fontsize=8)
+    in_lengths = all(place % trained_at == 0 or 2 * place == trained_at for place in places)
+    ticks = [f"{place / trained_at:g} L" if in_lengths else str(place) for place in places]
+    axes.set_xticks(range(len(places)), ticks, fontsize=9)
+    axes.axvline(sum(place <= trained_at for place in places) - 0.5, color="black", linewidth=1.5)
+    axes.set(xlim=(-0.5, len(places) - 0.5))
+    axes.set_title(f"{plain_text(measure.title)}\n{measure.axis}", fontsize=9)
+    axes.tick_params(length=0, labeltop=True, labelbottom=False)
+    axes.spines[:].set_visible(False)
+
+
+def plot_measures(measures: list[Measure]) -> Figure:
+    models = list(dict.fromkeys(label for measure in measures for label in rows_of(measure)))
+    labels = list(map(plain_text, models))
+    if any(measure.chance for measure in measures):
+        labels.append("chance")
+    size = (max(2.2 + 2.1 * len(measures), 6.5), 1.1 + 0.22 * len(labels))
+    figure = Figure(figsize=size, layout="constrained")
+    panels = figure.subplots(1, len(measures), sharey=True, squeeze=False)[0]
+    for axes, measure in zip(panels, measures, strict=True):
+        draw(axes, measure, models)
+    panels[0].set_yticks(range(len(labels)), labels, fontsize=9)
+    panels[0].set_ylim(len(labels) - 0.5, -0.5)
+    key = "Blue is good. Each seed is a stripe. The line marks the trained length, L."
+    figure.supxlabel(key, fontsize=9)
     return figure
 
 
@@ -92,7 +88,7 @@ def plot_cost(results: Results) -> Figure:
     axes = figure.subplots()
     times = [first.speed_over(series) for series in results.values()]
     axes.boxplot(times, orientation="horizontal", showfliers=False)
-    axes.set_yticklabels(f"{plain_text(model.encoding)} at {model.trained_at}" for model in results)
+    axes.set_yticklabels(plain_text(f"{m.encoding}{m.remarks} at {m.trained_at}") for m in results)
     axes.invert_yaxis()
     axes.set_xlabel(f"Time of a training step over that of {plain_text(first_model.encoding)}")
     axes.spines[["top", "right"]].set_visible(False)
@@ -101,5 +97,9 @@ def plot_cost(results: Results) -> Figure:
 
 
 def plot(results: Results, path: Path) -> None:
-    has_lengths = any(series.perplexity for series in results.values())
-    (plot_lengths if has_lengths else plot_cost)(results).savefig(path, dpi=110)
+    measures = measures_of(results)
+    # Perplexity by position says all that the mean does, and hides less.
+    if "late" in measures and measures["late"].curves.keys() == measures["mean"].curves.keys():
+        del measures["mean"]
+    figure = plot_measures(list(measures.values())) if measures else plot_cost(results)
+    figure.savefig(path, dpi=110)

@@ -10,7 +10,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "layers.hpp"
+#include "sampler.hpp"
 
 namespace train_short {
 
@@ -51,6 +51,18 @@ inline Index plant_key_anywhere(std::span<std::uint8_t> piece, Random& random) {
   const std::size_t at = random() % (last - distance + 1);
   plant_key(piece, static_cast<Index>(at), static_cast<Index>(distance), random);
   return static_cast<Index>(at + distance);
+}
+
+// Pieces from anywhere in the text, which is borrowed.
+inline DrawPiece draw_text(Bytes text, bool plants_keys) {
+  return
+      [=, bytes = std::vector<std::uint8_t>()](Piece& piece, Index length, Random& random) mutable {
+        const Bytes drawn = text.subspan(random() % (text.size() - length), length + 1);
+        bytes.assign(drawn.begin(), drawn.end());
+        const Index ask = plants_keys ? plant_key_anywhere(bytes, random) : length;
+        for (Index t = 0; t < length; ++t)
+          piece.add(bytes[t], bytes[t + 1], t >= ask && t < ask + key_size ? answer_weight : 1);
+      };
 }
 
 // A test asks for the key at the very end of its piece, and plants it near the start.

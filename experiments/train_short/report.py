@@ -8,7 +8,7 @@ import sys
 from collections.abc import Collection
 from pathlib import Path
 
-from series import Curve, Model, Results, read_results
+from series import Curve, Measure, Model, Results, measures_of, read_results
 
 
 def print_table(header: list[str], rows: list[list[str]]) -> None:
@@ -30,21 +30,20 @@ def mean_and_deviation(values: list[float], digits: int | None) -> str:
 
 
 def row_start(model: Model) -> list[str]:
-    return [
-        f"`{model.encoding}`" + (", fine-tuned" if model.is_tuned else ""),
-        str(model.trained_at),
-    ]
+    return [f"`{model.encoding}`{model.remarks}", str(model.trained_at)]
 
 
-def print_curves(curves: dict[Model, Curve], caption: str = "", digits: int | None = None) -> None:
-    places = sorted({place for curve in curves.values() for place in curve})
-    if not places:
-        return
-    rows = [
-        row_start(model) + [mean_and_deviation(curve.get(place, []), digits) for place in places]
-        for model, curve in curves.items()
-    ]
-    print(caption, end="")
+def print_measure(measure: Measure) -> None:
+    places = sorted({place for curve in measure.curves.values() for place in curve})
+
+    def cells(curve: Curve) -> list[str]:
+        digits = 0 if measure.is_share else None
+        return [mean_and_deviation(curve.get(place, []), digits) for place in places]
+
+    rows = [row_start(model) + cells(curve) for model, curve in measure.curves.items()]
+    if measure.chance:
+        rows.append(["Chance", "", *cells(measure.chance)])
+    print(f"{measure.title} {measure.axis}:\n")
     print_table(["Encoding", "Trained at", *map(str, places)], rows)
 
 
@@ -53,7 +52,7 @@ def median(values: Collection[float], digits: int) -> str:
 
 
 def print_cost(results: Results) -> None:
-    models = {model: series for model, series in results.items() if model.is_own}
+    models = {model: series for model, series in results.items() if model.is_own and series.speed}
     if not models:
         return
     own = list(models.values())
@@ -73,18 +72,17 @@ def print_cost(results: Results) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/extrapolation report", description=__doc__)
-    parser.add_argument("csv", type=Path)
+    parser.add_argument("csv", type=Path, nargs="+")
     parser.add_argument("--plot", type=Path, metavar="PNG", help="also draw the plot")
     arguments = parser.parse_args()
     try:
-        results = read_results(arguments.csv)
-    except (OSError, ValueError) as error:
-        sys.exit(f"error: cannot read {arguments.csv}: {error}")
+        results = read_results(*arguments.csv)
+    except ValueError as error:
+        sys.exit(f"error: {error}")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # Markdown is UTF-8 in any locale.
-    print_curves({model: series.perplexity for model, series in results.items()})
-    recall = {model: series.recall for model, series in results.items()}
-    print_curves(recall, "Keys recalled at each distance, %:\n\n", digits=0)
+    for measure in measures_of(results).values():
+        print_measure(measure)
     print_cost(results)
     if arguments.plot:
         from plots import plot  # The tables need no matplotlib.

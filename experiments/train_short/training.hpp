@@ -1,29 +1,26 @@
-// The training loop, and perplexity in non-overlapping pieces.
+// The training loop.
 #pragma once
 
 #include <sys/resource.h>
 
 #include <algorithm>
-#include <array>
 #include <cmath>
-#include <cstdio>
 #include <ctime>
+#include <functional>
 #include <limits>
-#include <string>
-#include <vector>
 
 #include "adam.hpp"
-#include "experiments/support/progress.hpp"
 #include "model.hpp"
-#include "recall.hpp"
+#include "sampler.hpp"
 
 namespace train_short {
 
 struct TrainingRecord {
-  double first_loss = 0;         // of the untrained model, in nats a byte
+  double first_loss = 0;         // of the untrained model, in nats a token
   double final_loss = 0;         // the mean over the last twentieth of the steps
   double tokens_per_second = 0;  // of CPU time
   double peak_memory_mib = 0;    // resident, of the whole process
+  Index parameters = 0;
 };
 
 inline double peak_memory_mib() {
@@ -36,40 +33,6 @@ inline double peak_memory_mib() {
 #endif
 }
 
-// Draws pieces from anywhere in the text. The order depends on the seed and the sizes alone.
-class Sampler {
- public:
-  Sampler(Bytes text, Index tokens, Index length, bool plants_keys, Random random)
-      : text_(text),
-        plants_keys_(plants_keys),
-        random_(random),
-        piece_(length + 1),
-        inputs_(tokens),
-        targets_(tokens) {}
-
-  Batch next() {
-    const Index length = std::ssize(piece_) - 1;
-    weights_.assign(inputs_.size(), 1);
-    for (Index at = 0; at < tokens(); at += length) {
-      std::copy_n(&text_[random_() % (text_.size() - length)], piece_.size(), piece_.begin());
-      if (plants_keys_) {
-        std::fill_n(&weights_[at + plant_key_anywhere(piece_, random_)], key_size, answer_weight);
-      }
-      std::copy_n(piece_.begin(), length, &inputs_[at]);
-      std::copy_n(piece_.begin() + 1, length, &targets_[at]);
-    }
-    return {inputs_, targets_, length, weights_};
-  }
-
-  Index tokens() const { return std::ssize(inputs_); }
-
- private:
-  Bytes text_;
-  bool plants_keys_;
-  Random random_;
-  std::vector<std::uint8_t> piece_, inputs_, targets_, weights_;
-};
-
 struct Schedule {
   // Up in a line over the first twentieth of the steps, then down in a line to zero.
   float rate(Index step) const {
@@ -78,8 +41,17 @@ struct Schedule {
     return static_cast<float>(peak_rate * std::min({up, down, 1.0}));
   }
 
+  // Looking up an earlier token takes two heads that work together. On long pieces, many models
+  // never find that pair, as attention starts out spread over too many keys.
+  Index length_divisor(Index step) const {
+    if (!starts_short || step >= steps / 4) return 1;
+    return step < steps / 8 ? 4 : 2;
+  }
+
   Index steps = 0;
   double peak_rate = 0;
+  double table_power = 1;  // as in Recipe
+  bool starts_short = false;
 };
 
 // How an encoding's tables learn.
@@ -90,7 +62,7 @@ struct TableTraining {
 
 // Trains the model, and the encoding's tables with it.
 TrainingRecord train(Model<float>& model, auto& encoding, TableTraining rule, Sampler sampler,
-                     const Schedule& schedule, const std::string& label) {
+                     const Schedule& schedule, const std::function<void()>& after_step) {
   Adam adam;
   model.for_each_layer_parameter([&](Parameter<float>& p) { adam.add(p.value, p.gradient); });
   // Entries of lookup tables are about sqrt(dim) times the size of weights, and so are their steps.
@@ -98,18 +70,17 @@ TrainingRecord train(Model<float>& model, auto& encoding, TableTraining rule, Sa
   adam.add(model.byte_table().value, model.byte_table().gradient, table_factor);
   pe::TableGradients<float> d_tables(encoding);
   const auto tables = pe::tables(encoding);
-  for (std::size_t i = 0; i < tables.size(); ++i) {
-    adam.add(tables[i]->values(), d_tables[i], rule.are_lookups ? table_factor : 1);
-  }
+  const auto own_factor =
+      static_cast<float>(std::pow(table_factor, rule.are_lookups ? schedule.table_power : 0));
+  for (std::size_t i = 0; i < tables.size(); ++i)
+    adam.add(tables[i]->values(), d_tables[i], own_factor);
 
   TrainingRecord record;
-  support::Progress progress(label, schedule.steps);
+  record.parameters = adam.parameters();
   const Index final_steps = std::max<Index>(schedule.steps / 20, 1);
-  double recent_loss = 0;
-  std::array<char, 32> note{};
   const std::clock_t start = std::clock();
   for (Index step = 0; step < schedule.steps; ++step) {
-    const Batch batch = sampler.next();
+    const Batch batch = sampler.next(schedule.length_divisor(step));
     const double loss = model.forward(batch, encoding);
     pe::require(std::isfinite(loss), "the loss is ", loss, " at step ", step,
                 "; lower --learning-rate or --tune-rate");
@@ -117,29 +88,14 @@ TrainingRecord train(Model<float>& model, auto& encoding, TableTraining rule, Sa
     adam.step(schedule.rate(step));
     for (pe::Table<float>* table : tables) table->values() = table->values().cwiseMax(rule.floor);
 
-    if (step == 0) record.first_loss = recent_loss = loss;
+    if (step == 0) record.first_loss = loss;
     if (step >= schedule.steps - final_steps) record.final_loss += loss / final_steps;
-    recent_loss += 0.05 * (loss - recent_loss);
-    std::snprintf(note.data(), note.size(), "loss %.2f", recent_loss);
-    progress.advance(1, note.data());
+    after_step();
   }
   const double seconds = static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC;
   record.tokens_per_second = schedule.steps * sampler.tokens() / seconds;
   record.peak_memory_mib = peak_memory_mib();
   return record;
-}
-
-// Scores every byte of the text but its first, in independent pieces of `length`, `chunk` bytes at
-// a time. The length must divide the chunk, and the chunk the count of scored bytes.
-template <class S>
-double perplexity(Model<S>& model, const auto& encoding, Bytes text, Index length, Index chunk) {
-  const Index chunks = (std::ssize(text) - 1) / chunk;
-  double total = 0;
-  for (Index at = 0; at < chunks * chunk; at += chunk) {
-    total +=
-        model.forward({text.subspan(at, chunk), text.subspan(at + 1, chunk), length}, encoding);
-  }
-  return std::exp(total / static_cast<double>(chunks));
 }
 
 }  // namespace train_short

@@ -7,6 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "experiments/train_short/perplexity.hpp"
+#include "experiments/train_short/recall.hpp"
 #include "experiments/train_short/training.hpp"
 
 namespace train_short_test {
@@ -37,9 +39,9 @@ pe::AnyEncoding<double> learned_encoding(Random& random) {
                      pe::Shaw<double>(2, 0, table(3, 4), table(3, 4)));
 }
 
-void expect_gradients_with(const pe::AnyEncoding<double>& reader) {
+void expect_gradients_with(const pe::AnyEncoding<double>& reader, train_short::Layers layers = {}) {
   Random random(1);
-  Model<double> model(size, reader.token_data(), random);
+  Model<double> model(size, reader.token_data(), random, layers);
   // Gains start at 1, where a backward pass that forgot them would pass.
   model.for_each_layer_parameter([&](Parameter<double>& p) {
     p.value += train_short::normal_matrix<double>(p.value.rows(), p.value.cols(), 0.2, random);
@@ -72,11 +74,13 @@ void expect_gradients_with(const pe::AnyEncoding<double>& reader) {
   model.for_each_layer_parameter([&](Parameter<double>& p) { check(p.value, p.gradient); });
   const auto tables = pe::tables(encoding);
   for (std::size_t i = 0; i < tables.size(); ++i) check(tables[i]->values(), d_tables[i]);
-  EXPECT_EQ(arrays, 1 + 2 * 8 + 2 + 3);
+  // A global layer computes no key data.
+  EXPECT_EQ(arrays, 1 + 8 + (layers.is_global(1) ? 6 : 8) + 2 + 3);
 }
 
 TEST(TrainShort, EveryGradientMatchesFiniteDifferences) {
   expect_gradients_with(pe::Forgetting());
+  expect_gradients_with(pe::Forgetting(), {.window = 4, .global_every = 2});
   expect_gradients_with(pe::SelectiveRope(4, pe::Pairing::halves));
 }
 
@@ -110,7 +114,7 @@ TEST(TrainShort, ForgetGatesStartAsAlibiAndAreLogSigmoids) {
 // Solves the recall task by rule: it predicts the byte that followed the one `distance` back.
 struct Copier {
   const Matrix<float>& predict(Bytes inputs, pe::Index, pe::NoEncoding) {
-    logits.setZero(std::ssize(inputs), train_short::vocabulary);
+    logits.setZero(std::ssize(inputs), size.vocabulary);
     for (pe::Index t = distance; t < logits.rows() - blind_end; ++t)
       logits(t, inputs[t - distance + 1]) = 1;
     return logits;
@@ -135,7 +139,8 @@ TEST(TrainShort, RecallNeedsTheWholeKeyFromItsStatedDistance) {
 
 TEST(TrainShort, TrainingPlantsEveryKeyAtEveryDistanceAndWeighsItsAnswer) {
   const std::vector<std::uint8_t> filler(300, 'a');
-  train_short::Sampler sampler(filler, 32, 32, /*plants_keys=*/true, Random(4));
+  train_short::Sampler sampler(32, 32, train_short::draw_text(filler, /*plants_keys=*/true),
+                               Random(4));
   std::set<std::string> keys;
   std::set<std::size_t> distances;
   for (int step = 0; step < 5000; ++step) {
@@ -169,16 +174,55 @@ TEST(TrainShort, TheModelDoesNotLookAhead) {
   EXPECT_NEAR(first_loss_before(5), first_loss_before(77), 1e-12);
 }
 
-TEST(TrainShort, PerplexityScoresEachPieceAlone) {
+TEST(TrainShort, WindowsLimitTheReachOfAllButGlobalLayers) {
+  const auto last_logits = [](train_short::Layers layers, Bytes inputs) {
+    Random random(2);
+    Model<double> model(size, pe::TokenData(), random, layers);
+    const pe::Rope<double> rope(4, pe::Pairing::halves);
+    return Matrix<double>(model.predict(inputs, std::ssize(inputs), rope).bottomRows(1));
+  };
+  const auto sees_past = [&](train_short::Layers layers, std::size_t tokens) {
+    return !last_logits(layers, text).isApprox(last_logits(layers, Bytes(text).last(tokens)), 1e-9);
+  };
+  // Each of the two layers reaches 3 tokens further back.
+  EXPECT_TRUE(sees_past({.window = 4}, 6));
+  EXPECT_FALSE(sees_past({.window = 4}, 7));
+  EXPECT_TRUE(sees_past({.window = 4, .global_every = 2}, 12));
+
+  // With windows of one token, only an encoding in the global layer could tell the order.
+  std::vector<std::uint8_t> swapped = text;
+  std::swap(swapped[0], swapped[1]);
+  const train_short::Layers blind{.window = 1, .global_every = 2};
+  EXPECT_TRUE(last_logits(blind, text).isApprox(last_logits(blind, swapped), 1e-9));
+}
+
+TEST(TrainShort, BothPerplexitiesScoreEachByteOnce) {
   Random random(3);
   Model<double> model(size, pe::TokenData(), random);
   const auto encoding = learned_encoding(random);
-  double total = 0;
-  for (std::size_t at = 0; at < 12; at += 3) {
-    total +=
-        model.forward({Bytes(text).subspan(at, 3), Bytes(text).subspan(at + 1, 3), 3}, encoding);
-  }
-  EXPECT_NEAR(train_short::perplexity(model, encoding, text, 3, 6), std::exp(total / 4), 1e-9);
+  // The loss of the byte at `place`, when it follows so many bytes of its piece.
+  const auto loss = [&](std::size_t place, std::size_t context) {
+    const auto total = [&](std::size_t count) {
+      const Bytes piece = Bytes(text).subspan(place - context, count + 1);
+      const auto length = static_cast<pe::Index>(count);
+      return count == 0 ? 0
+                        : length * model.forward({piece.first(count), piece.last(count), length},
+                                                 encoding);
+    };
+    return total(context) - total(context - 1);
+  };
+  const auto expect = [&](pe::Index length, std::vector<std::size_t> late_contexts) {
+    double mean = 0, late = 0;
+    for (std::size_t i = 0; i < 6; ++i) {
+      mean += loss(7 + i, i % length + 1) / 6;
+      late += loss(7 + i, late_contexts[i]) / 6;
+    }
+    const auto found = train_short::perplexity(model, encoding, text, 6, length);
+    EXPECT_NEAR(found.mean, std::exp(mean), 1e-9);
+    EXPECT_NEAR(found.late, std::exp(late), 1e-9);
+  };
+  expect(6, {4, 5, 6, 4, 5, 6});
+  expect(3, {3, 2, 3, 3, 2, 3});
 }
 
 // Expected: torch.optim.Adam(lr=0.1, betas=(0.9, 0.99)) after clip_grad_norm_(1).

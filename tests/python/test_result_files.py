@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from measures import doublings, read_measures
-from series import Model, read_results
+from series import Model, measures_of, read_results
 
 ROOT = Path(__file__).resolve().parents[2]
 HEADER = "encoding,train_length,eval_length,perplexity,seed,first_loss,final_loss,"
@@ -18,12 +18,18 @@ RECALL = HEADER + ",distance,recall,tuned_tokens"
 STRETCHES = "method,trained_length,begin,end,perplexity"
 PASSKEY = "method,trained_length,length,distance,key_tokens,recalled_tokens"
 GOOD = "t5,8,8,4.5,1,5,1,900,17"
-READERS = dict.fromkeys(["perplexity", "cost", "recall", "finetune"], read_results)
-READERS |= dict.fromkeys(["llama_perplexity", "passkey"], read_measures)
+TASKS = "task,encoding,train_length,eval_length,accuracy,seed"
+READERS = dict.fromkeys(["perplexity.v1", "cost.v1", "recall.v1", "finetune.v1"], read_results)
+READERS |= dict.fromkeys(["tasks.v1", "ablation.v3"], read_results)
+READERS |= dict.fromkeys(["llama_perplexity.v1", "passkey.v1", "passkey.v2"], read_measures)
+
+
+def fixture(name):
+    return ROOT / "tests/fixtures/results" / f"{name}.csv"
 
 
 def version_1(name):
-    return ROOT / "tests/fixtures/results" / f"{name}.v1.csv"
+    return fixture(f"{name}.v1")
 
 
 @pytest.fixture
@@ -51,7 +57,7 @@ def test_every_value_of_a_version_1_training_file_is_read(name):
 
 
 def test_a_version_1_file_of_perplexity_by_position_is_read():
-    trained, stretches, _, _ = read_measures(version_1("llama_perplexity"))
+    trained, stretches, _ = read_measures(version_1("llama_perplexity"))
     assert (trained, {method: len(own) for method, own in stretches.items()}) == (
         32,
         {"rope": 8, "yarn": 8},
@@ -63,15 +69,50 @@ def test_a_version_1_file_of_perplexity_by_position_is_read():
 
 
 def test_a_version_1_passkey_file_is_read():
-    shares = {"linear": {104: [0, 0]}, "rope": {104: [1, 0.75], 112: [1, 0.75]}}
-    assert read_measures(version_1("passkey")) == (32, {}, shares, {104: 94, 112: 102})
+    rope = [(n, 0, n - 10, share) for n in (104, 112) for share in (0.75, 1)]
+    keys = {"linear": [(104, 0, 94, 0)] * 2, "rope": rope}
+    assert read_measures(version_1("passkey")) == (32, {}, keys)
+
+
+def rows_of(name):
+    return list(csv.DictReader(fixture(name).read_text().splitlines()))
+
+
+def test_a_file_of_tasks_and_one_of_variants_are_read_together():
+    measures = measures_of(read_results(fixture("tasks.v1"), fixture("ablation.v3")))
+    assert list(measures) == ["mean", "late", "task latest", "task copy"]
+    for name, column, scale in [
+        ("tasks.v1", "accuracy", 100),
+        ("ablation.v3", "late_perplexity", 1),
+    ]:
+        for row in filter(lambda row, column=column: row[column], rows_of(name)):
+            model = Model(row["encoding"], int(row["train_length"]), False, row["variant"])
+            curve = measures[f"task {row['task']}" if "task" in row else "late"].curves[model]
+            assert curve[int(row["eval_length"])].pop(0) == scale * float(row[column])
+    assert measures["task latest"].chance[256] == [6.25]
+
+
+def test_a_version_2_passkey_file_is_read():
+    keys = read_measures(fixture("passkey.v2")).keys
+    for row in rows_of("passkey.v2"):
+        share = int(row["recalled_tokens"]) / int(row["key_tokens"])
+        keys[row["method"]].remove(
+            (int(row["length"]), float(row["depth"]), int(row["distance"]), share)
+        )
+    assert not any(keys.values())
+
+
+def sum_of(cells):
+    try:
+        return f"{sum(float(cell or 0) for cell in cells):g}"
+    except ValueError:
+        return ""
 
 
 def with_totals(label):
     def change(text):
         _, *columns = zip(*csv.reader(text.splitlines()), strict=True)
-        sums = (f"{sum(float(cell or 0) for cell in column[1:]):g}" for column in columns)
-        return text + ",".join([label, *sums])
+        return text + ",".join([label, *(sum_of(column[1:]) for column in columns)])
 
     return change
 
@@ -99,8 +140,8 @@ SAVED_AGAIN = {
 @pytest.mark.parametrize("form", SAVED_AGAIN)
 @pytest.mark.parametrize("name", READERS)
 def test_a_file_saved_again_gives_the_same(saved, name, form):
-    changed = saved(SAVED_AGAIN[form](version_1(name).read_text()))
-    assert READERS[name](changed) == READERS[name](version_1(name))
+    changed = saved(SAVED_AGAIN[form](fixture(name).read_text()))
+    assert READERS[name](changed) == READERS[name](fixture(name))
 
 
 def test_numbers_are_read_as_a_spreadsheet_shows_them(saved):
@@ -129,7 +170,7 @@ def test_sorted_rows_keep_their_places(saved):
     stretches = read_measures(saved(STRETCHES, "own,8,4,8,2", "own,8,0,4,8")).stretches
     assert doublings(stretches["own"], 8) == [pytest.approx((0, 8, 4))]
     measures = read_measures(saved(PASSKEY, "own,8,16,9,4,1", "own,8,8,3,4,4"))
-    assert list(measures.shares["own"]) == list(measures.distances) == [8, 16]
+    assert [key.length for key in measures.keys["own"]] == [8, 16]
 
 
 @pytest.mark.parametrize(
@@ -148,6 +189,9 @@ def test_sorted_rows_keep_their_places(saved):
         ([HEADER, GOOD, GOOD.replace("4.5", "4.6")], "line 3: line 2 has other results"),
         ([HEADER.replace(",", ";"), "t5;8;8;4,125;1;5;1;900;17"], "'4,125' has two readings"),
         ([RECALL, GOOD + ",48,75,0"], "line 2: recall is 75, .* from 0 to 1"),
+        ([HEADER.replace("perplexity", "ppl"), GOOD], "line 2: .* lacks the column 'perplexity'"),
+        ([TASKS, "copy,t5,8,8,75,1"], "line 2: accuracy is 75, .* from 0 to 1"),
+        ([TASKS, "copy,t5,8,8,1,1", "Copy,t5,8,8,0,1"], "line 3: line 2 has other results"),
         ([STRETCHES, "rope,8,0,4,2", "rope,8,8,12,2"], "line 3: it begins at 8, .* ends at 4"),
         ([STRETCHES, "rope,8,0,4,2", "yarn,16,0,8,2"], "line 3: its trained_length"),
         ([PASSKEY, "rope,8,8,3,4,5"], "line 2: recalled_tokens is 5"),
