@@ -95,7 +95,8 @@ int run(int argc, char** argv) {
   CLI::App* passkey =
       add_command("passkey", "Print how many tokens of each of the input's 'answers' are recalled");
   for (CLI::App* command : {perplexity, passkey})
-    command->add_option("--method", method.name, "One of those that `methods` prints");
+    command->add_option("--method", method.name,
+                        "One that `methods` prints; passkey has no window");
   passkey->add_option("--headroom", method.headroom,
                       "Multiplies the factors past the trained length");
   const CLI::App* methods = app.add_subcommand("methods", "Print the names of the methods");

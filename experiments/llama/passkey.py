@@ -65,7 +65,8 @@ def make_trial(
     room -= max(len(cue + answer) for cue, answer in asked)
     if room < 0:
         raise ValueError(
-            f"{depths} keys need {length - room} tokens, and the shortest text has {length}"
+            f"{depths} keys need {length - room} tokens, and the shortest text has {length}: "
+            "lower --depths, or raise --length"
         )
     planted = []
     for index, (cue, rest) in enumerate(stated):

@@ -162,9 +162,10 @@ def perplexity(
     from plot import report
 
     save_texts([first_tokens(tokenizer, arguments.text, arguments.length + 1)], file)
+    methods = chosen_methods(arguments)
     journal = Journal(arguments.output / "perplexity.csv", Path(PROGRAM), folder)
     lines = ["method,trained_length,begin,end,perplexity"]
-    for method in chosen_methods(arguments):
+    for method in methods:
         lines += journal.lines("perplexity", file, f"--method={method}")
     journal.finish(lines)
     report(journal.csv)
@@ -190,9 +191,10 @@ def passkey(arguments: argparse.Namespace, tokenizer: Tokenizer, folder: Path, f
     by_length = make_trials(
         tokenizer, text, trained, longest, depths=arguments.depths, count=arguments.trials
     )
+    methods = chosen_methods(arguments)
     journal = Journal(arguments.output / "passkey.csv", Path(PROGRAM), folder)
     lines = ["method,trained_length,length,distance,key_tokens,recalled_tokens,depth,trial"]
-    for method in chosen_methods(arguments):
+    for method in methods:
         is_window = method == "window"
         flags = [f"--method={'rope' if is_window else method}", f"--headroom={arguments.headroom}"]
         for length, trials in by_length.items():

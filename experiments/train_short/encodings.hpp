@@ -99,7 +99,7 @@ inline Encoding partial_rope(const Setup& setup) {
 
 // Two sliding layers and then a global one, much as in Command A and Llama 4.
 inline Layers hybrid_layers(const Setup& setup) {
-  return {.window = setup.reach, .global_every = std::clamp<pe::Index>(setup.layers, 2, 3)};
+  return {.window = setup.reach, .global_every = std::min<pe::Index>(setup.layers, 3)};
 }
 
 struct Candidate {

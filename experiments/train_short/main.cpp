@@ -1,6 +1,7 @@
 // "Train short, test long" (Press, Smith and Lewis 2022) on a small transformer.
 // README.md has the method, and docs/extrapolation.md the results.
 #include <cstdio>
+#include <fstream>
 #include <functional>
 #include <optional>
 #include <sstream>
@@ -60,12 +61,27 @@ void check_encodings(const Run& run) {
   }
 }
 
-// The time of the build stands for the code, so that the rows of an encoding that has been edited
-// since are not taken for its results.
-std::string fingerprint(const Run& run, std::size_t text_hash) {
+// What every model of this run depends on. The program's own bytes are part of it, so that the rows
+// of an encoding that has been edited since are not taken for its results.
+std::string circumstances(const char* program, const Settings& settings, const Corpus* corpus) {
+  std::ostringstream bytes, all;
+  pe::require((bytes << std::ifstream(program, std::ios::binary).rdbuf()).good(), "cannot read ",
+              program, ": start the program by its path");
+  all << std::hash<std::string>()(bytes.str()) << ' ' << (corpus != nullptr ? corpus->hash() : 0);
+  // Times can be compared only with those that were taken beside them.
+  if (settings.recipe.experiment == Experiment::cost) {
+    all << ' ' << settings.jobs;
+    for (const auto& names : {settings.encodings, settings.also_doubled, settings.variants}) {
+      for (const std::string& name : names) all << ' ' << name;
+    }
+  }
+  return all.str();
+}
+
+std::string fingerprint(const Run& run, const std::string& shared) {
   std::ostringstream all, digits;
-  all << __DATE__ << __TIME__ << ' ' << text_hash << ' ' << run.name << ' ' << run.length << ' '
-      << run.seed << ' ' << run.variant << ' ' << run.recipe.description();
+  all << shared << ' ' << run.name << ' ' << run.length << ' ' << run.seed << ' ' << run.variant
+      << ' ' << run.recipe.description();
   digits << std::hex << std::hash<std::string>()(all.str());
   return digits.str();
 }
@@ -82,7 +98,7 @@ void train_missing_models(const std::vector<Run>& runs, const Corpus* corpus, In
   if (done > 0) std::fprintf(stderr, "The file has %zu of the %zu models\n", done, runs.size());
 
   Index total = 0;
-  for (const std::size_t i : missing) total += (runs[i].recipe.steps + 1) * step_cost(runs[i]);
+  for (const std::size_t i : missing) total += (runs[i].steps() + 1) * step_cost(runs[i]);
   support::Progress progress("training", total);
   const auto advance = [&](std::size_t i) {
     progress.advance(step_cost(runs[i]),
@@ -111,14 +127,15 @@ void run_experiment(int argc, char** argv) {
   std::optional<Corpus> corpus;
   if (experiment != Experiment::tasks) corpus.emplace(settings->text, settings->recipe);
 
-  const std::size_t text_hash = corpus ? corpus->hash() : 0;
+  const Corpus* text = corpus ? &*corpus : nullptr;
+  const std::string shared = circumstances(argv[0], *settings, text);
   std::vector<std::string> fingerprints;
   fingerprints.reserve(runs.size());
-  for (const Run& run : runs) fingerprints.push_back(fingerprint(run, text_hash));
+  for (const Run& run : runs) fingerprints.push_back(fingerprint(run, shared));
   // Only times differ from one run to the next.
   ResultFile file(settings->csv, columns_of(experiment), fingerprints,
                   /*repeats_a_finished_run=*/experiment == Experiment::cost);
-  train_missing_models(runs, corpus ? &*corpus : nullptr, settings->jobs, file);
+  train_missing_models(runs, text, settings->jobs, file);
 }
 
 }  // namespace

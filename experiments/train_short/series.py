@@ -86,6 +86,13 @@ def add_task_row(series: Series, row: Row, length: int, task: str) -> None:
         series.chance[task][length] = [100 * row.number("chance", most=1)]
 
 
+def findings(row: Row) -> dict[str, str]:
+    """Two runs of one model differ only in its cost, which is all that some rows hold."""
+    is_cost = row.whole("eval_length") == row.whole("train_length") and not row.has("perplexity")
+    varying = ["fingerprint"] + ([] if is_cost else ["tokens_per_second", "peak_memory_mib"])
+    return {column: cell for column, cell in row.cells.items() if column not in varying}
+
+
 def read_results(*paths: Path) -> Results:
     results: Results = defaultdict(Series)
     seen: dict[tuple[Model, str, int, int], tuple[Path, Row]] = {}
@@ -96,7 +103,7 @@ def read_results(*paths: Path) -> Results:
                 seed = row.whole("seed")
                 task = row.text("task").casefold() if "accuracy" in row.cells else ""
                 source, first = seen.setdefault((model, task, length, seed), (path, row))
-                if first is not row and first.cells != row.cells:
+                if first is not row and findings(first) != findings(row):
                     place = f"line {first.line}" + ("" if source == path else f" of {source}")
                     row.refuse(f"{place} has other results for this model, length and seed")
                 if first is row and task:

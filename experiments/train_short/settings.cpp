@@ -2,6 +2,7 @@
 #include "settings.hpp"
 
 #include <CLI/CLI.hpp>
+#include <algorithm>
 #include <filesystem>
 #include <map>
 #include <numeric>
@@ -56,6 +57,11 @@ void fit_to_experiment(const CLI::App& app, const std::string& name, const Choic
     by_default("--seed", settings.seeds, hundred);
     by_default("--steps", recipe.steps, 10);
     by_default("--jobs", settings.jobs, 1);
+  }
+  if (recipe.size.layers == 1) {
+    if (app.count("--encodings") == 0) std::erase(settings.encodings, "hybrid");
+    for (const auto& names : {settings.encodings, settings.also_doubled})
+      check(std::ranges::count(names, "hybrid") == 0, "hybrid needs --layers of 2 or more");
   }
   only_for({"--trials"}, name == "tasks" || recipe.plants_keys(), "tasks, recall and finetune");
   only_for({"--tune-factor", "--tune-share", "--tune-rate"}, name == "finetune", "finetune");

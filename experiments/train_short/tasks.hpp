@@ -7,8 +7,7 @@
 //   count    | . + . + | . + . . .?        1, the marks since the last bar
 //
 // Training asks wherever it can, so that a step teaches more. A test asks one question, at its end.
-// A longer test has longer distances, but no more distinct keys and no higher counts. The answers'
-// weights give each task a like share of the loss.
+// The answers' weights give each task a like share of the loss.
 #pragma once
 
 #include <algorithm>

@@ -29,6 +29,22 @@ struct Run {
             .factor = std::max(1.0, static_cast<double>(eval_length) / length)};
   }
 
+  Index tuning_tokens() const {
+    return std::max<Index>(recipe.batch / recipe.tuning.factor, 1) * recipe.tuning.factor * length;
+  }
+
+  Index tuning_steps() const {
+    const auto trained_on = static_cast<double>(recipe.steps * recipe.batch * length);
+    return std::max<Index>(std::llround(recipe.tuning.share * trained_on / tuning_tokens()), 1);
+  }
+
+  // Those of the fine-tunings too.
+  Index steps() const {
+    if (recipe.experiment != Experiment::finetune) return recipe.steps;
+    return recipe.steps +
+           std::ranges::count_if(candidates(), &Candidate::is_fine_tuned) * tuning_steps();
+  }
+
   std::string name;
   Index length = 0;
   std::int64_t seed = 0;
@@ -57,6 +73,7 @@ class TrainedModel {
       : run_(run),
         recipe_(run.recipe),
         corpus_(corpus),
+        after_step_(after_step),
         trained_(*std::ranges::find(candidates(), run.name, &Candidate::name)),
         encoding_(trained_.make(run.setup(run.length))),
         random_(run.seed),
@@ -118,12 +135,10 @@ class TrainedModel {
     const auto fixed = [&](Index) { return encoding; };
     measure_text(model_, candidate, fixed, record_);
 
-    const Index tokens = std::max<Index>(recipe_.batch / tuning.factor, 1) * length;
-    const auto trained_on = static_cast<double>(recipe_.steps * recipe_.batch * run_.length);
-    const Index steps = std::max<Index>(std::llround(tuning.share * trained_on / tokens), 1);
+    const Index tokens = run_.tuning_tokens(), steps = run_.tuning_steps();
     Model<float> tuned = model_;
     const TrainingRecord record = train(tuned, encoding, trained_.tables, sampler(tokens, length),
-                                        schedule(steps, tuning.learning_rate), [] {});
+                                        schedule(steps, tuning.learning_rate), after_step_);
     measure_text(tuned, candidate, fixed, record, steps * tokens);
   }
 
@@ -176,6 +191,7 @@ class TrainedModel {
   const Run& run_;
   const Recipe& recipe_;
   const Corpus* corpus_;
+  const std::function<void()>& after_step_;
   const Candidate& trained_;
   Encoding encoding_;
   Random random_;

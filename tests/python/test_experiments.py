@@ -71,5 +71,6 @@ def test_an_interrupted_experiment_repeats_only_the_passes_that_it_lacks(tmp_pat
     assert call_of("--a") == 5
     os.utime(program, (0, 0))
     assert call_of("--a") == 6
-    Journal(csv, program, tmp_path).finish(["a", "b"])
-    assert (csv.read_text(), list(csv.parent.iterdir())) == ("a\nb\n", [csv])
+    other = Journal(csv, program, tmp_path)
+    other.finish(other.lines("passkey", tokens, "--b"))
+    assert (csv.read_text().strip(), call_of("--a"), call_of("--b")) == ("7", 6, 8)

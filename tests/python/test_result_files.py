@@ -161,6 +161,14 @@ def test_joined_files_count_each_result_once(saved):
     assert [series.perplexity for series in results.values()] == [{8: [4.5]}, {8: [3.5]}]
 
 
+def test_two_runs_of_one_model_may_differ_in_speed_unless_that_is_the_result(saved):
+    (series,) = read_results(saved(HEADER, GOOD, GOOD.replace("900", "800"))).values()
+    assert (series.perplexity, series.speed) == ({8: [4.5]}, {1: 900})
+    cost = GOOD.replace("4.5", "")
+    with pytest.raises(ValueError, match="line 2 has other results"):
+        read_results(saved(HEADER, cost, cost.replace("900", "800")))
+
+
 def test_an_encoding_may_have_the_name_of_a_statistic(saved):
     rows = ["mean,8,8,4.5,1,5,1,900,17", "mean,8,16,5.5,1,5,1,900,17"]
     assert list(read_results(saved(HEADER, *rows))) == [Model("mean", 8, is_tuned=False)]
