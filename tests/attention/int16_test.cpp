@@ -1,5 +1,6 @@
 // Prefill's products in 16-bit integers.
 #include "support/catalogue.hpp"
+#include "support/instruction_sets.hpp"
 #include "support/problem.hpp"
 #include "support/threads.hpp"
 
@@ -45,8 +46,10 @@ TEST(Int16, ItIsTheDefaultOnlyWhereAllIsBfloat16) {
   EXPECT_EQ(narrow.fused(pe::NoEncoding{}).sums(), in_int16(narrow).sums());
   const Problem<Eigen::half> half(plain);
   EXPECT_EQ(half.fused(pe::NoEncoding{}).sums(), half.fused(pe::NoEncoding{}, in_floats).sums());
-  if (pe::active_instruction_set() != "AVX2") return;  // Other processors may lack the products.
-  EXPECT_NE(narrow.fused(pe::NoEncoding{}, in_floats).sums(), in_int16(narrow).sums());
+  if (pe::active_instruction_set() == "AVX-512") return;  // It may lack VNNI.
+  const bool has_products = pe::active_instruction_set() == "AVX2" || may_use_dot_products();
+  EXPECT_EQ(narrow.fused(pe::NoEncoding{}, in_floats).sums() != in_int16(narrow).sums(),
+            has_products);
 }
 
 // Parallel queries and keys, and equal weights on equal values, make the largest sums.

@@ -1,6 +1,4 @@
 // A quick pass through every kernel in every type, for builds too slow for the whole suite.
-#include <cstdlib>
-
 #include "support/catalogue.hpp"
 #include "support/instruction_sets.hpp"
 #include "support/routes.hpp"
@@ -29,8 +27,7 @@ void expect_formula_in_every_type(const Call& call) {
 }
 
 TEST(Kernels, RunOnTheBestInstructionsAllowed) {
-  const char* cap = std::getenv("POSENC_MAX_ISA");
-  EXPECT_EQ(pe::active_instruction_set(), best_instructions(cap ? cap : ""));
+  EXPECT_EQ(pe::active_instruction_set(), best_instructions(instruction_cap()));
 }
 
 TEST(Kernels, Prefill) {
@@ -146,6 +143,32 @@ void expect_rounding_as_eigen() {
 TEST(Kernels, NarrowTypesRoundToNearestEven) {
   expect_rounding_as_eigen<Eigen::half>();
   expect_rounding_as_eigen<Eigen::bfloat16>();
+}
+
+// One key has all the weight, so the output is its value. The odd factor mixes the exponents, so
+// that zeros, denormals, infinities and NaN share their vectors with normal numbers.
+template <class T>
+void expect_every_value_decoded() {
+  const Tensor<float> q({.heads = 4, .tokens = 1, .dim = 1}, 1);
+  const Tensor<T> k({.heads = 1, .tokens = 1, .dim = 1}, 1);
+  Tensor<T> v({.heads = 1, .tokens = 1, .dim = 1 << 16});
+  for (Index i = 0; i < v.shape.dim; ++i)
+    v.data[i] = Eigen::numext::bit_cast<T>(std::uint16_t(i * 40503));
+  pe::KvCache<T> cache(k.shape, {.value_dim = v.shape.dim});
+  cache.append(k.view(), v.view(), pe::NoEncoding{});
+  Tensor<float> cached({.heads = 4, .tokens = 1, .dim = v.shape.dim}), plain = cached;
+  pe::attention(q.view(), cache, cached.view(), pe::NoEncoding{});
+  pe::attention(q.view(), k.view(), v.view(), plain.view(), pe::NoEncoding{});
+  const auto same = [](T a, float b) {
+    return float(a) == b || (std::isnan(float(a)) && std::isnan(b));
+  };
+  EXPECT_TRUE(std::equal(v.data.begin(), v.data.end(), cached.row(0, 3, 0), same));
+  EXPECT_TRUE(std::equal(v.data.begin(), v.data.end(), plain.row(0, 3, 0), same));
+}
+
+TEST(Kernels, EveryNarrowValueIsDecodedExactly) {
+  expect_every_value_decoded<Eigen::half>();
+  expect_every_value_decoded<Eigen::bfloat16>();
 }
 
 TEST(Kernels, GridsDataDenseBiasAndDropout) {

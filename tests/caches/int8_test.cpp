@@ -21,8 +21,14 @@ Vector rotated(const Vector& row) {
   return result;
 }
 
+// Decoding holds queries in 16 bits, which on Arm are two signed bytes.
+#ifdef __aarch64__
+constexpr int query_top = 127 * 256;
+#else
+constexpr int query_top = 32767;
+#endif
+
 // Replaces each row by one that the format holds exactly: whole bytes times a power of two.
-// Decoding holds queries in 16 bits, so theirs go up to 32767.
 template <class T>
 void make_exact(Tensor<T>& x, Random& random, int top = 127) {
   for_each_row(x.shape, [&](Index b, Index h, Index t) {
@@ -66,7 +72,7 @@ TEST(Int8, EveryKernelAndEncodingIsExactOnRowsThatTheFormatHolds) {
                             .causal = true});
       make_exact(wide.k, wide.random);
       make_exact(wide.v, wide.random);
-      make_exact(wide.q, wide.random, 32767);
+      make_exact(wide.q, wide.random, query_top);
       Problem<float> problem(wide.call);
       problem.q = wide.q.cast<float>();
       problem.k = wide.k.cast<float>();
@@ -97,7 +103,7 @@ TEST(Int8, EveryRemainderOfRowsKeysAndChannels) {
                               .value_dim = dim});
       make_exact(problem.k, problem.random);
       make_exact(problem.v, problem.random);
-      make_exact(problem.q, problem.random, 32767);
+      make_exact(problem.q, problem.random, query_top);
       EXPECT_TRUE(close(through_int8(problem, pe::NoEncoding{}, pe::KeyStorage::automatic, false),
                         problem.expected(formula::none).out))
           << problem.call;
@@ -134,14 +140,17 @@ TEST(Int8, SmallWeightsBesideAnAttentionSinkCount) {
 
 // Equal small weights all round the same way, so their errors add up.
 TEST(Int8, ManyEqualSmallWeightsCountBesideAnyShareOfLargeOnes) {
+  const Vector of_large = rotated(Vector(64, -(127 - 0x1p-14) / 1024));
+  const Vector of_small = rotated(Vector(64, (127 - 0x1p-14) / 1024));
   for (const Position period : {7, 20, 60, 500}) {
-    for (const double lead : {9.3, 10.4, 11.2, 13.0}) {
+    // At 9.31, each is off by so little that their sum might pass for chance.
+    for (const double lead : {9.3, 9.31, 10.4, 11.2, 13.0}) {
       Problem<float> problem({.queries = 1, .keys = 3000, .dim = 64, .value_dim = 64});
       double large = 0, small = 0;
       for_each_row(problem.v.shape, [&](Index b, Index h, Index t) {
         const bool leads = (2999 - t) % period == 0;
         problem.k.set(b, h, t, {0});
-        problem.v.set(b, h, t, rotated(Vector(64, (leads ? -1 : 1) * (127 - 0x1p-14) / 1024)));
+        problem.v.set(b, h, t, leads ? of_large : of_small);
         (leads ? large : small) += leads ? std::exp(lead) : 1;
       });
       const auto bias = pe::relative_bias(

@@ -24,8 +24,8 @@ class CapDeathTest : public testing::Test {
 };
 
 TEST_F(CapDeathTest, EachSpellingCapsTheChoice) {
-  for (const char* cap :
-       {"", "sse2", "SSE2", "avx2", "AVX2", "avxvnni", "avx512bw", "avx512", "AVX-512"})
+  for (const char* cap : {"", "sse2", "SSE2", "avx2", "AVX2", "avxvnni", "avx512bw", "avx512",
+                          "AVX-512", "neon", "NEON"})
     expect_under(cap, [&] { EXPECT_EQ(pe::active_instruction_set(), best_instructions(cap)); });
 }
 

@@ -104,7 +104,7 @@ struct PositionRun {
 
  private:
   template <class T>
-  static std::pair<T, T> extremes(const T* first, const T* last) {
+  static std::array<T, 2> extremes(const T* first, const T* last) {
     T least = *first, most = least;
     // From both ends at once, which halves the chain of comparisons.
     for (; first < last; ++first, --last) {

@@ -42,7 +42,7 @@ struct Int16Loops {
   using Pack = void(Rows<const S> from, Index count, Index width, Int16Rows<S> to);
 
   Pack* pack_keys;
-  Pack* pack_values;   // Two keys share a row of words.
+  Pack* pack_values;   // Two keys share a row of words, or four share two.
   Pack* pack_queries;  // They lie in lanes, and `to` does too.
 
   /// Does the product that is given in S, whose A are these keys and whose B are these queries.

@@ -1,6 +1,15 @@
 // What the kernels ask of a compiler beyond the standard.
 #pragma once
 
+#include <Eigen/Core>
+
+// Clang has GCC's assembly, attributes and builtins even where it poses as MSVC.
+#if defined(__GNUC__) || defined(__clang__)
+#define POSENC_HAS_GNU_EXTENSIONS 1
+#else
+#define POSENC_HAS_GNU_EXTENSIONS 0
+#endif
+
 #define POSENC_PRAGMA(text) _Pragma(#text)
 
 // nvcc passes the pragma for unrolling on to GCC, but warns that it does not know it.
@@ -15,7 +24,7 @@
 // clang-format on
 
 // Loops over registers must unroll at -O2 as well, or their accumulators live in memory.
-#ifdef __GNUC__
+#if POSENC_HAS_GNU_EXTENSIONS
 #define POSENC_UNROLL POSENC_UNROLL_BY(32)
 #define POSENC_UNROLL_BY_2 POSENC_UNROLL_BY(2)
 #define POSENC_UNROLL_BY_4 POSENC_UNROLL_BY(4)
@@ -26,20 +35,39 @@
 #define POSENC_UNROLL
 #define POSENC_UNROLL_BY_2
 #define POSENC_UNROLL_BY_4
-#define POSENC_INLINE inline
+#define POSENC_INLINE EIGEN_ALWAYS_INLINE
 #define POSENC_FLATTEN
 #define POSENC_RARE
 #endif
 
-// Functions that are defined between these two may use more instructions than the flags give.
+// The compiler must have the variable there at this point, and then knows nothing of its value.
+#if !POSENC_HAS_GNU_EXTENSIONS
+#define POSENC_HOLD_IN_MEMORY(variable) static_cast<void>(variable)
+#else
+#define POSENC_HOLD_IN_MEMORY(variable) __asm__("" : "+m"(variable))
+#endif
+
+#if POSENC_HAS_GNU_EXTENSIONS && defined(__SSE2__)
+#define POSENC_HOLD_IN_REGISTER(variable) __asm__("" : "+v"(variable))
+#elif POSENC_HAS_GNU_EXTENSIONS && defined(__aarch64__)
+#define POSENC_HOLD_IN_REGISTER(variable) __asm__("" : "+w"(variable))
+#else
+#define POSENC_HOLD_IN_REGISTER POSENC_HOLD_IN_MEMORY
+#endif
+
+// Functions that are defined between these two may use more instructions than the flags give. MSVC
+// allows any intrinsic anywhere.
 // clang-format off
 #ifdef __clang__
 #define POSENC_BEGIN_TARGET(features) \
   POSENC_PRAGMA(clang attribute push(__attribute__((target(features))), apply_to = function))
 #define POSENC_END_TARGET _Pragma("clang attribute pop")
-#else
+#elif defined(__GNUC__)
 #define POSENC_BEGIN_TARGET(features) _Pragma("GCC push_options") POSENC_PRAGMA(GCC target(features))
 #define POSENC_END_TARGET _Pragma("GCC pop_options")
+#else
+#define POSENC_BEGIN_TARGET(features)
+#define POSENC_END_TARGET
 #endif
 
 // GCC 12 takes the deliberately undefined lanes of its own AVX-512 intrinsics for a mistake. The

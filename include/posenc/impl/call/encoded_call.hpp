@@ -120,7 +120,7 @@ class EncodedCall : public CallLayout {
   }
 
   /// Where the keys begin and end that lie at these distances from a query.
-  std::pair<double, double> key_positions_at(double query, Range distances) const {
+  std::array<double, 2> key_positions_at(double query, Range distances) const {
     const auto size = static_cast<double>(std::max<Position>(chunk, 1));
     const double own = chunk > 0 ? std::floor(query / size) : query;
     return {(own + static_cast<double>(distances.begin)) * size,

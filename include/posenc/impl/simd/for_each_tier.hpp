@@ -6,7 +6,7 @@ POSENC_BEGIN_INTRINSICS
 
 #if POSENC_LOWEST_TIER == 0
 namespace posenc::detail::POSENC_BASELINE {
-#include "posenc/impl/simd/vec/eigen.hpp"
+#include POSENC_BASELINE_VEC
 #include POSENC_TIER_LOOPS
 }
 #endif

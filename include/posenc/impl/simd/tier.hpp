@@ -3,21 +3,17 @@
 
 #include <Eigen/Core>
 #include <algorithm>
-#include <cstdint>
 #include <cstdlib>
 #include <string_view>
 
 #include "posenc/core/error.hpp"
 #include "posenc/core/instruction_set.hpp"
+#include "posenc/impl/simd/processor.hpp"
 
-#if defined(__x86_64__) && defined(__GNUC__) && !defined(EIGEN_DONT_VECTORIZE)
-#define POSENC_HAS_TIERS 1
-#else
-#define POSENC_HAS_TIERS 0
-#endif
-
-// The tier that the build's flags give, as a number of Tier. No lower one is compiled.
-#if !POSENC_HAS_TIERS || !defined(__AVX2__) || !defined(__FMA__) || !defined(__F16C__)
+// The tier that the build's flags give, as a number of Tier. No lower one is compiled. MSVC has no
+// macros for FMA and F16C, which come with its AVX2.
+#if !POSENC_ON_X86 || !defined(__AVX2__) || \
+    (POSENC_HAS_GNU_EXTENSIONS && !(defined(__FMA__) && defined(__F16C__)))
 #define POSENC_LOWEST_TIER 0
 #elif !defined(__AVX512VL__) || !defined(__AVX512BW__) || !defined(__AVX512DQ__)
 #define POSENC_LOWEST_TIER 1
@@ -26,14 +22,18 @@
 #endif
 
 // Higher tiers rest on target pragmas, which fail silently where they fail. So only the compilers
-// that are tested get them. Many others pose as GCC or Clang.
-#if !POSENC_HAS_TIERS || defined(__INTEL_COMPILER) || defined(__INTEL_LLVM_COMPILER) || \
+// that are checked get them. Many others pose as GCC or Clang. Where Clang poses as MSVC, its
+// headers hid the intrinsics that the flags leave out, until version 19.
+#if !POSENC_ON_X86 || defined(__INTEL_COMPILER) || defined(__INTEL_LLVM_COMPILER) || \
     defined(__NVCOMPILER)
 #define POSENC_HIGHEST_TIER POSENC_LOWEST_TIER
-#elif defined(__clang__) && __clang_major__ >= 14 && defined(__ELF__) && !defined(__CUDACC__) && \
-    !defined(__HIP__)
+#elif defined(__clang__) && !defined(__CUDACC__) && !defined(__HIP__) && \
+    (__clang_major__ >= 19 || (__clang_major__ >= 14 && !defined(_MSC_VER)))
 #define POSENC_HIGHEST_TIER 2
-#elif !defined(__clang__) && __GNUC__ >= 11 && (defined(__ELF__) || defined(__MINGW64__))
+#elif !defined(__clang__) && defined(__GNUC__) && __GNUC__ >= 11 && \
+    (defined(__ELF__) || defined(__MINGW64__))
+#define POSENC_HIGHEST_TIER 2
+#elif !defined(__clang__) && defined(_MSC_VER)
 #define POSENC_HIGHEST_TIER 2
 #else
 #define POSENC_HIGHEST_TIER POSENC_LOWEST_TIER
@@ -41,80 +41,37 @@
 
 namespace posenc::detail {
 
-enum class Tier {
-  baseline,  // Eigen's packets, at the width that the build's flags give.
-  avx2,      // With FMA and F16C.
-  avx512,    // F, VL, BW and DQ.
-};
-
 /// What the processor and POSENC_MAX_ISA allow.
-struct TierLimit {
-  Tier tier = Tier::baseline;
-
-  // VNNI multiplies and adds pairs of integers in one instruction. Each width has its own flag.
-  bool has_vnni_256 = false;
-  bool has_vnni_512 = false;
-
+struct TierLimit : Processor {
   char unknown_cap[32] = {};  // The start of POSENC_MAX_ISA, if that names no tier.
 };
 
-#if POSENC_HAS_TIERS
-
-/// Reads CPUID itself, since __builtin_cpu_supports lacks F16C in Clang 14.
-inline TierLimit processor_limit() {
-  struct Registers {
-    std::uint32_t a, b, c, d;
-  };
-  const auto cpuid = [](std::uint32_t leaf, std::uint32_t subleaf) {
-    Registers r{};
-    __asm__("cpuid" : "=a"(r.a), "=b"(r.b), "=c"(r.c), "=d"(r.d) : "a"(leaf), "c"(subleaf));
-    return r;
-  };
-  const auto has = [](std::uint32_t bits, std::uint32_t wanted) {
-    return (bits & wanted) == wanted;
-  };
-  constexpr std::uint32_t fma = 1U << 12, osxsave = 1U << 27, avx = 1U << 28, f16c = 1U << 29;
-  if (cpuid(0, 0).a < 7 || !has(cpuid(1, 0).c, fma | osxsave | avx | f16c)) return {};
-
-  // The operating system must also save the wide registers.
-  constexpr std::uint32_t ymm_state = 0x06, zmm_state = 0xE0;
-  std::uint32_t saved = 0;
-  __asm__ volatile("xgetbv" : "=a"(saved) : "c"(0) : "edx");
-  const Registers features = cpuid(7, 0);
-  constexpr std::uint32_t avx2 = 1U << 5;
-  if (!has(saved, ymm_state) || !has(features.b, avx2)) return {};
-  constexpr std::uint32_t avx_vnni = 1U << 4, avx512_vnni = 1U << 11;
-  const bool has_vnni_256 = features.a >= 1 && has(cpuid(7, 1).a, avx_vnni);
-  constexpr std::uint32_t f = 1U << 16, dq = 1U << 17, bw = 1U << 30, vl = 1U << 31;
-  if (!has(saved, zmm_state) || !has(features.b, f | dq | bw | vl))
-    return {Tier::avx2, has_vnni_256};
-  return {Tier::avx512, has_vnni_256, has(features.c, avx512_vnni)};
-}
-
-#else
-
-inline TierLimit processor_limit() { return {}; }
-
-#endif
-
-inline TierLimit capped(TierLimit limit, const char* cap) {
+/// A cap for another kind of processor changes nothing, so that one setting serves a mixed fleet.
+inline TierLimit capped(Processor found, const char* cap) {
   const std::string_view name = cap ? cap : "";
-  if (name == "sse2" || name == "SSE2") return {};
-  if (name == "avx2" || name == "AVX2") return {std::min(limit.tier, Tier::avx2)};
-  if (name == "avxvnni") return {std::min(limit.tier, Tier::avx2), limit.has_vnni_256};
-  if (name == "avx512bw") return {limit.tier};
-  if (name.empty() || name == "avx512" || name == "AVX-512") return limit;
-  name.copy(limit.unknown_cap, sizeof limit.unknown_cap - 1);
+  const Tier up_to_avx2 = std::min(found.tier, Tier::avx2);
+  Processor x86 = found, arm = found;
+  TierLimit limit;
+  if (name == "sse2" || name == "SSE2") {
+    x86 = {};
+  } else if (name == "avx2" || name == "AVX2") {
+    x86 = {up_to_avx2};
+  } else if (name == "avxvnni") {
+    x86 = {up_to_avx2, found.extends_integers};
+  } else if (name == "avx512bw") {
+    x86 = {found.tier};
+  } else if (name == "neon" || name == "NEON") {
+    arm = {};
+  } else if (!name.empty() && name != "avx512" && name != "AVX-512") {
+    name.copy(limit.unknown_cap, sizeof limit.unknown_cap - 1);
+  }
+  static_cast<Processor&>(limit) = POSENC_ON_X86 ? x86 : arm;
   return limit;
 }
 
-/// POSENC_MAX_ISA is read once, and only on x86-64.
+/// POSENC_MAX_ISA is read once.
 EIGEN_DONT_INLINE inline const TierLimit& tier_limit() {
-#if defined(__x86_64__) || defined(_M_X64)
-  static const TierLimit limit = capped(processor_limit(), std::getenv("POSENC_MAX_ISA"));
-#else
-  static constexpr TierLimit limit;
-#endif
+  static const TierLimit limit = capped(this_processor(), std::getenv("POSENC_MAX_ISA"));
   return limit;
 }
 
@@ -128,7 +85,7 @@ inline Tier active_tier() {
 inline void require_known_cap() {
   const char* unknown = tier_limit().unknown_cap;
   require(*unknown == 0, "POSENC_MAX_ISA is '", unknown,
-          "', but must be sse2, avx2, avxvnni, avx512bw or avx512");
+          "', but must be sse2, avx2, avxvnni, avx512bw, avx512 or neon");
 }
 
 /// The vector instructions that this file's compiler flags give.

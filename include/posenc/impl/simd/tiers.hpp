@@ -11,6 +11,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <climits>
 #include <cmath>
 #include <complex>
 #include <cstring>
@@ -42,8 +43,15 @@ __asm__(".ifndef posenc_moves_are_unaligned\n"
 #undef POSENC_REPLACE
 #endif
 
-// Files with other flags have other packets, so their baselines must not share a name.
-#if defined(EIGEN_VECTORIZE_AVX512)
+// Eigen has included the intrinsics of the baseline. Files with other flags have other packets, so
+// their baselines must not share a name.
+#if POSENC_ON_X86 && !defined(EIGEN_VECTORIZE_AVX)
+#define POSENC_BASELINE sse2
+#define POSENC_BASELINE_VEC "posenc/impl/simd/vec/sse2.hpp"
+#elif POSENC_ON_NEON
+#define POSENC_BASELINE neon
+#define POSENC_BASELINE_VEC "posenc/impl/simd/vec/neon.hpp"
+#elif defined(EIGEN_VECTORIZE_AVX512)
 #define POSENC_BASELINE eigen_512
 #elif defined(EIGEN_VECTORIZE_AVX)
 #define POSENC_BASELINE eigen_256
@@ -51,6 +59,10 @@ __asm__(".ifndef posenc_moves_are_unaligned\n"
 #define POSENC_BASELINE eigen_128
 #else
 #define POSENC_BASELINE eigen_scalar
+#endif
+
+#ifndef POSENC_BASELINE_VEC
+#define POSENC_BASELINE_VEC "posenc/impl/simd/vec/eigen.hpp"
 #endif
 
 #define POSENC_TIER_LOOPS "posenc/impl/simd/loops/all.hpp"

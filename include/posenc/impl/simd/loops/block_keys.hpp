@@ -12,7 +12,8 @@ class KeyProducts {
     alignas(cache_line) S scales[Product::most_lanes];
     Index offsets[most_blocks];
     S tops[most_decoded_rows];
-    Product product{.a = queries, .step_bytes = block_slots * Step::lane_bytes, .offsets = offsets};
+    constexpr Index step_bytes = block_slots * Step::lane_bytes * Step::words;
+    Product product{.a = queries, .step_bytes = step_bytes, .offsets = offsets};
     if constexpr (Step::is_int8) {
       const Rows<S> rounded{spare[rows], padded<S>(keys.width)};
       for (Index row = 0; row < rows; ++row)
@@ -21,7 +22,7 @@ class KeyProducts {
       product.row_factors = tops;
       product.lane_factors = scales;
     }
-    const Index steps = Step::is_int8 ? ceil_div(keys.width, 2) : keys.width;
+    const Index steps = ceil_div(keys.width, Step::depth);
     CentreProducts centres(queries, rows, keys.width);
     // A few rows wait on memory, so they keep to as few blocks as the prefetching covers.
     const Index lead = slots_at_hand(keys);
@@ -52,7 +53,7 @@ class KeyProducts {
 
   static constexpr Index most_blocks = Product::most_lanes / block_slots;
 
-  /// So many products of a byte and 16 bits, in pairs, cannot overflow a sum of 32.
+  /// So many steps of products of a byte and 16 bits cannot overflow a sum of 32.
   static constexpr Index most_integer_steps = 256;
 
   /// The blocks that one product scores.
@@ -121,7 +122,7 @@ class KeyProducts {
     const Index most = Step::in_integers ? most_integer_steps : std::max<Index>(steps, 1);
     for (Index step = 0; step == 0 || step < steps; step += most) {
       const Stretch stretch{block + step * product.step_bytes, std::min(most, steps - step)};
-      product.a = queries.from(0, step);
+      product.a = queries.from(0, step * Step::a_values);
       product.stretches = {&stretch, 1};
       product.adds = step > 0;
       product.run(rows, lanes, ahead);
@@ -136,8 +137,8 @@ class KeyProducts {
       const S top = std::max(RowSizes<S>(query, nullptr, width).top, std::numeric_limits<S>::min());
       const V inverse = V::all(1 / top);
       for (Index c = 0; c < width; c += 2 * V::size) {
-        Pairs<S>::in_order(in_16_bits<S>(load_within<S>(query, c, width), inverse),
-                           in_16_bits<S>(load_within<S>(query, c + V::size, width), inverse))
+        Step::in_order(Step::rounded(load_within<S>(query, c, width), inverse),
+                       Step::rounded(load_within<S>(query, c + V::size, width), inverse))
             .store(to + c / 2);
       }
       return top;

@@ -6,6 +6,7 @@ template <class Step>
 struct BlockProduct {
   using S = typename Step::Scalar;
   using V = Vec<S>;
+  using Sum = typename Step::Sum;
 
   /// Some steps whose rows of B are evenly spaced.
   struct Stretch {
@@ -17,7 +18,7 @@ struct BlockProduct {
 
   Rows<const S> a;
   std::span<const Stretch> stretches = {};
-  Index step_bytes = 0;
+  Index step_bytes = 0;            // Of all its rows of B.
   const Index* offsets = nullptr;  // In B, of each 16 lanes.
   Rows<S> c = {};
   bool adds = false;       // To C.
@@ -52,9 +53,7 @@ struct BlockProduct {
       const Index wide =
           Step::has_wide_blocks && !is_narrow ? end / (4 * V::size) * (4 * V::size) : first;
       for (Index row = 0, count = 0; wide > first && row < rows; row += count) {
-        // Four rows twice keep the multipliers busier than six and then one or two.
-        const Index left = rows - row;
-        count = left == 5 || left == 7 || left == 8 ? 4 : std::min(left, most_rows);
+        count = next_block(rows - row);
         if constexpr (Step::has_wide_blocks)
           run_rows<most_rows>({row, row + count}, {first, wide}, ahead);
       }
@@ -88,8 +87,8 @@ struct BlockProduct {
       for (const Stretch& stretch : stretches) {
         for (Index step = 0; step < stretch.steps; ++step, ++count) {
           if (count == most_steps) multiply();
-          strip[count][0] = Step::load(stretch.b + step * step_bytes + first);
-          strip[count][1] = Step::load(stretch.b + step * step_bytes + second);
+          strip[count][0] = Step::load(stretch.b + step * step_bytes + first, step_bytes);
+          strip[count][1] = Step::load(stretch.b + step * step_bytes + second, step_bytes);
         }
       }
       multiply();
@@ -108,8 +107,8 @@ struct BlockProduct {
     for (Index step = steps.begin; step < steps.end; ++step, ++strip) {
       POSENC_UNROLL
       for (Index i = 0; i < 8; ++i) {
-        sums[i / 2][i % 2] = Step::apply(Step::broadcast(of_row[i / 2] + step * Step::a_values),
-                                         (*strip)[i % 2], sums[i / 2][i % 2]);
+        Step::add(Step::factor(of_row[i / 2] + step * Step::a_values, 1), (*strip)[i % 2],
+                  sums[i / 2][i % 2]);
       }
     }
     for (Index n = 0; n < vectors; ++n) {
@@ -123,17 +122,28 @@ struct BlockProduct {
     return offsets[at / block_slots] + static_cast<Index>(at % block_slots) * Step::lane_bytes;
   }
 
-  static constexpr Index most_rows = Step::has_wide_blocks ? 6 : 4;
+  /// Where conversions take the multipliers' time, there is a block for each number of rows, and
+  /// tall ones share a conversion among more of them.
+  static constexpr Index most_rows = Step::converts_ahead ? 8 : Step::has_wide_blocks ? 6 : 4;
+
+  /// How many of the rows that are left it takes.
+  static Index next_block(Index left) {
+    if constexpr (Step::converts_ahead) return ceil_div(left, ceil_div(left, most_rows));
+    // Four rows twice keep the multipliers busier than six and then one or two.
+    return left == 5 || left == 7 || left == 8 ? 4 : std::min(left, most_rows);
+  }
 
   static constexpr Index vectors_for(Index rows) {
     if (!Step::has_wide_blocks) return 2;
-    return vector_registers == 32 || rows <= (Step::in_integers ? 2 : 3) ? 4 : 2;
+    if (Step::converts_ahead) return rows <= 5 ? 4 : 2;
+    return vector_registers / Step::words == 32 || rows <= (Step::in_integers ? 2 : 3) ? 4 : 2;
   }
 
   template <Index R>
   POSENC_INLINE void run_rows(Range rows, Range lanes, SlotsAhead& ahead) const {
     if constexpr (R > 1) {
-      if (rows.size() < R) return run_rows < R == 6 ? 4 : R - 1 > (rows, lanes, ahead);
+      constexpr Index fewer = R == 6 && !Step::converts_ahead ? 4 : R - 1;
+      if (rows.size() < R) return run_rows<fewer>(rows, lanes, ahead);
     }
     blocks<R, vectors_for(R)>(rows, lanes, ahead);
   }
@@ -144,68 +154,27 @@ struct BlockProduct {
     const S* of_row[R];
     POSENC_UNROLL
     for (Index r = 0; r < R; ++r) of_row[r] = a[std::min(rows.begin + r, rows.end - 1)];
-    const Index stride = step_bytes;
     for (Index lane = lanes.begin; lane < lanes.end; lane += N * V::size) {
-      V sums[R][N];
+      Sum sums[R][N];
       // Vectors that share a block are a constant apart, which saves registers.
       constexpr Index spanned = ceil_div(N * V::size, block_slots);
       Index of_block[spanned];
       POSENC_UNROLL
       for (Index i = 0; i < spanned; ++i) of_block[i] = offset_of(lane + i * block_slots);
       POSENC_UNROLL
-      for (Index i = 0; i < R * N; ++i) sums[i / N][i % N] = V::all(0);
-      Index step = 0;
+      for (Index i = 0; i < R * N; ++i) Step::clear(sums[i / N][i % N]);
+      BlockCursor<R, N, Step> cursor{of_row, of_block, step_bytes};
       for (const Stretch& stretch : stretches) {
-        const std::byte* b = stretch.b + of_block[0];
-        for (const Index end = step + stretch.steps; step < end;) {
-          auto [later, steps, pace] = ahead.take(end - step);
-          POSENC_UNROLL_BY_2
-          for (const Index pause = step + steps; step < pause; ++step, b += stride, later += pace) {
-            POSENC_UNROLL
-            for (Index i = 0; i < N * V::size * Step::lane_bytes; i += cache_line)
-              prefetch_near(later + i);
-            take_step(of_row, step * Step::a_values, b, of_block, sums);
-          }
-        }
+        cursor.b = stretch.b + of_block[0];
+        for (const Index end = cursor.step + stretch.steps; cursor.step < end;)
+          cursor.run(ahead.take(end - cursor.step), sums);
       }
       finish(rows, lane, sums, adds);
     }
   }
 
-  /// From the first vector.
-  POSENC_INLINE static Index vector_offset(const Index* of_block, Index vector) {
-    const Index lane = vector * V::size;
-    return of_block[lane / block_slots] - of_block[0] + lane % block_slots * Step::lane_bytes;
-  }
-
-  /// Whichever operand has fewer vectors stays in registers.
   template <Index R, Index N>
-  POSENC_INLINE static void take_step(const S* const (&of_row)[R], Index column, const std::byte* b,
-                                      const Index* of_block, V (&sums)[R][N]) {
-    typename Step::Operand held[std::min(R, N)];
-    if constexpr (R < N) {
-      POSENC_UNROLL
-      for (Index r = 0; r < R; ++r) held[r] = Step::broadcast(of_row[r] + column);
-      POSENC_UNROLL
-      for (Index n = 0; n < N; ++n) {
-        const auto lanes = Step::load(b + vector_offset(of_block, n));
-        POSENC_UNROLL
-        for (Index r = 0; r < R; ++r) sums[r][n] = Step::apply(held[r], lanes, sums[r][n]);
-      }
-    } else {
-      POSENC_UNROLL
-      for (Index n = 0; n < N; ++n) held[n] = Step::load(b + vector_offset(of_block, n));
-      POSENC_UNROLL
-      for (Index r = 0; r < R; ++r) {
-        const auto value = Step::broadcast(of_row[r] + column);
-        POSENC_UNROLL
-        for (Index n = 0; n < N; ++n) sums[r][n] = Step::apply(value, held[n], sums[r][n]);
-      }
-    }
-  }
-
-  template <Index R, Index N>
-  POSENC_INLINE void finish(Range rows, Index lane, const V (&sums)[R][N], bool has_old) const {
+  POSENC_INLINE void finish(Range rows, Index lane, const Sum (&sums)[R][N], bool has_old) const {
     const Rows<S> to = c.from(rows.begin, lane);
     V of_lane[N];
     POSENC_UNROLL
@@ -217,8 +186,12 @@ struct BlockProduct {
       const V of_row = V::all(Step::is_int8 ? row_factors[rows.begin + r] : 1);
       POSENC_UNROLL
       for (Index n = 0; n < N; ++n) {
-        V sum = sums[r][n];
-        if constexpr (Step::in_integers) sum = Step::to_floats(sum) * V::all(S{1} / 32767);
+        V sum;
+        if constexpr (Step::in_integers) {
+          sum = Step::to_floats(sums[r][n]) * V::all(1 / Step::most);
+        } else {
+          sum = sums[r][n];
+        }
         // One factor may be huge and the other tiny, so they meet first.
         if constexpr (Step::is_int8) sum = (sum * (of_row * of_lane[n]).as_rounded()).as_rounded();
         S* place = to[r] + n * V::size;

@@ -8,7 +8,7 @@ class ValueProducts {
 
   static void weigh(const SlotStream& values, Rows<const S> weights, Index rows, Rows<S> sums) {
     Product product{.a = weights,
-                    .step_bytes = values.width * Step::lane_bytes,
+                    .step_bytes = values.width * Step::lane_bytes * Step::words,
                     .offsets = row_offsets.data(),
                     .adds = true};
     const Index passes = product.passes(rows, values.width);
@@ -26,11 +26,11 @@ class ValueProducts {
       std::size_t count = 0;
       for (; cursor.passed() < end; ++count) {
         const Range slots = cursor.take(end);
-        const Range steps = Step::is_int8 ? Range{slots.begin / 2, (slots.end + 1) / 2} : slots;
+        const Range steps{slots.begin / depth, (slots.end + depth - 1) / depth};
         stretches[count] = {cursor.run().rows + steps.begin * product.step_bytes, steps.size()};
         if constexpr (Step::is_int8) parts[count] = {&cursor.run(), slots.begin, slots.size()};
       }
-      ahead.plan(end, passes * (end - first) / (Step::is_int8 ? 2 : 1));
+      ahead.plan(end, passes * (end - first) / depth);
       const auto multiply = [&](Index row, Index some) {
         multiply_values(product, {stretches, count}, some, values.width, sums.from(row), ahead);
       };
@@ -50,6 +50,7 @@ class ValueProducts {
   using Product = BlockProduct<Step>;
   using Stretch = typename Product::Stretch;
 
+  static constexpr Index depth = Step::depth;
   static constexpr Index most_blocks = Product::most_lanes / block_slots;
 
   /// In a group. Those of Int8 share the rounding of their weights.
@@ -89,15 +90,15 @@ class ValueProducts {
     S growth;     // The keys of the whole softmax, over those so far.
   };
 
-  /// Multiplies a row's weights by their values' scales, and lays them out in pairs of slots, with
+  /// Multiplies a row's weights by their values' scales, and lays them out in whole steps, with
   /// zeros for the slots that are left out.
   POSENC_INLINE static Sizes scale_weights(std::span<const SlotPart> parts, const S* weights,
                                            S* to) {
     V tops = V::all(std::numeric_limits<S>::min()), totals = V::all(0);
     for (const SlotPart& part : parts) {
       const std::uint16_t* scales = part.run->scales + part.first;
-      *to = 0;
-      to += part.first % 2;
+      std::fill_n(to, depth - 1, S{0});
+      to += part.first % depth;
       for (Index i = 0; i < part.count; i += V::size) {
         V weight = V::load(weights + i);
         if (i + V::size > part.count) {
@@ -112,8 +113,8 @@ class ValueProducts {
       }
       weights += part.count;
       to += part.count;
-      *to = 0;
-      to += (part.first + part.count) % 2;
+      std::fill_n(to, depth - 1, S{0});
+      to += -(part.first + part.count) & (depth - 1);
     }
     V::all(0).store(to);
     V::all(0).store(to + V::size);
@@ -130,33 +131,44 @@ class ValueProducts {
     const S inverse = 1 / sizes.top;
     V wholes = V::all(0);
     for (Index i = 0; i < count; i += 2 * V::size) {
-      const V first = in_16_bits<S>(V::load(weights + i), V::all(inverse));
-      const V second = in_16_bits<S>(V::load(weights + i + V::size), V::all(inverse));
-      P::in_order(first, second).store(to + i / 2);
+      const V first = Step::rounded(V::load(weights + i), V::all(inverse));
+      const V second = Step::rounded(V::load(weights + i + V::size), V::all(inverse));
+      Step::in_order(first, second).store(to + i / 2);
       wholes = P::add(wholes, P::add(first, second));
     }
-    // The errors of a group add up to at most this many units by chance.
-    constexpr S by_chance = 12, harmless_share = 1e-5F;
-    const S lost = std::abs(sizes.total * inverse * 32767 - sum(P::to_floats(wholes)));
-    return sizes.total > 0 &&
-           (32 * sizes.top > so_far * progress.growth ||
-            (lost - by_chance) / 32767 * sizes.top >
-                harmless_share * std::max(sizes.total, so_far * progress.own_share));
+    if (!(sizes.total > 0)) return false;
+    if (32 * sizes.top > so_far * progress.growth) return true;
+    const S harmless = 1e-5F * std::max(sizes.total, so_far * progress.own_share) * inverse;
+    const S lost = std::abs(sizes.total * inverse * Step::most - sum(P::to_floats(wholes)));
+    const S excess = lost - harmless * Step::most;
+    return excess > 0 && exceeds_chance(excess, weights, count, inverse);
   }
 
-  /// Rounds what `round_weights` lost, in 32767 parts of its unit.
+  /// What rounding takes from some weights, in its own unit.
+  POSENC_INLINE static V rest_at(const S* weights, V inverse) {
+    const V weight = V::load(weights);
+    const V exact = ((weight * inverse).as_rounded() * V::all(Step::most)).as_rounded();
+    return exact - Pairs<S>::to_floats(Step::rounded(weight, inverse));
+  }
+
+  /// Errors of random sign seldom add up to 2.6 times the root of their squares. Equal ones do,
+  /// however small they are.
+  static bool exceeds_chance(S lost, const S* weights, Index count, S inverse) {
+    V squares = V::all(0);
+    for (Index i = 0; i < count; i += V::size) {
+      const V rest = rest_at(weights + i, V::all(inverse));
+      squares = fma(rest, rest, squares);
+    }
+    return lost > 2.6F * std::sqrt(sum(squares));
+  }
+
+  /// Rounds what `round_weights` lost, to as many parts of its unit as the largest weight has.
   static void round_rest(const S* weights, Index count, S top, S* to) {
-    const V inverse = V::all(1 / top);
+    const V inverse = V::all(1 / top), one = V::all(1);
     for (Index i = 0; i < count; i += 2 * V::size) {
-      V rests[2];
-      POSENC_UNROLL
-      for (Index half = 0; half < 2; ++half) {
-        const V weight = V::load(weights + i + half * V::size);
-        const V exact = ((weight * inverse).as_rounded() * V::all(32767)).as_rounded();
-        rests[half] =
-            in_16_bits<S>(exact - Pairs<S>::to_floats(in_16_bits<S>(weight, inverse)), V::all(1));
-      }
-      Pairs<S>::in_order(rests[0], rests[1]).store(to + i / 2);
+      Step::in_order(Step::rounded(rest_at(weights + i, inverse), one),
+                     Step::rounded(rest_at(weights + i + V::size, inverse), one))
+          .store(to + i / 2);
     }
   }
 
@@ -165,12 +177,12 @@ class ValueProducts {
   template <class Multiply>
   static void weigh_int8(Product& product, std::span<const SlotPart> parts, Rows<const S> weights,
                          Index rows, const Progress& progress, const Multiply& multiply) {
-    constexpr Index room = 2 * most_values + 2 * block_slots, most = 8;
+    constexpr Index room = depth * most_values + 2 * block_slots, most = 8;
     alignas(cache_line) S scaled[most][room];
     alignas(cache_line) S words[most][room / 2];
     S factors[most];
     Index count = 0;
-    for (const SlotPart& part : parts) count += round_up(part.first % 2 + part.count, 2);
+    for (const SlotPart& part : parts) count += round_up(part.first % depth + part.count, depth);
     product.row_factors = factors;
     product.a = Step::in_integers ? Rows<S>{words[0], room / 2} : Rows<S>{scaled[0], room};
     for (Index first = 0, some = 0; first < rows; first += some) {
@@ -195,7 +207,7 @@ class ValueProducts {
         while (!rest.empty() && !again[rest.end - 1]) --rest.end;
         for (Index i = rest.begin; i < rest.end; ++i) {
           round_rest(scaled[i], count, sizes[i].top, words[i - rest.begin]);
-          factors[i - rest.begin] = again[i] ? sizes[i].top / 32767 : 0;
+          factors[i - rest.begin] = again[i] ? sizes[i].top / Step::most : 0;
         }
         if (!rest.empty()) multiply(first + rest.begin, rest.size());
       }

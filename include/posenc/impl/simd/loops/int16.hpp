@@ -1,14 +1,16 @@
-// Prefill's two products in 16-bit integers, which take two steps at once.
+// Prefill's two products in 16-bit integers, which take two or four steps at once.
 //
 // Each query, key and value has a unit of its own, so none changes how another is rounded, and a
 // hidden key has no effect. Queries and keys are scaled to a norm below the root of 2^31, so by
 // Cauchy-Schwarz no score overflows. A value's unit is folded into its weights, and a query's
 // weights in a tile are scaled so that their sum, times the largest value, does not overflow.
+// Products by digits have far more room, and fill the 16 bits instead, as they drop their lowest
+// part.
 //
 // What 16 bits would spoil is left to floats: a score whose query and key are very long, and a
 // value in which a few channels dwarf most of the others. So is whatever is not finite.
 
-template <class S, bool by_vnni>
+template <class S, bool by_extension>
 class Int16Products {
  public:
   static void pack_keys(Rows<const S> keys, Index count, Index width, Int16Rows<S> to) {
@@ -32,8 +34,8 @@ class Int16Products {
       for (Index i = 0; i < some; ++i) {
         const V inverse = V::all(inverses[i]);
         for (Index c = 0; c < width; c += 2 * V::size) {
-          P::in_order(P::nearest(load_within<S>(keys[first + i], c, width) * inverse),
-                      P::nearest(load_within<S>(keys[first + i], c + V::size, width) * inverse))
+          Step::in_order(P::nearest(load_within<S>(keys[first + i], c, width) * inverse),
+                         P::nearest(load_within<S>(keys[first + i], c + V::size, width) * inverse))
               .store(to.words[first + i] + c / 2);
         }
       }
@@ -50,10 +52,14 @@ class Int16Products {
       }
       const V units = unit_for(tops, squares, width), inverse = V::all(1) / units;
       units.store(to.units + lane);
-      for (Index c = 0; c < width; c += 2) {
-        const V second = c + 1 < width ? V::load(queries[c + 1] + lane) : V::all(0);
-        P::pair(P::nearest(V::load(queries[c] + lane) * inverse), P::nearest(second * inverse))
-            .store(to.words[c / 2] + lane);
+      for (Index c = 0; c < width; c += depth) {
+        V wholes[depth];
+        POSENC_UNROLL
+        for (Index i = 0; i < depth; ++i) {
+          const bool exists = i == 0 || c + i < width;
+          wholes[i] = exists ? P::nearest(V::load(queries[c + i] + lane) * inverse) : V::all(0);
+        }
+        Step::store_step(wholes, to.words.from(c / 2, lane));
       }
     }
   }
@@ -76,12 +82,14 @@ class Int16Products {
 
       // A value's balance counts its small channels less its large ones, and is NaN unless it is
       // finite.
-      for (Index i = 0; i < some; i += 2) {
-        V balances[2] = {zero, zero};
+      for (Index i = 0; i < some; i += depth) {
+        V balances[depth];
+        POSENC_UNROLL
+        for (Index j = 0; j < depth; ++j) balances[j] = zero;
         for (Index c = 0; c < width; c += V::size) {
-          V wholes[2];
+          V wholes[depth];
           POSENC_UNROLL
-          for (Index j = 0; j < 2; ++j) {
+          for (Index j = 0; j < depth; ++j) {
             const S* value = values[first + std::min(i + j, some - 1)];
             const V scaled = load_within<S>(value, c, width) * V::all(inverses[i + j]);
             const V size = abs(scaled);
@@ -90,10 +98,10 @@ class Int16Products {
             balances[j] = balances[j] + fma(scaled, zero, vote);
             wholes[j] = P::nearest(scaled);
           }
-          P::pair(wholes[0], wholes[1]).store(to.words[(first + i) / 2] + c);
+          Step::store_step(wholes, to.words.from((first + i) / 2, c));
         }
-        parts.set(i, balances[0]);
-        parts.set(i + 1, balances[1]);
+        POSENC_UNROLL
+        for (Index j = 0; j < depth; ++j) parts.set(i + j, balances[j]);
       }
       const V units = if_less(tops, V::all(least_top), if_less(zero, tops, -one, zero),
                               if_less(tops, V::all(most_top), tops * V::all(1 / most_value), -one));
@@ -104,6 +112,7 @@ class Int16Products {
   static void score(const Product<S>& in_floats, Int16Rows<S> keys, Int16Rows<S> queries,
                     Index count, Index lanes, S* spare) {
     if (count == 0) return;
+    const S coarsest = coarsest_at(in_floats.steps);
     const bool all_fine =
         largest_of(keys.units, count, S{0}) * largest_of(queries.units, lanes, S{0}) <= coarsest;
     if (!all_fine && *std::min_element(keys.units, keys.units + count) *
@@ -114,7 +123,7 @@ class Int16Products {
     product.a = keys.words.data;
     product.a_row_stride = keys.words.stride;
     product.b = queries.words;
-    product.steps = ceil_div(in_floats.steps, 2);
+    product.steps = ceil_div(in_floats.steps, depth);
     product.row_units = keys.units;
     product.lane_units = queries.units;
     multiply<S, Step>(product, count, lanes);
@@ -135,14 +144,16 @@ class Int16Products {
 
   static bool weigh(const Product<S>& in_floats, Int16Rows<S> values, Index first, Index width,
                     Index lanes, S* spare) {
-    const Index count = in_floats.steps, skipped = first % 2, pairs = ceil_div(skipped + count, 2);
+    const Index count = in_floats.steps, skipped = first % depth;
+    const Index steps = ceil_div(skipped + count, depth);
     const Rows<const S> weights = in_floats.b;
     const Rows<S> words{spare, weights.stride};
     const S* units = values.units + first;
     alignas(cache_line) S lane_units[tile_queries];
-    // By place in the pairs. A key that is outside the tile, or is left to floats, has no unit.
-    S factors[tile_keys + 2];
-    factors[0] = factors[skipped + count] = 0;
+    // By place in the steps. A key that is outside the tile, or is left to floats, has no unit.
+    S factors[tile_keys + 2 * depth];
+    POSENC_UNROLL
+    for (Index i = 0; i < depth - 1; ++i) factors[i] = factors[skipped + count + i] = 0;
     bool any_left = false;
     for (Index key = 0; key < count; ++key) {
       factors[skipped + key] = std::max(units[key], S{0});
@@ -152,10 +163,10 @@ class Int16Products {
       const Rows<const S> column = weights.from(0, lane);
       // Two chains hide the latency of the sums.
       V tops[2] = {V::all(0), V::all(0)}, totals[2] = {tops[0], tops[0]};
-      for (Index pair = 0; pair < pairs; ++pair) {
+      for (Index place = 0; place < skipped + count; place += 2) {
         POSENC_UNROLL
         for (int i = 0; i < 2; ++i) {
-          const V weight = weight_at(column, 2 * pair + i, skipped, count, factors);
+          const V weight = weight_at(column, place + i, skipped, count, factors);
           tops[i] = max(tops[i], weight);
           totals[i] = totals[i] + weight;
         }
@@ -165,17 +176,21 @@ class Int16Products {
                          V::all(std::numeric_limits<S>::min()));
       unit.store(lane_units + lane);
       const V inverse = V::all(1) / unit;
-      for (Index pair = 0; pair < pairs; ++pair) {
-        P::pair(P::nearest(weight_at(column, 2 * pair, skipped, count, factors) * inverse),
-                P::nearest(weight_at(column, 2 * pair + 1, skipped, count, factors) * inverse))
-            .store(words[pair] + lane);
+      for (Index step = 0; step < steps; ++step) {
+        V wholes[depth];
+        POSENC_UNROLL
+        for (Index i = 0; i < depth; ++i) {
+          const V weight = weight_at(column, depth * step + i, skipped, count, factors);
+          wholes[i] = P::nearest(weight * inverse);
+        }
+        Step::store_step(wholes, words.from(Step::words * step, lane));
       }
     }
     Product<S> product = in_floats;
-    product.a = values.words[first / 2];
+    product.a = values.words[(first - skipped) / 2];
     product.a_step_stride = values.words.stride;
     product.b = words;
-    product.steps = pairs;
+    product.steps = steps;
     product.lane_units = lane_units;
     multiply<S, Step>(product, width, lanes);
 
@@ -191,19 +206,24 @@ class Int16Products {
  private:
   using V = Vec<S>;
   using P = Pairs<S>;
-  using Step = MultiplyPairs<S, by_vnni>;
+  using Step = MultiplyIntegers<S, by_extension>;
+
+  static constexpr Index depth = 2 * Step::words;  // The channels or keys in a step.
+  static constexpr bool by_digits = Step::sum_unit > 1;
 
   // Each of these leaves a little room for rounding.
-  static constexpr S most_short = 32760;
-  static constexpr S most_norm = 46300;
-  static constexpr S most_value = 11585;
-  static constexpr S most_weight = 185000;  // The sum of a tile's.
+  static constexpr S most_short = std::min<S>(32760, Step::most);
+  static constexpr S most_norm = by_digits ? 16 * 46300 : 46300;
+  static constexpr S most_value = by_digits ? most_short : 11585;
+  static constexpr S most_weight = by_digits ? tile_keys * most_short : 185000;  // A tile's sum.
 
   /// Beyond these, a value's unit or a weight's might leave a float's range.
   static constexpr S least_top = 1e-20F, most_top = 1e30F;
 
   /// The product of a query's and a key's units at which a score's typical error reaches 1e-3.
-  static constexpr S coarsest = 5e-8F;
+  static S coarsest_at(Index width) {
+    return by_digits ? 1.5e-7F / std::sqrt(static_cast<S>(width)) : 5e-8F;
+  }
 
   /// Infinite unless the norm is finite.
   POSENC_INLINE static V unit_for(V top, V square, Index width) {
@@ -256,9 +276,9 @@ class Int16Products {
 
 template <class S>
 const Int16Loops<S>* int16_loops() {
-  if constexpr (has_pairs) {
-    if (has_vnni()) return &Int16Products<S, true>::loops;
-    if constexpr (plain_pairs_gain) return &Int16Products<S, false>::loops;
+  if constexpr (may_extend_integers) {
+    if (extends_integers()) return &Int16Products<S, true>::loops;
   }
+  if constexpr (has_plain_int16) return &Int16Products<S, false>::loops;
   return nullptr;
 }

@@ -19,7 +19,7 @@ void hadamard_block(S* values, Index size) {
   using V = Vec<S>;
   const auto factor = static_cast<S>(inverse_root_of(size));
   Index step = 1;
-  if constexpr (has_pairs && std::same_as<S, float>) {
+  if constexpr (is_native && std::same_as<S, float>) {
     // The first passes stay in registers.
     for (Index i = 0; i + 4 * V::size <= size; i += 4 * V::size, step = 4 * V::size) {
       V four[4];
@@ -72,7 +72,7 @@ template <class S>
 void split_bytes(Rows<const Int8> from, Rows<S> to, Index count, Index pairs) {
   for (Index row = 0; row < count; ++row) {
     Index i = 0;
-    if constexpr (has_pairs && std::same_as<S, float>) {
+    if constexpr (is_native && std::same_as<S, float>) {
       for (; i + Vec<S>::size <= pairs; i += Vec<S>::size) {
         const Vec<S> both = Pairs<S>::widen(from[row] + 2 * i);
         Pairs<S>::firsts(both).store(to[2 * row] + i);
@@ -139,7 +139,7 @@ std::uint16_t write_int8(const S* from, const float* centre, Index width, Int8Ro
   const auto [start, pair_stride, odd_offset] = to;
   for (Index c = 0; c < width; c += V::size) {
     const V bytes = fma(fits ? centred_at(from, centre, c, width) : V::all(0), inverse, rounder);
-    if constexpr (has_pairs && std::same_as<S, float>) {
+    if constexpr (is_native && std::same_as<S, float>) {
       if (Int8* first = start + c / 2 * pair_stride; c + V::size <= width) {
         odd_offset == 1 ? Pairs<S>::store_byte_pairs(bytes, first, pair_stride)
                         : Pairs<S>::store_alternate_bytes(bytes, first);

@@ -9,11 +9,25 @@ POSENC_INLINE Vec<S> load_within(const T* row, Index column, Index width) {
   return Vec<S>::load(values);
 }
 
+/// Returns how many values it converted.
+template <class S, class T>
+POSENC_INLINE Index convert_in_twos(const T* from, S* to, Index width) {
+  using V = Vec<S>;
+  Index c = 0;
+  for (V two[2]; c + 2 * V::size <= width; c += 2 * V::size) {
+    V::load_two(from + c, two);
+    two[0].store(to + c);
+    two[1].store(to + c + V::size);
+  }
+  return c;
+}
+
 template <class From, class To>
 void convert_rows(Rows<const From> from, Rows<To> to, Index rows, Index width) {
   using V = Vec<std::conditional_t<ComputeScalar<To>, To, From>>;
   for (Index row = 0; row < rows; ++row) {
     Index c = 0;
+    if constexpr (V::template loads_in_twos<From>) c = convert_in_twos(from[row], to[row], width);
     // Unrolling pays only in the usual conversions, and the others are long.
     constexpr bool unrolls = !is_fallback && sizeof(From) <= 4 && sizeof(To) <= 4;
     for (; unrolls && c + 4 * V::size <= width; c += 4 * V::size) {

@@ -80,16 +80,17 @@ class StreamProducts {
   template <int R, int K>
   struct Weights {
     Rows<S> sums;
-    V weights[R][K];
+    typename V::Factor weights[R][K];
 
     POSENC_INLINE void use(Index channel, const V (&values)[K]) const {
+      V totals[R];
       POSENC_UNROLL
-      for (int r = 0; r < R; ++r) {
-        V total = weights[r][0] * values[0];
-        POSENC_UNROLL
-        for (int k = 1; k < K; ++k) total = fma(weights[r][k], values[k], total);
-        (V::load(sums[r] + channel) + total).store(sums[r] + channel);
-      }
+      for (int r = 0; r < R; ++r) totals[r] = weights[r][0] * values[0];
+      POSENC_UNROLL
+      for (int i = R; i < R * K; ++i)
+        totals[i % R] = fma(weights[i % R][i / R], values[i / R], totals[i % R]);
+      POSENC_UNROLL
+      for (int r = 0; r < R; ++r) (V::load(sums[r] + channel) + totals[r]).store(sums[r] + channel);
     }
   };
 
@@ -182,7 +183,7 @@ class StreamProducts {
     block.sums = sums;
     POSENC_UNROLL
     for (int i = 0; i < R * K; ++i)
-      block.weights[i / K][i % K] = V::all(weights[i / K][i % K * values.spacing]);
+      block.weights[i / K][i % K] = V::factor(weights[i / K][i % K * values.spacing]);
     Index c = values.template for_vectors<K>(block);
     for (; c < values.width; ++c) {
       for (int r = 0; r < R; ++r) {

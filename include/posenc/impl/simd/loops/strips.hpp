@@ -24,6 +24,7 @@ void convert_strip(RowList rows, Range channels, S* to) {
         for (Index i = first; i < first + run; i += V::size) V::load(from + i).store(to + i);
       }
     }
+    if constexpr (V::template loads_in_twos<T>) c = convert_in_twos(from, to, width);
     if (c < width) {
       for (; c + V::size <= width; c += V::size) V::load(from + c).store(to + c);
       if (c < width) V::all(0).store(to + c);
@@ -90,7 +91,7 @@ class StripProducts {
   struct PieceStep : MultiplyAdd<S> {
     static constexpr int repeats = V::pieces;
 
-    POSENC_INLINE static V broadcast(const S* a) { return V::in_every_piece(a); }
+    POSENC_INLINE static V factor(const S* a, Index) { return V::in_every_piece(a); }
   };
 
   /// Calls visit(keys, channels, their values) for strips of at most this many channels.

@@ -1,14 +1,28 @@
-// Vec<S>: one register of float or double, over Eigen's packets. This is the baseline, for any
-// processor. Eigen does not promise its internal names, so they stand in this header alone.
+// Vec<S>: one register of float or double, over Eigen's packets. This serves the processors that
+// have no tier of their own. Eigen does not promise its internal names, so they stand in this
+// header alone.
 #pragma once
 
 namespace packets = Eigen::internal;
 
-#if defined(EIGEN_VECTORIZE_AVX512) || defined(__aarch64__)
+#if defined(EIGEN_VECTORIZE_AVX512) || defined(EIGEN_VECTORIZE_NEON)
 inline constexpr int vector_registers = 32;
 #else
 inline constexpr int vector_registers = 16;
 #endif
+
+/// Whether the tier is written on intrinsics. Only then does it convert 16-bit types in vectors,
+/// and multiply integers.
+inline constexpr bool is_native = false;
+
+/// Beside higher tiers, this one runs only on processors from before AVX2. It then has fewer shapes
+/// of block, so that it compiles sooner.
+inline constexpr bool is_fallback = POSENC_HIGHEST_TIER > 0;
+
+// sse2.hpp describes these.
+inline constexpr bool may_extend_integers = false;
+inline constexpr bool has_plain_int16 = false;
+inline bool extends_integers() { return false; }
 
 /// One value in another type, rounded to the nearest.
 template <class To, class From>
@@ -27,6 +41,14 @@ struct Vec {
   Packet lanes;
 
   POSENC_INLINE static Vec all(S value) { return {packets::pset1<Packet>(value)}; }
+
+  /// One value that `fma` or a product multiplies every lane by, in the form that costs least.
+  using Factor = Vec;
+  POSENC_INLINE static Factor factor(S value) { return all(value); }
+
+  /// Whether there is a `load_two`, which reads two vectors of this type faster than two loads do.
+  template <class T>
+  static constexpr bool loads_in_twos = false;
 
   /// Writes `size` values of any storage type, rounded to the nearest.
   template <class T>
@@ -55,8 +77,8 @@ struct Vec {
   /// Keeps GCC from loading a vector again for each product that uses it.
   POSENC_INLINE Vec in_register() const {
     Packet held = lanes;
-#if defined(__GNUC__) && defined(EIGEN_VECTORIZE_AVX)
-    __asm__("" : "+v"(held));
+#ifdef EIGEN_VECTORIZE_AVX
+    POSENC_HOLD_IN_REGISTER(held);
 #endif
     return {held};
   }
@@ -65,13 +87,7 @@ struct Vec {
   /// Clang does so under flags such as -funsafe-math-optimizations, and sets no macro to say so.
   POSENC_INLINE Vec as_rounded() const {
     Packet held = lanes;
-#if defined(__GNUC__) && defined(__SSE2__)
-    __asm__("" : "+x"(held));
-#elif defined(__GNUC__) && defined(__aarch64__)
-    __asm__("" : "+w"(held));
-#elif defined(__GNUC__)
-    __asm__("" : "+m"(held));
-#endif
+    POSENC_HOLD_IN_REGISTER(held);
     return {held};
   }
 
@@ -159,14 +175,9 @@ struct Vec {
   }
 };
 
-/// Eigen has no products of 16-bit integers.
+// Eigen has no products of 16-bit integers.
 template <std::same_as<float> S>
 struct Pairs;
 
-inline constexpr bool has_pairs = false;
-inline constexpr bool plain_pairs_gain = false;
-inline bool has_vnni() { return false; }
-
-/// Beside higher tiers, this one runs only on processors from before AVX2. It then has fewer shapes
-/// of block, so that it compiles sooner.
-inline constexpr bool is_fallback = POSENC_HIGHEST_TIER > 0;
+template <class S, bool by_extension>
+struct MultiplyIntegers;

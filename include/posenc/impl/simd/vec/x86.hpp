@@ -1,310 +1,204 @@
-// Vec<S> for AVX2 and AVX-512, on the instructions of the header that includes this one.
-// eigen.hpp describes its members.
+// The instructions that SSE2, AVX2 and AVX-512 have in common. The header that includes this one
+// gives their names for its width, as POSENC_MM, POSENC_SI and POSENC_CAST_SI.
 
-template <class To, class From>
-POSENC_INLINE To converted(From value) {
-  if constexpr (std::same_as<From, Eigen::half>) {
-    const int bits = Eigen::numext::bit_cast<std::uint16_t>(value);
-    return _mm_cvtss_f32(_mm_cvtph_ps(_mm_cvtsi32_si128(bits)));
-  } else if constexpr (std::same_as<To, Eigen::half>) {
-    const __m128i bits =
-        _mm_cvtps_ph(_mm_set_ss(static_cast<float>(value)), _MM_FROUND_TO_NEAREST_INT);
-    return Eigen::numext::bit_cast<Eigen::half>(
-        static_cast<std::uint16_t>(_mm_cvtsi128_si32(bits)));
+inline constexpr bool multiplies_by_lane = false;
+
+// These keep the bits.
+POSENC_INLINE Words as_words(Floats a) { return POSENC_SI(castps)(a); }
+POSENC_INLINE Floats as_floats(Words a) { return POSENC_CAST_SI(ps)(a); }
+POSENC_INLINE Floats as_floats(Floats a) { return a; }
+POSENC_INLINE Floats as_floats(Doubles a) { return POSENC_MM(castpd_ps)(a); }
+POSENC_INLINE Doubles as_doubles(Floats a) { return POSENC_MM(castps_pd)(a); }
+
+POSENC_INLINE Floats load_lanes(const float* from) { return POSENC_MM(loadu_ps)(from); }
+POSENC_INLINE Doubles load_lanes(const double* from) { return POSENC_MM(loadu_pd)(from); }
+POSENC_INLINE void store_lanes(float* to, Floats a) { POSENC_MM(storeu_ps)(to, a); }
+POSENC_INLINE void store_lanes(double* to, Doubles a) { POSENC_MM(storeu_pd)(to, a); }
+POSENC_INLINE Floats broadcast(float value) { return POSENC_MM(set1_ps)(value); }
+POSENC_INLINE Doubles broadcast(double value) { return POSENC_MM(set1_pd)(value); }
+
+POSENC_INLINE Floats plus(Floats a, Floats b) { return POSENC_MM(add_ps)(a, b); }
+POSENC_INLINE Doubles plus(Doubles a, Doubles b) { return POSENC_MM(add_pd)(a, b); }
+POSENC_INLINE Floats minus(Floats a, Floats b) { return POSENC_MM(sub_ps)(a, b); }
+POSENC_INLINE Doubles minus(Doubles a, Doubles b) { return POSENC_MM(sub_pd)(a, b); }
+POSENC_INLINE Floats times(Floats a, Floats b) { return POSENC_MM(mul_ps)(a, b); }
+POSENC_INLINE Doubles times(Doubles a, Doubles b) { return POSENC_MM(mul_pd)(a, b); }
+POSENC_INLINE Floats divided(Floats a, Floats b) { return POSENC_MM(div_ps)(a, b); }
+POSENC_INLINE Doubles divided(Doubles a, Doubles b) { return POSENC_MM(div_pd)(a, b); }
+POSENC_INLINE Floats square_root(Floats a) { return POSENC_MM(sqrt_ps)(a); }
+
+/// A NaN in `a` comes through.
+POSENC_INLINE Floats greater(Floats a, Floats b) { return POSENC_MM(max_ps)(b, a); }
+POSENC_INLINE Doubles greater(Doubles a, Doubles b) { return POSENC_MM(max_pd)(b, a); }
+POSENC_INLINE Floats lesser(Floats a, Floats b) { return POSENC_MM(min_ps)(b, a); }
+POSENC_INLINE Doubles lesser(Doubles a, Doubles b) { return POSENC_MM(min_pd)(b, a); }
+
+POSENC_INLINE Words all_words(int value) { return POSENC_MM(set1_epi32)(value); }
+POSENC_INLINE Words plus(Words a, Words b) { return POSENC_MM(add_epi32)(a, b); }
+POSENC_INLINE Words both(Words a, Words b) { return POSENC_SI(and)(a, b); }
+POSENC_INLINE Words either(Words a, Words b) { return POSENC_SI(or)(a, b); }
+POSENC_INLINE Words nearest_words(Floats a) { return POSENC_MM(cvtps_epi32)(a); }
+POSENC_INLINE Floats floats_from_words(Words a) { return POSENC_MM(cvtepi32_ps)(a); }
+
+template <int bits>
+POSENC_INLINE Words shifted_left(Words a) {
+  return POSENC_MM(slli_epi32)(a, bits);
+}
+
+/// It keeps the sign.
+template <int bits>
+POSENC_INLINE Words shifted_right(Words a) {
+  return POSENC_MM(srai_epi32)(a, bits);
+}
+
+POSENC_INLINE Floats shifted_to_exponent(Floats a) {
+  return as_floats(shifted_left<23>(as_words(a)));
+}
+POSENC_INLINE Doubles shifted_to_exponent(Doubles a) {
+  return POSENC_CAST_SI(pd)(POSENC_MM(slli_epi64)(POSENC_SI(castpd)(a), 52));
+}
+
+// The masks are made from integers, as relaxed arithmetic may take -0.0 for 0.0.
+POSENC_INLINE Floats magnitude(Floats a) {
+  return as_floats(both(as_words(a), all_words(INT_MAX)));
+}
+POSENC_INLINE Doubles magnitude(Doubles a) {
+  return POSENC_MM(and_pd)(a, POSENC_CAST_SI(pd)(POSENC_MM(srli_epi64)(all_words(-1), 1)));
+}
+
+#if POSENC_HAS_GNU_EXTENSIONS
+// With operators, GCC merges these into the instructions around them.
+POSENC_INLINE Floats negated(Floats a) { return -a; }
+POSENC_INLINE Doubles negated(Doubles a) { return -a; }
+
+template <class Lanes>
+POSENC_INLINE Lanes choose_if_less(Lanes a, Lanes b, Lanes yes, Lanes no) {
+  return a < b ? yes : no;
+}
+#else
+POSENC_INLINE Floats negated(Floats a) { return POSENC_MM(xor_ps)(a, broadcast(-0.0F)); }
+POSENC_INLINE Doubles negated(Doubles a) { return POSENC_MM(xor_pd)(a, broadcast(-0.0)); }
+
+POSENC_INLINE Floats choose_if_less(Floats a, Floats b, Floats yes, Floats no) {
+  const Floats mask = is_less(a, b);
+  return POSENC_MM(or_ps)(POSENC_MM(and_ps)(mask, yes), POSENC_MM(andnot_ps)(mask, no));
+}
+POSENC_INLINE Doubles choose_if_less(Doubles a, Doubles b, Doubles yes, Doubles no) {
+  const Doubles mask = is_less(a, b);
+  return POSENC_MM(or_pd)(POSENC_MM(and_pd)(mask, yes), POSENC_MM(andnot_pd)(mask, no));
+}
+#endif
+
+/// These interleave within each piece of 128 bits.
+POSENC_INLINE Floats zip_low(Floats a, Floats b) { return POSENC_MM(unpacklo_ps)(a, b); }
+POSENC_INLINE Doubles zip_low(Doubles a, Doubles b) { return POSENC_MM(unpacklo_pd)(a, b); }
+POSENC_INLINE Floats zip_high(Floats a, Floats b) { return POSENC_MM(unpackhi_ps)(a, b); }
+POSENC_INLINE Doubles zip_high(Doubles a, Doubles b) { return POSENC_MM(unpackhi_pd)(a, b); }
+
+/// These move values between lanes 2m and 2m + 1.
+POSENC_INLINE Floats repeat_even(Floats a) { return POSENC_MM(shuffle_ps)(a, a, 0xA0); }
+POSENC_INLINE Doubles repeat_even(Doubles a) { return zip_low(a, a); }
+POSENC_INLINE Floats repeat_odd(Floats a) { return POSENC_MM(shuffle_ps)(a, a, 0xF5); }
+POSENC_INLINE Doubles repeat_odd(Doubles a) { return zip_high(a, a); }
+POSENC_INLINE Floats swap_neighbours(Floats a) { return POSENC_MM(shuffle_ps)(a, a, 0xB1); }
+POSENC_INLINE Doubles swap_neighbours(Doubles a) {
+  constexpr int lanes_mask = (1 << sizeof(Doubles) / sizeof(double)) - 1;
+  return POSENC_MM(shuffle_pd)(a, a, 0x55 & lanes_mask);
+}
+
+// SSE2 has neither of these.
+void swap_pieces(auto, auto) = delete;
+void add_pairs_by_vnni(auto, auto, auto) = delete;
+
+/// Exchanges the lanes whose numbers differ in this bit.
+template <int bit, class Lanes>
+POSENC_INLINE Lanes swap_lanes(Lanes a) {
+  if constexpr (bit < 4) {
+    return POSENC_MM(shuffle_ps)(a, a, bit == 1 ? 0xB1 : 0x4E);
   } else {
-    return static_cast<To>(value);
+    return swap_pieces(a, std::integral_constant<int, bit / 4>());
   }
 }
 
-template <class S>
-struct RegisterOf;
+POSENC_INLINE float sum_of_lanes(Floats a) {
+  const __m128 four = sum_of_pieces(a), two = _mm_add_ps(four, _mm_movehl_ps(four, four));
+  return _mm_cvtss_f32(two) + _mm_cvtss_f32(_mm_shuffle_ps(two, two, 1));
+}
+POSENC_INLINE double sum_of_lanes(Doubles a) {
+  const __m128d two = sum_of_pieces(a);
+  return _mm_cvtsd_f64(two) + _mm_cvtsd_f64(_mm_unpackhi_pd(two, two));
+}
 
-template <>
-struct RegisterOf<float> {
-  using Lanes = Floats;
-  using Bits [[gnu::vector_size(sizeof(Floats))]] = std::uint32_t;
-};
+POSENC_INLINE float largest_lane(Floats a) {
+  const __m128 four = largest_of_pieces(a), two = _mm_max_ps(four, _mm_movehl_ps(four, four));
+  return _mm_cvtss_f32(_mm_max_ss(_mm_shuffle_ps(two, two, 1), two));
+}
+POSENC_INLINE double largest_lane(Doubles a) {
+  const __m128d two = largest_of_pieces(a);
+  return _mm_cvtsd_f64(_mm_max_sd(_mm_unpackhi_pd(two, two), two));
+}
 
-template <>
-struct RegisterOf<double> {
-  using Lanes = Doubles;
-  using Bits [[gnu::vector_size(sizeof(Doubles))]] = std::uint64_t;
-};
+template <bool adds>
+POSENC_INLINE void store_piece(float* to, __m128 piece) {
+  _mm_storeu_ps(to, adds ? _mm_add_ps(piece, _mm_loadu_ps(to)) : piece);
+}
 
-template <ComputeScalar S>
-struct Vec {
-  using Lanes = typename RegisterOf<S>::Lanes;
-  using Bits = typename RegisterOf<S>::Bits;
+#include "posenc/impl/simd/vec/native.hpp"
 
-  static constexpr Index size = sizeof(Lanes) / sizeof(S);
-  static constexpr Index pieces = std::same_as<S, float> ? size / 4 : 1;
-
-  Lanes lanes;
-
-  POSENC_INLINE static Vec all(S value) { return {broadcast(value)}; }
-
-  template <class T>
-  POSENC_INLINE static Vec load(const T* from) {
-    if constexpr (std::same_as<T, S>) {
-      return {load_lanes(from)};
-    } else if constexpr (std::same_as<S, double>) {
-      S values[size];
-      for (Index i = 0; i < size; ++i) values[i] = converted<S>(from[i]);
-      return load(values);
-    } else if constexpr (std::same_as<T, double>) {
-      return {narrowed(load_lanes(from), load_lanes(from + size / 2))};
-    } else if constexpr (sizeof(T) == 1) {
-      return {from_bytes(reinterpret_cast<const std::int8_t*>(from))};
-    } else if constexpr (std::same_as<T, Eigen::half>) {
-      return {from_halves(load_shorts(from))};
-    } else {
-      return {
-          __builtin_bit_cast(Lanes, __builtin_bit_cast(Bits, widened(load_shorts(from))) << 16)};
-    }
-  }
-
-  template <class T>
-  POSENC_INLINE void store(T* to) const {
-    if constexpr (std::same_as<T, S>) {
-      store_lanes(to, lanes);
-    } else if constexpr (std::same_as<S, double>) {
-      for (Index i = 0; i < size; ++i) to[i] = converted<T>(lanes[i]);
-    } else if constexpr (std::same_as<T, Eigen::half>) {
-      store_shorts(to, to_halves(lanes));
-    } else {
-      // To bfloat16, with ties to even. Rounding a NaN could carry it into infinity or zero.
-      const auto bits = __builtin_bit_cast(Bits, lanes);
-      const Bits rounded = bits + 0x7FFF + ((bits >> 16) & 1);
-      const Bits kept = (bits & 0x7FFFFFFF) > 0x7F800000 ? bits | 0x400000 : rounded;
-      store_shorts(to, narrowed(__builtin_bit_cast(Words, kept >> 16)));
-    }
-  }
-
-  POSENC_INLINE Vec in_register() const {
-    Lanes held = lanes;
-    __asm__("" : "+v"(held));
-    return {held};
-  }
-
-  POSENC_INLINE Vec as_rounded() const { return in_register(); }
-
-  POSENC_INLINE friend Vec operator-(Vec a) { return {-a.lanes}; }
-  POSENC_INLINE friend Vec operator+(Vec a, Vec b) { return {a.lanes + b.lanes}; }
-  POSENC_INLINE friend Vec operator-(Vec a, Vec b) { return {a.lanes - b.lanes}; }
-  POSENC_INLINE friend Vec operator*(Vec a, Vec b) { return {a.lanes * b.lanes}; }
-  POSENC_INLINE friend Vec operator/(Vec a, Vec b) { return {a.lanes / b.lanes}; }
-  POSENC_INLINE friend Vec max(Vec a, Vec b) { return {greater(a.lanes, b.lanes)}; }
-  POSENC_INLINE friend Vec min(Vec a, Vec b) { return {lesser(a.lanes, b.lanes)}; }
-  POSENC_INLINE friend Vec fma(Vec a, Vec b, Vec c) {
-    return {multiply_add(a.lanes, b.lanes, c.lanes)};
-  }
-  POSENC_INLINE friend Vec if_less(Vec a, Vec b, Vec yes, Vec no) {
-    return {a.lanes < b.lanes ? yes.lanes : no.lanes};
-  }
-
-  POSENC_INLINE friend Vec abs(Vec a) {
-    return {__builtin_bit_cast(Lanes, __builtin_bit_cast(Bits, a.lanes) << 1 >> 1)};
-  }
-
-  POSENC_INLINE friend S sum(Vec a) {
-    const auto x = sum_in_256_bits(a.lanes);
-    if constexpr (std::same_as<S, double>) {
-      return (x[0] + x[2]) + (x[1] + x[3]);
-    } else {
-      const __m128 four = _mm256_castps256_ps128(x) + _mm256_extractf128_ps(x, 1);
-      const __m128 two = four + _mm_movehl_ps(four, four);
-      return two[0] + two[1];
-    }
-  }
-
-  POSENC_INLINE friend S largest(Vec a) {
-    const auto x = largest_in_256_bits(a.lanes);
-    if constexpr (std::same_as<S, double>) {
-      return std::max({x[0], x[1], x[2], x[3]});
-    } else {
-      const __m128 four = _mm_max_ps(_mm256_castps256_ps128(x), _mm256_extractf128_ps(x, 1));
-      const __m128 two = _mm_max_ps(four, _mm_movehl_ps(four, four));
-      return two[0] < two[1] ? two[1] : two[0];
-    }
-  }
-
-  POSENC_INLINE Vec low_bits_as_exponent() const {
-    constexpr int fraction_bits = std::numeric_limits<S>::digits - 1;
-    return {__builtin_bit_cast(Lanes, __builtin_bit_cast(Bits, lanes) << fraction_bits)};
-  }
-
-  POSENC_INLINE Vec complex_product(Vec other) const {
-    return {multiply_alternating(repeat_even(lanes), other.lanes,
-                                 repeat_odd(lanes) * swap_neighbours(other.lanes))};
-  }
-
-  /// Multiplies the lanes by Sylvester's Hadamard matrix.
-  template <int bit = 1>
-  POSENC_INLINE Vec butterflies() const requires std::same_as<S, float> {
-    if constexpr (bit == size) {
-      return *this;
-    } else {
-      S signs[size];
-      POSENC_UNROLL
-      for (Index i = 0; i < size; ++i) signs[i] = i & bit ? -1 : 1;
-      return fma(*this, load(signs), {swap_lanes<bit>(lanes)}).template butterflies<2 * bit>();
-    }
-  }
-
-  POSENC_INLINE static void store_in_turn(Vec a, Vec b, S* to) {
-    store_pieces(reinterpret_cast<float*>(to),
-                 __builtin_bit_cast(Floats, zip_low(a.lanes, b.lanes)),
-                 __builtin_bit_cast(Floats, zip_high(a.lanes, b.lanes)));
-  }
-
-  /// First within each piece of 128 bits, and then the pieces.
-  POSENC_INLINE static void transpose(const S* from, Index from_stride, S* to, Index to_stride,
-                                      Rows<const S> factors) {
-    constexpr int piece = 16 / sizeof(S);
-    constexpr int count = size / piece;
-    Floats squares[piece][count];
-    POSENC_UNROLL
-    for (int group = 0; group < count; ++group) {
-      Lanes rows[piece];
-      POSENC_UNROLL
-      for (int i = 0; i < piece; ++i, from += from_stride) rows[i] = load(from).in_register().lanes;
-      if constexpr (piece == 4) {
-        const Lanes zipped[4] = {zip_low(rows[0], rows[2]), zip_high(rows[0], rows[2]),
-                                 zip_low(rows[1], rows[3]), zip_high(rows[1], rows[3])};
-        POSENC_UNROLL
-        for (int i = 0; i < 4; ++i) rows[i] = zipped[i];
-      }
-      POSENC_UNROLL
-      for (int i = 0; i < piece / 2; ++i) {
-        squares[2 * i][group] = __builtin_bit_cast(Floats, zip_low(rows[i], rows[i + piece / 2]));
-        squares[2 * i + 1][group] =
-            __builtin_bit_cast(Floats, zip_high(rows[i], rows[i + piece / 2]));
-      }
-    }
-    POSENC_UNROLL
-    for (int i = 0; i < piece; ++i) transpose_pieces(squares[i]);
-    POSENC_UNROLL
-    for (int row = 0; row < size; ++row, to += to_stride, factors = factors.from(1))
-      store_lanes(to, __builtin_bit_cast(Lanes, squares[row % piece][row / piece]) *
-                          broadcast(*factors.data));
-  }
-
-  POSENC_INLINE static Vec in_every_piece(const S* from) {
-    if constexpr (pieces == 1) {
-      return load(from);
-    } else {
-      return {broadcast_piece(from)};
-    }
-  }
-
-  POSENC_INLINE static void store_piece_sums(const Vec (&four)[4], Rows<S> to, bool adds) {
-    if constexpr (pieces == 1) {
-      POSENC_UNROLL
-      for (int i = 0; i < 4; ++i) to.data[i] = sum(four[i]) + (adds ? to.data[i] : 0);
-    } else {
-      const Lanes even =
-          zip_low(four[0].lanes, four[2].lanes) + zip_high(four[0].lanes, four[2].lanes);
-      const Lanes odd =
-          zip_low(four[1].lanes, four[3].lanes) + zip_high(four[1].lanes, four[3].lanes);
-      const Lanes sums = zip_low(even, odd) + zip_high(even, odd);
-      if (adds) return store_each_piece<true>(sums, to);
-      store_each_piece<false>(sums, to);
-    }
-  }
-
-  template <bool adds, int index = 0>
-  POSENC_INLINE static void store_each_piece(Floats a, Rows<float> to) {
-    _mm_storeu_ps(to[index],
-                  adds ? piece_of<index>(a) + _mm_loadu_ps(to[index]) : piece_of<index>(a));
-    if constexpr (index + 1 < pieces) store_each_piece<adds, index + 1>(a, to);
-  }
-
-  /// Folding four vectors together takes a third of the steps.
-  POSENC_INLINE static void store_sums(const Vec (&four)[4], S* to) {
-    if constexpr (std::same_as<S, double>) {
-      POSENC_UNROLL
-      for (int i = 0; i < 4; ++i) to[i] = sum(four[i]);
-    } else {
-      const __m256 a = sum_in_256_bits(four[0].lanes), b = sum_in_256_bits(four[1].lanes);
-      const __m256 c = sum_in_256_bits(four[2].lanes), d = sum_in_256_bits(four[3].lanes);
-      const __m256 ab = _mm256_unpacklo_ps(a, b) + _mm256_unpackhi_ps(a, b);
-      const __m256 cd = _mm256_unpacklo_ps(c, d) + _mm256_unpackhi_ps(c, d);
-      const __m256 abcd = _mm256_shuffle_ps(ab, cd, 0x44) + _mm256_shuffle_ps(ab, cd, 0xEE);
-      _mm_storeu_ps(to, _mm256_castps256_ps128(abcd) + _mm256_extractf128_ps(abcd, 1));
-    }
-  }
-};
-
-/// Whole numbers, which move about in a Vec as if they were floats. Each lane has either a pair of
-/// 16 bits, or a sum of 32. It is a template, so that only its users compile it.
-template <std::same_as<float> S>
-struct Pairs {
+/// A step of a product in whole numbers, as loops/product.hpp takes them. A lane of either operand
+/// has a pair of 16 bits, and both products go to its sum of 32. The extension is VNNI.
+template <class S, bool by_extension>
+struct MultiplyIntegers {
   using V = Vec<S>;
-  using Integers [[gnu::vector_size(sizeof(Words))]] = std::int32_t;
+  using P = Pairs<S>;
+  using Factor = V;
+  using Operand = V;
+  using Sum = V;
 
-  template <class Lanes>
-  POSENC_INLINE static V of(Lanes lanes) {
-    return {__builtin_bit_cast(typename V::Lanes, lanes)};
-  }
-  POSENC_INLINE static Integers integers(V a) { return __builtin_bit_cast(Integers, a.lanes); }
-  POSENC_INLINE static Words words(V a) { return __builtin_bit_cast(Words, a.lanes); }
+  static constexpr int repeats = 1;
+  static constexpr int words = 1;  // A step has twice as many numbers in each row and lane.
+  static constexpr S most = 32767;
 
-  /// Two bytes for each lane.
-  POSENC_INLINE static V widen(const void* from) {
-    return of(shorts_from_bytes(load_shorts(from)));
-  }
-
-  POSENC_INLINE static V root(V floats) { return {square_root(floats.lanes)}; }
-  POSENC_INLINE static V nearest(V floats) { return of(rounded(floats.lanes)); }
-  POSENC_INLINE static V to_floats(V sums) {
-    return {__builtin_convertvector(integers(sums), typename V::Lanes)};
-  }
-
-  // These two take whole numbers that fit 16 bits.
-  POSENC_INLINE static V pair(V first, V second) {
-    using Bits = typename V::Bits;
-    return of((__builtin_bit_cast(Bits, first.lanes) & 0xFFFF) |
-              __builtin_bit_cast(Bits, second.lanes) << 16);
-  }
+  /// Packs whole numbers that follow one another in a row of A.
   POSENC_INLINE static V in_order(V first, V second) {
-    return of(shorts_from_words(words(first), words(second)));
+    return P::of(shorts_from_words(P::words(first), P::words(second)));
   }
 
-  /// The two numbers of each pair, as floats.
-  POSENC_INLINE static V firsts(V pairs) {
-    return seconds(of(__builtin_bit_cast(typename V::Bits, pairs.lanes) << 16));
-  }
-  POSENC_INLINE static V seconds(V pairs) { return to_floats(of(integers(pairs) >> 16)); }
-
-  /// Writes the lowest byte of each lane to every second byte, and leaves those between.
-  POSENC_INLINE static void store_alternate_bytes(V a, Int8* to) {
-    const Shorts own = narrowed(words(of(integers(a) & 0xFF)));
-    const Shorts others = narrowed(words(of(Integers{} + 0xFF00)));
-    store_shorts(to, own | (load_shorts(to) & others));
+  /// Packs a step's numbers, where each vector has one for every lane.
+  POSENC_INLINE static void store_step(const V (&wholes)[2], Rows<S> to) {
+    const Words first = both(P::words(wholes[0]), all_words(0xFFFF));
+    P::of(either(first, shifted_left<16>(P::words(wholes[1])))).store(to.data);
   }
 
-  /// Writes the lowest bytes of neighbouring lanes in pairs, this far apart.
-  POSENC_INLINE static void store_byte_pairs(V a, Int8* to, Index stride) {
-    using Doubled = typename Vec<double>::Bits;
-    const auto both = __builtin_bit_cast(Doubled, integers(a) & 0xFF);
-    S pairs[V::size];
-    of(both | both >> 24).store(pairs);
-    __asm__("" : "+m"(pairs));  // Extracting the lanes one by one would be slower.
-    POSENC_UNROLL
-    for (Index i = 0; i < V::size / 2; ++i) std::memcpy(to + i * stride, pairs + 2 * i, 2);
+  POSENC_INLINE static void clear(V& sum) { sum = V::all(0); }
+  POSENC_INLINE static V factor(const S* a, Index) { return V::all(*a); }
+  POSENC_INLINE static V load(const S* b, Index) { return V::load(b).in_register(); }
+  POSENC_INLINE static V load(const std::byte* b, Index) { return P::widen(b).in_register(); }
+
+  POSENC_INLINE static void add(V a, V b, V& sum) {
+    if constexpr (by_extension) {
+      sum = {add_pairs_by_vnni(a.lanes, b.lanes, sum.lanes)};
+    } else {
+      const Words products = POSENC_MM(madd_epi16)(P::words(a), P::words(b));
+#if POSENC_HAS_GNU_EXTENSIONS
+      if constexpr (sizeof(V) > 16) {
+        // Left to itself, GCC adds in another register and moves the sum back.
+        Floats held = sum.lanes;
+        __asm__("vpaddd {%1, %0, %0|%0, %0, %1}" : "+v"(held) : "v"(products));
+        sum.lanes = held;
+        return;
+      }
+#endif
+      sum = P::add(sum, P::of(products));
+    }
   }
 
-  POSENC_INLINE static V add(V a, V b) { return of(integers(a) + integers(b)); }
+  POSENC_INLINE static V to_floats(V sum) { return P::to_floats(sum); }
 
-  /// Adds both products of each lane's pairs to its sum.
-  template <bool by_vnni>
-  POSENC_INLINE static V add_products(V a, V b, V sums) {
-    if constexpr (by_vnni) return {add_pairs_by_vnni(a.lanes, b.lanes, sums.lanes)};
-    // Left to itself, GCC adds in another register and moves the sum back.
-    const Words products = multiply_pairs(words(a), words(b));
-    __asm__("vpaddd {%1, %0, %0|%0, %0, %1}" : "+v"(sums.lanes) : "v"(products));
-    return sums;
-  }
+  /// What `to_floats` counts in, where B has 16 bits and not bytes.
+  static constexpr S sum_unit = 1;
 };
 
-inline constexpr bool has_pairs = true;
+#undef POSENC_MM
+#undef POSENC_SI
+#undef POSENC_CAST_SI
