@@ -20,26 +20,24 @@ struct BlockCursor {
       load(b, even);
       while (step + 2 < end) {
         load(b + step_bytes, odd);
-        take(even, later, sums);
+        take(even, sums);
+        prefetch_part(later);
         load(b + step_bytes, even);
-        take(odd, later, sums);
+        take(odd, sums);
+        prefetch_part(later);
       }
-      take(even, later, sums);
+      take(even, sums);
+      prefetch_part(later);
       if (step == end) return;
       load(b, odd);
-      take(odd, later, sums);
+      take(odd, sums);
+      prefetch_part(later);
+    } else if constexpr (is_fallback && Step::lane_bytes == 2 && !Step::loads_in_twos) {
+      // These are as fast as floats without unrolling, and compile sooner.
+      while (step < end) take_next(later, sums);
     } else {
       POSENC_UNROLL_BY_2
-      while (step < end) {
-        // Whichever operand has fewer vectors stays in registers.
-        if constexpr (R < N && !Step::loads_in_twos) {
-          take_by_vectors(later, sums);
-        } else {
-          Operand held[N];
-          load(b, held);
-          take(held, later, sums);
-        }
-      }
+      while (step < end) take_next(later, sums);
     }
   }
 
@@ -63,17 +61,30 @@ struct BlockCursor {
     }
   }
 
-  POSENC_INLINE void take(const Operand (&held)[N], Lookahead::Stretch& later, Sums& sums) {
+  /// Whichever operand has fewer vectors stays in registers.
+  POSENC_INLINE void take_next(Lookahead::Stretch& later, Sums& sums) {
+    prefetch_part(later);
+    if constexpr (R < N && !Step::loads_in_twos) {
+      take_by_vectors(sums);
+    } else {
+      Operand held[N];
+      load(b, held);
+      take(held, sums);
+    }
+  }
+
+  POSENC_INLINE void take(const Operand (&held)[N], Sums& sums) {
     POSENC_UNROLL
     for (Index r = 0; r < R; ++r) {
       const auto factor = Step::factor(of_row[r] + step * Step::a_values, 1);
       POSENC_UNROLL
       for (Index n = 0; n < N; ++n) Step::add(factor, held[n], sums[r][n]);
     }
-    move_on(later);
+    b += step_bytes;
+    ++step;
   }
 
-  POSENC_INLINE void take_by_vectors(Lookahead::Stretch& later, Sums& sums) {
+  POSENC_INLINE void take_by_vectors(Sums& sums) {
     typename Step::Factor held[R];
     POSENC_UNROLL
     for (Index r = 0; r < R; ++r) held[r] = Step::factor(of_row[r] + step * Step::a_values, 1);
@@ -83,15 +94,14 @@ struct BlockCursor {
       POSENC_UNROLL
       for (Index r = 0; r < R; ++r) Step::add(held[r], lanes, sums[r][n]);
     }
-    move_on(later);
+    b += step_bytes;
+    ++step;
   }
 
-  POSENC_INLINE void move_on(Lookahead::Stretch& later) {
+  POSENC_INLINE static void prefetch_part(Lookahead::Stretch& later) {
     POSENC_UNROLL
     for (Index i = 0; i < N * Vec<S>::size * Step::lane_bytes * Step::words; i += cache_line)
       prefetch_near(later.at + i);
     later.at += later.step_bytes;
-    b += step_bytes;
-    ++step;
   }
 };

@@ -35,7 +35,7 @@ struct BlockProduct {
            (is_narrow || vectors_for(rows) == 2 ? ceil_div(vectors, 2) : ceil_div(vectors, 4));
   }
 
-  /// C's rows are written in whole vectors.
+  /// C's rows are written in whole vectors, up to the end of their padding.
   void run(Index rows, Index lanes, SlotsAhead& ahead) const {
     if constexpr (Step::loads_slowly) {
       run_converted(rows, lanes);
@@ -49,7 +49,7 @@ struct BlockProduct {
     // Where there are several blocks of rows, each part of B meets them all while it is near.
     const Index part = rows <= 4 ? most_lanes : group_keys;
     for (Index first = 0; first < lanes; first += part) {
-      const Index end = round_up(std::min(first + part, lanes), V::size);
+      const Index end = round_up(std::min(first + part, lanes), least_vectors * V::size);
       const Index wide =
           Step::has_wide_blocks && !is_narrow ? end / (4 * V::size) * (4 * V::size) : first;
       for (Index row = 0, count = 0; wide > first && row < rows; row += count) {
@@ -65,7 +65,9 @@ struct BlockProduct {
         } else if (even > wide) {
           blocks<4, 2>(some, {wide, even}, ahead);
         }
-        if (end > even) blocks<4, 1>(some, {even, end}, ahead);
+        if constexpr (least_vectors == 1) {
+          if (end > even) blocks<4, 1>(some, {even, end}, ahead);
+        }
       }
     }
   }
@@ -121,6 +123,9 @@ struct BlockProduct {
     const auto at = static_cast<std::size_t>(lane);
     return offsets[at / block_slots] + static_cast<Index>(at % block_slots) * Step::lane_bytes;
   }
+
+  /// One vector's sums wait on one another, so two cost no more, where the padding has room.
+  static constexpr Index least_vectors = std::min<Index>(line_values<S> / V::size, 2);
 
   /// Where conversions take the multipliers' time, there is a block for each number of rows, and
   /// tall ones share a conversion among more of them.

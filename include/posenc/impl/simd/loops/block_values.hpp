@@ -153,7 +153,7 @@ class ValueProducts {
 
   /// Errors of random sign seldom add up to 2.6 times the root of their squares. Equal ones do,
   /// however small they are.
-  static bool exceeds_chance(S lost, const S* weights, Index count, S inverse) {
+  EIGEN_DONT_INLINE static bool exceeds_chance(S lost, const S* weights, Index count, S inverse) {
     V squares = V::all(0);
     for (Index i = 0; i < count; i += V::size) {
       const V rest = rest_at(weights + i, V::all(inverse));
