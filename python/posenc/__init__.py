@@ -6,7 +6,6 @@ Names are those of the C++ library. Bad input raises ValueError.
 """
 
 import importlib
-import os
 
 import posenc._core as _core
 from posenc import scaling
@@ -74,9 +73,6 @@ from posenc._sdpa import scaled_dot_product_attention
 from posenc._stages import embed, encode_keys, encode_queries, shift_keys
 
 __version__ = ".".join(map(str, _core.version))
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_core.release_threads)
 
 after_import("torch", lambda: importlib.import_module("posenc._torch"))
 

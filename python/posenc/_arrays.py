@@ -24,11 +24,6 @@ def library_of(x: Array) -> Any:
     return torch if is_tensor(x) else np
 
 
-def threads() -> int:
-    """torch's count, or 0 for OpenMP's own."""
-    return torch.get_num_threads() if torch else 0
-
-
 def is_double(x: Array) -> bool:
     return bool(x.itemsize == 8)
 

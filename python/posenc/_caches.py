@@ -16,11 +16,11 @@ from posenc._arrays import (
     lend,
     lend_output,
     require_values,
-    threads,
     wants_gradient,
 )
 from posenc._encoding import NO_ENCODING, Encoding, NoEncoding, checked_encoding
 from posenc._options import Options, checked_options, lent, require_one_direction
+from posenc._threads import threads
 
 Step = Sequence[tuple[int, int]]
 """(sequence, tokens) for each chunk. Their tokens lie end to end, in a batch of 1."""
@@ -158,7 +158,7 @@ class KvCache:
         given = {"key_positions": positions, "key_data": key_data}
         native, k, v = arguments(encoding, given, k=k, v=v)
         options = lent(checked_options(given))
-        self._cache.append(native, lend(k), lend(v), options, threads())
+        self._cache.append(native, lend(k), lend(v), options)
         self._encodings.note([0], encoding)
 
     def attention(self, q: Array, encoding: Encoding | None = None, **options: Any) -> Array:
@@ -294,7 +294,7 @@ class PagedKvCache:
         given = {"key_positions": positions, "key_data": key_data}
         native, k, v = arguments(encoding, given, k=k, v=v)
         options = lent(checked_options(given))
-        self._cache.append(native, step, lend(k), lend(v), parents, options, threads())
+        self._cache.append(native, step, lend(k), lend(v), parents, options)
         self._encodings.note(sequences_of(step), encoding)
 
     def attention(

@@ -12,12 +12,12 @@ from posenc._arrays import (
     is_tensor,
     lend_output,
     require_values,
-    threads,
     wants_gradient,
     without_gradient,
 )
 from posenc._held import Holder
 from posenc._options import checked_options, lent
+from posenc._threads import threads
 
 
 class PositionalConvolution(Holder):

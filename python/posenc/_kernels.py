@@ -17,10 +17,10 @@ from posenc._arrays import (
     is_double,
     lend,
     lend_output,
-    threads,
 )
 from posenc._natives import native_setting
 from posenc._options import Options, lent, lent_positions, require_one_direction
+from posenc._threads import threads
 
 
 class Kernel(NamedTuple):

@@ -8,7 +8,6 @@ from posenc._arrays import (
     checked,
     checked_tokens,
     is_double,
-    threads,
     wants_gradient,
     with_contiguous_rows,
     without_gradient,
@@ -16,6 +15,7 @@ from posenc._arrays import (
 from posenc._calls import run
 from posenc._encoding import Encoding, checked_encoding
 from posenc._options import checked_positions, lent_positions
+from posenc._threads import threads
 
 
 def encode(

@@ -1,6 +1,7 @@
 // Masks, attention and its gradients, and the encodings' stages alone.
 #include <nanobind/stl/tuple.h>
 
+#include "gil.hpp"
 #include "options.hpp"
 
 namespace binding {
@@ -34,9 +35,9 @@ void bind_mask(nb::module_& module) {
 
 template <class S>
 void attention(const pe::AnyEncoding<S>& encoding, const Input& q, const Input& k, const Input& v,
-               const Output& out, const nb::dict& given, int threads) {
-  const Options options(given);
-  const Running running(threads);
+               const Output& out, const nb::dict& given, Index threads) {
+  const Options options(given, threads);
+  const WithoutGil released;
   with_type<S>(q, [&]<class T>(T) {
     pe::attention(view_of<const T>(q, "q"), view_of<const T>(k, "k"), view_of<const T>(v, "v"),
                   view_of<T>(out, "out"), encoding, *options);
@@ -45,9 +46,9 @@ void attention(const pe::AnyEncoding<S>& encoding, const Input& q, const Input& 
 
 template <class S>
 void attention_weights(const pe::AnyEncoding<S>& encoding, const Input& q, const Input& k,
-                       const Output& weights, const nb::dict& given, int threads) {
-  const Options options(given);
-  const Running running(threads);
+                       const Output& weights, const nb::dict& given, Index threads) {
+  const Options options(given, threads);
+  const WithoutGil released;
   with_type<S>(q, [&]<class T>(T) {
     pe::attention_weights(view_of<const T>(q, "q"), view_of<const T>(k, "k"),
                           view_of<T>(weights, "weights"), encoding, *options);
@@ -71,8 +72,9 @@ void copy_gradients(const pe::TableGradients<S>& from, const std::vector<Output>
 template <class S>
 void attention_backward(const pe::AnyEncoding<S>& encoding, const Input& q, const Input& k,
                         const Input& v, const Input& out, const Input& d_out, const nb::dict& given,
-                        const nb::dict& wanted, const std::vector<Output>& d_tables, int threads) {
-  const Options options(given);
+                        const nb::dict& wanted, const std::vector<Output>& d_tables,
+                        Index threads) {
+  const Options options(given, threads);
   std::vector<Output> held;
   const auto place = [&](const char* name) {
     return wanted.contains(name)
@@ -87,7 +89,7 @@ void attention_backward(const pe::AnyEncoding<S>& encoding, const Input& q, cons
                              .key_data = place("key_data")};
   if (wanted.contains("sinks"))
     gradients.sinks = span_of<S>(held.emplace_back(nb::cast<Output>(wanted["sinks"])), "sinks");
-  const Running running(threads);
+  const WithoutGil released;
   std::optional<pe::TableGradients<S>> tables;
   if (!d_tables.empty()) gradients.tables = &tables.emplace(encoding);
   with_type<S>(q, [&]<class T>(T) {
@@ -102,17 +104,18 @@ void attention_backward(const pe::AnyEncoding<S>& encoding, const Input& q, cons
 /// in the place of the positions.
 template <class S>
 void transform(const pe::AnyEncoding<S>& encoding, std::string_view stage, const Output& x,
-               nb::handle given, int threads) {
+               nb::handle given, Index threads) {
   Options options;
   const pe::Positions positions = options.positions(given);
   const Position by = stage == "shift_keys" ? nb::cast<Position>(given) : 0;
-  const Running running(threads);
+  const pe::EncodeOptions on_threads{.executor = executor_of(threads)};
+  const WithoutGil released;
   with_type<S>(x, [&]<class T>(T) {
     const pe::View<T> tokens = view_of<T>(x, "x");
-    if (stage == "embed") pe::embed(tokens, encoding, positions);
-    if (stage == "encode_queries") pe::encode_queries(tokens, encoding, positions);
-    if (stage == "encode_keys") pe::encode_keys(tokens, encoding, positions);
-    if (stage == "shift_keys") pe::shift_keys(tokens, encoding, by);
+    if (stage == "embed") pe::embed(tokens, encoding, positions, on_threads);
+    if (stage == "encode_queries") pe::encode_queries(tokens, encoding, positions, on_threads);
+    if (stage == "encode_keys") pe::encode_keys(tokens, encoding, positions, on_threads);
+    if (stage == "shift_keys") pe::shift_keys(tokens, encoding, by, on_threads);
   });
 }
 
@@ -121,7 +124,7 @@ void embed_backward(const pe::AnyEncoding<S>& encoding, const Input& d_x, nb::ha
                     const std::vector<Output>& d_tables) {
   Options options;
   const pe::Positions positions = options.positions(given);
-  const Running running(0);
+  const WithoutGil released;
   pe::TableGradients<S> tables(encoding);
   with_type<S>(d_x, [&]<class T>(T) {
     pe::embed_backward(view_of<const T>(d_x, "d_x"), tables, encoding, positions);
@@ -136,7 +139,7 @@ void merge(const Output& out, const Output& sums, const Input& other, const Inpu
               view_of<const T>(other, "other_out"),
               span_of<const double>(other_sums, "other_log_sum_exp"));
   };
-  const Running running(0);
+  const WithoutGil released;
   if (holds<double>(out)) return join(double{});
   with_type<float>(out, join);
 }
@@ -150,11 +153,11 @@ void bind_convolution(nb::module_& module, const char* name) {
                                matrix_of<S>(bias));
       }))
       .def("add_to",
-           [](const Convolution& self, const Output& x, const nb::dict& given, int threads) {
-             const Options options(given);
-             const Running running(threads);
+           [](const Convolution& self, const Output& x, const nb::dict& given, Index threads) {
+             const Options options(given, threads);
+             const WithoutGil released;
              with_type<S>(x, [&]<class T>(T) {
-               self.add_to(view_of<T>(x, "x"), {(*options).key_sequences});
+               self.add_to(view_of<T>(x, "x"), {(*options).key_sequences, (*options).executor});
              });
            });
 }

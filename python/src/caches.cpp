@@ -5,6 +5,7 @@
 #include <thread>
 #include <variant>
 
+#include "gil.hpp"
 #include "options.hpp"
 
 #ifndef _WIN32
@@ -38,9 +39,9 @@ class AnyCache {
       : cache_(make(dtype, shape, options)) {}
 
   template <class Use>
-  auto use(const Use& use_cache, int threads = 0) {
+  auto use(const Use& use_cache) {
     ++cache_users;
-    const Running running(threads);
+    const WithoutGil released;
     const LeavesCacheUsers leaves;
     const std::lock_guard lock(mutex_);
     return std::visit(use_cache, cache_);
@@ -88,7 +89,8 @@ void bind_contents(nb::class_<Cache>& cache) {
   cache.def("save", [](Cache& self, Sequence... sequence, std::string_view label) {
     std::ostringstream out;
     self.use([&](auto& held) { held.save(sequence..., out, label); });
-    return nb::bytes(out.view().data(), out.view().size());
+    const std::string bytes = std::move(out).str();
+    return nb::bytes(bytes.data(), bytes.size());
   });
   cache.def("load",
             [](Cache& self, Sequence... sequence, const nb::bytes& bytes, std::string_view label) {
@@ -111,8 +113,8 @@ template <class S, class Cache, class... Steps>
 void bind_attention(nb::class_<Cache>& bound) {
   bound.def("attention", [](Cache& self, const pe::AnyEncoding<S>& encoding, const Steps&... step,
                             const Input& queries, const Output& out, bool is_weights,
-                            const nb::dict& given, int threads) {
-    const Options options(given);
+                            const nb::dict& given, Index threads) {
+    const Options options(given, threads);
     const auto attend = [&](const auto& cache, const auto&... chunks) {
       with_type<S>(queries, [&]<class T>(T) {
         const auto q = view_of<const T>(queries, "q");
@@ -121,7 +123,7 @@ void bind_attention(nb::class_<Cache>& bound) {
         pe::attention(q, cache, chunks..., to, encoding, *options);
       });
     };
-    self.use([&](const auto& cache) { attend(cache, chunks_of(step)...); }, threads);
+    self.use([&](const auto& cache) { attend(cache, chunks_of(step)...); });
   });
 }
 
@@ -129,31 +131,27 @@ template <class S>
 void bind_calls(nb::class_<Ring>& ring, nb::class_<Paged>& paged) {
   using Encoding = const pe::AnyEncoding<S>&;
   ring.def("append", [](Ring& self, Encoding encoding, const Input& k, const Input& v,
-                        const nb::dict& given, int threads) {
+                        const nb::dict& given) {
     const Options options(given);
-    self.use(
-        [&](auto& cache) {
-          with_type<S>(k, [&]<class T>(T) {
-            cache.append(view_of<const T>(k, "k"), view_of<const T>(v, "v"), encoding,
-                         {.positions = (*options).key_positions, .key_data = (*options).key_data});
-          });
-        },
-        threads);
+    self.use([&](auto& cache) {
+      with_type<S>(k, [&]<class T>(T) {
+        cache.append(view_of<const T>(k, "k"), view_of<const T>(v, "v"), encoding,
+                     {.positions = (*options).key_positions, .key_data = (*options).key_data});
+      });
+    });
   });
   paged.def("append", [](Paged& self, Encoding encoding, const Step& step, const Input& k,
                          const Input& v, const std::vector<std::int64_t>& parents,
-                         const nb::dict& given, int threads) {
+                         const nb::dict& given) {
     const Options options(given);
     const pe::AppendOptions extras{(*options).key_positions,
                                    parents.empty() ? pe::Integers() : parents, (*options).key_data};
-    self.use(
-        [&](auto& cache) {
-          with_type<S>(k, [&]<class T>(T) {
-            cache.append(chunks_of(step), view_of<const T>(k, "k"), view_of<const T>(v, "v"),
-                         encoding, extras);
-          });
-        },
-        threads);
+    self.use([&](auto& cache) {
+      with_type<S>(k, [&]<class T>(T) {
+        cache.append(chunks_of(step), view_of<const T>(k, "k"), view_of<const T>(v, "v"), encoding,
+                     extras);
+      });
+    });
   });
   ring.def("erase", [](Ring& self, Encoding encoding, Index first, Index count) {
     self.use([&](auto& cache) { cache.erase(first, count, encoding); });
@@ -168,16 +166,14 @@ void bind_calls(nb::class_<Ring>& ring, nb::class_<Paged>& paged) {
 
 }  // namespace
 
-// A method of the cache, whatever its storage type.
-#define POSENC_METHOD(Cache, name, ...)             \
-#name, method < Cache __VA_OPT__(, ) __VA_ARGS__> \
-             ([](auto& cache, auto... given) { return cache.name(given...); })
+// The name of a cache's method, and a call of it, whatever the cache's storage type.
+#define POSENC_METHOD(name) #name, [](auto& cache, auto... given) { return cache.name(given...); }
 
-template <class Cache, class... Arguments, class Call>
-auto method(Call call) {
-  return [call](Cache& self, Arguments... given) {
+template <class... Arguments, class Cache, class Call>
+void bind_method(nb::class_<Cache>& bound, const char* name, Call call) {
+  bound.def(name, [call](Cache& self, Arguments... given) {
     return self.use([&](auto& cache) { return call(cache, given...); });
-  };
+  });
 }
 
 void bind_caches(nb::module_& module) {
@@ -195,14 +191,14 @@ void bind_caches(nb::module_& module) {
              new (self) Ring(dtype, {batch, heads, tokens, dim}, options);
            })
       .def("reorder",
-           [](Ring& self, Ids sources) { self.use([&](auto& cache) { cache.reorder(sources); }); })
-      .def(POSENC_METHOD(Ring, size))
-      .def(POSENC_METHOD(Ring, capacity))
-      .def(POSENC_METHOD(Ring, evicted))
-      .def(POSENC_METHOD(Ring, keys_encoded))
-      .def(POSENC_METHOD(Ring, fits, Index))
-      .def(POSENC_METHOD(Ring, next_position, Index))
-      .def(POSENC_METHOD(Ring, truncate, Index));
+           [](Ring& self, Ids sources) { self.use([&](auto& cache) { cache.reorder(sources); }); });
+  bind_method(ring, POSENC_METHOD(size));
+  bind_method(ring, POSENC_METHOD(capacity));
+  bind_method(ring, POSENC_METHOD(evicted));
+  bind_method(ring, POSENC_METHOD(keys_encoded));
+  bind_method<Index>(ring, POSENC_METHOD(fits));
+  bind_method<Index>(ring, POSENC_METHOD(next_position));
+  bind_method<Index>(ring, POSENC_METHOD(truncate));
   nb::class_<Paged> paged(module, "PagedKvCache");
   paged
       .def("__init__",
@@ -218,23 +214,21 @@ void bind_caches(nb::module_& module) {
            [](Paged& self, const Step& step) {
              return self.use([&](auto& cache) { return cache.fits(chunks_of(step)); });
            })
-      .def("fork",
-           [](Paged& self, const std::vector<std::pair<Id, Id>>& pairs) {
-             std::vector<pe::Fork> forks(pairs.size());
-             for (std::size_t i = 0; i < pairs.size(); ++i)
-               forks[i] = {pairs[i].first, pairs[i].second};
-             self.use([&](auto& cache) { cache.fork(forks); });
-           })
-      .def(POSENC_METHOD(Paged, capacity))
-      .def(POSENC_METHOD(Paged, free_tokens))
-      .def(POSENC_METHOD(Paged, sequences))
-      .def(POSENC_METHOD(Paged, contains, Id))
-      .def(POSENC_METHOD(Paged, size, Id))
-      .def(POSENC_METHOD(Paged, keys_encoded, Id))
-      .def(POSENC_METHOD(Paged, next_position, Id))
-      .def(POSENC_METHOD(Paged, truncate, Id, Index))
-      .def(POSENC_METHOD(Paged, accept, Id, Index))
-      .def(POSENC_METHOD(Paged, remove, Id));
+      .def("fork", [](Paged& self, const std::vector<std::pair<Id, Id>>& pairs) {
+        std::vector<pe::Fork> forks(pairs.size());
+        for (std::size_t i = 0; i < pairs.size(); ++i) forks[i] = {pairs[i].first, pairs[i].second};
+        self.use([&](auto& cache) { cache.fork(forks); });
+      });
+  bind_method(paged, POSENC_METHOD(capacity));
+  bind_method(paged, POSENC_METHOD(free_tokens));
+  bind_method(paged, POSENC_METHOD(sequences));
+  bind_method<Id>(paged, POSENC_METHOD(contains));
+  bind_method<Id>(paged, POSENC_METHOD(size));
+  bind_method<Id>(paged, POSENC_METHOD(keys_encoded));
+  bind_method<Id>(paged, POSENC_METHOD(next_position));
+  bind_method<Id, Index>(paged, POSENC_METHOD(truncate));
+  bind_method<Id, Index>(paged, POSENC_METHOD(accept));
+  bind_method<Id>(paged, POSENC_METHOD(remove));
   bind_contents<Ring>(ring);
   bind_contents<Paged, Id>(paged);
   bind_calls<float>(ring, paged);

@@ -1,23 +1,12 @@
 // posenc._core. The Python files around it own the tables, make the outputs and run autograd.
 #include "arrays.hpp"
 
-#ifdef _OPENMP
-#include <omp.h>
-#endif
-
 namespace binding {
 void bind_encodings(nb::module_& module);
 void bind_attention(nb::module_& module);
 void bind_caches(nb::module_& module);
 void bind_config(nb::module_& module);
-
-/// A forked child has none of OpenMP's threads, but libgomp would wait for them. Once they are
-/// released, the parent and the child each start their own.
-static void release_threads() {
-#if defined(_OPENMP) && !defined(_WIN32)
-  omp_pause_resource_all(omp_pause_soft);
-#endif
-}
+void bind_threads(nb::module_& module);
 }  // namespace binding
 
 NB_MODULE(_core, module) {
@@ -31,7 +20,7 @@ NB_MODULE(_core, module) {
   module.def(
       "active_instruction_set", [] { return std::string(pe::active_instruction_set()); },
       "The instruction set that the kernels use on this CPU.");
-  module.def("release_threads", &binding::release_threads);
+  binding::bind_threads(module);
   binding::bind_encodings(module);
   binding::bind_attention(module);
   binding::bind_caches(module);

@@ -5,10 +5,7 @@
 #include <vector>
 
 #include "arrays.hpp"
-
-#ifdef _OPENMP
-#include <omp.h>
-#endif
+#include "threads.hpp"
 
 namespace binding {
 
@@ -18,24 +15,12 @@ struct Mask {
   std::shared_ptr<const std::vector<pe::MaskBlock>> blocks = {};
 };
 
-/// Releases the GIL, and sets the threads of the calls in its scope. 0 leaves them to OpenMP.
-class Running {
- public:
-  explicit Running([[maybe_unused]] int threads) {
-#ifdef _OPENMP
-    if (threads > 0) omp_set_num_threads(threads);
-#endif
-  }
-
- private:
-  nb::gil_scoped_release released_;
-};
-
 class Options {
  public:
   Options() = default;
 
-  explicit Options(const nb::dict& given) {
+  explicit Options(const nb::dict& given, Index threads = 1) {
+    options_.executor = executor_of(threads);
     for (const auto& [key, value] : given) {
       const auto name = nb::cast<std::string_view>(key);
       try {

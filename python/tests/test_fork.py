@@ -1,4 +1,4 @@
-"""A forked child computes. The parent is a process of its own, so that OpenMP has two threads."""
+"""A forked child computes. The parent is a process of its own, so that it has two threads."""
 
 import os
 import subprocess
@@ -39,6 +39,7 @@ finally:
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="the system has no fork")
-def test_a_child_of_a_process_that_has_used_threads():
+@pytest.mark.parametrize("first", ["", "import torch"])
+def test_a_child_of_a_process_that_has_used_threads(first):
     environment = os.environ | {"OMP_NUM_THREADS": "2", "OPENBLAS_NUM_THREADS": "1"}
-    subprocess.run([sys.executable, "-c", PROGRAM], env=environment, check=True)
+    subprocess.run([sys.executable, "-c", first + PROGRAM], env=environment, check=True)
