@@ -46,5 +46,8 @@ if(POSENC_BUILD_EXAMPLES)
 endif()
 if(POSENC_BUILD_BENCHMARKS)
   posenc_add_folder(benchmarks)
+endif()
+# The experiments use POSIX's processes and terminals.
+if(POSENC_BUILD_BENCHMARKS AND UNIX)
   posenc_add_folder(experiments)
 endif()

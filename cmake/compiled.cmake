@@ -27,6 +27,25 @@ function(posenc_add_config_parts)
   endif()
 endfunction()
 
+# MSVC refuses /O2 beside /RTC1, which CMake before 4.0 puts in the debug flags of a whole folder.
+# So the folder's other targets get that flag as an option of their own instead.
+function(posenc_keep_runtime_checks_from_kernels)
+  set(checks "[-/]RTC[1csu]+")
+  string(REGEX MATCHALL ${checks} found "${CMAKE_CXX_FLAGS_DEBUG}")
+  string(REGEX REPLACE ${checks} "" others "${CMAKE_CXX_FLAGS_DEBUG}")
+  set(CMAKE_CXX_FLAGS_DEBUG "${others}" PARENT_SCOPE)
+  get_directory_property(targets BUILDSYSTEM_TARGETS)
+  list(REMOVE_ITEM targets posenc_kernels)
+  foreach(flag IN LISTS found)
+    set_property(TARGET ${targets} APPEND PROPERTY COMPILE_OPTIONS
+                 $<$<AND:$<CONFIG:Debug>,$<COMPILE_LANGUAGE:CXX>>:${flag}>)
+  endforeach()
+  get_property(options TARGET posenc_kernels PROPERTY COMPILE_OPTIONS)
+  string(REGEX REPLACE ${checks} "" options "${options}")
+  set_target_properties(posenc_kernels PROPERTIES COMPILE_OPTIONS "${options}"
+                        MSVC_RUNTIME_CHECKS "")
+endfunction()
+
 function(posenc_add_kernels)
   add_library(posenc_kernels STATIC EXCLUDE_FROM_ALL)
   posenc_add_parts(backward forward loops_in_float loops_of_caches tokens loops_of_decoding
@@ -35,7 +54,10 @@ function(posenc_add_kernels)
   set_target_properties(posenc_kernels PROPERTIES LINK_LIBRARIES posenc::posenc
                         INTERFACE_LINK_LIBRARIES "" POSITION_INDEPENDENT_CODE ON)
   # Optimised in a debug build too.
-  if(NOT MSVC)
+  if(MSVC)
+    target_compile_options(posenc_kernels PRIVATE /bigobj "$<$<CONFIG:Debug>:/O2;/Ob2>")
+    cmake_language(DEFER CALL posenc_keep_runtime_checks_from_kernels)
+  else()
     target_compile_options(posenc_kernels PRIVATE -O2)
   endif()
   # The project may yet find nlohmann/json, further down this folder's list.

@@ -18,6 +18,8 @@ set(INSTALL_GTEST OFF CACHE BOOL "")
 set(BENCHMARK_ENABLE_TESTING OFF CACHE BOOL "")
 set(BENCHMARK_ENABLE_INSTALL OFF CACHE BOOL "")
 set(BENCHMARK_ENABLE_WERROR OFF CACHE BOOL "")
+# Under MSVC, GoogleTest would otherwise choose another runtime library than the tests have.
+set(gtest_force_shared_crt ON CACHE BOOL "")
 
 posenc_find_or_fetch(nlohmann_json nlohmann/json v3.11.3 9cca280a4d0ccf0c08f47a99aa71d1b0e52f8d03)
 if(POSENC_BUILD_TESTS)

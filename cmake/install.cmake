@@ -11,4 +11,4 @@ install(TARGETS posenc EXPORT posenc-targets INCLUDES DESTINATION ${CMAKE_INSTAL
 install(EXPORT posenc-targets NAMESPACE posenc:: DESTINATION ${package_dir})
 install(FILES cmake/posenc-config.cmake cmake/compiled.cmake
               ${PROJECT_BINARY_DIR}/posenc-config-version.cmake DESTINATION ${package_dir})
-install(FILES LICENSE DESTINATION ${CMAKE_INSTALL_DATADIR}/doc/posenc)
+install(FILES LICENSE TYPE DOC)

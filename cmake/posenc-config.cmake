@@ -1,4 +1,16 @@
-# Read by find_package(posenc). Defines posenc::posenc and posenc::compiled.
+# Read by find_package(posenc). Defines posenc::posenc and posenc::compiled, whichever of
+# those two components is asked for.
+foreach(posenc_component IN LISTS posenc_FIND_COMPONENTS)
+  if(posenc_component MATCHES "^(posenc|compiled)$")
+    set(posenc_${posenc_component}_FOUND TRUE)
+  elseif(posenc_FIND_REQUIRED_${posenc_component})
+    set(posenc_FOUND FALSE)
+    set(posenc_NOT_FOUND_MESSAGE
+        "posenc has no component '${posenc_component}'. It has 'posenc' and 'compiled'.")
+    return()
+  endif()
+endforeach()
+
 if(NOT TARGET Eigen3::Eigen)
   include(CMakeFindDependencyMacro)
   # Asking for 3.4 would reject Eigen 5, so the version is checked afterwards.

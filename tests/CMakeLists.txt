@@ -2,13 +2,18 @@
 include(GoogleTest)
 
 file(GLOB sources CONFIGURE_DEPENDS */*_test.cpp)
+if(NOT UNIX)  # The experiments need POSIX.
+  list(FILTER sources EXCLUDE REGEX "/train_short_test.cpp$")
+endif()
 
 add_library(posenc_test_options INTERFACE)
 target_link_libraries(posenc_test_options INTERFACE posenc_program_options GTest::gtest_main
                       nlohmann_json::nlohmann_json)
 target_include_directories(posenc_test_options INTERFACE .)
 # The kernels have their own flags, so more would only compile longer.
-target_compile_options(posenc_test_options INTERFACE $<$<CONFIG:Release>:-O1>)
+if(NOT MSVC)
+  target_compile_options(posenc_test_options INTERFACE $<$<CONFIG:Release>:-O1>)
+endif()
 
 # Compiling Eigen dominates, so the files share two translation units. As a library of objects,
 # they need not wait for the kernels.
