@@ -6,13 +6,15 @@ macos_types="-DEIGEN_DEFAULT_DENSE_INDEX_TYPE=long long"
 gtest=/usr/src/googletest/googletest
 
 # build_test NAME "TEST..." COMPILER FLAG...: makes the program $work/NAME.exe, with assertions on.
-# GoogleTest is built along with it, since the platform may have another ABI.
+# GoogleTest is built along with it, since the platform may have another ABI. The tests, and
+# not GoogleTest, start with the header that $prelude names, if it is set.
 build_test() {
   local compile=("${@:3}" -isystem "$gtest/include" -pthread) name
   "${compile[@]}" "${compile_flags[@]}" -O0 -w -I"$gtest" -include "$gtest/src/gtest-all.cc" \
     -c "$gtest/src/gtest_main.cc" -o "$work/$1.gtest.o"
   for name in $2; do printf '#include "%s"\n' tests/*/"$name.cpp"; done >"$work/$1.cpp"
-  "${compile[@]}" "${compile_flags[@]}" -I. -Itests "$work/$1.cpp" "$work/$1.gtest.o" -o "$work/$1.exe"
+  "${compile[@]}" "${compile_flags[@]}" -I. -Itests ${prelude:+-include "$prelude"} "$work/$1.cpp" \
+    "$work/$1.gtest.o" -o "$work/$1.exe"
 }
 
 # on_every_tier COMMAND...
@@ -27,12 +29,19 @@ kernels() {
   on_every_tier "$work/$1.exe"
 }
 
-# on_older_processors NAME: a program that was built with no -march.
-on_older_processors() {
-  local strays
-  strays=$(objdump -dC --no-show-raw-insn "$work/$1.exe" |
-    awk '/^[0-9a-f]+ </ { name = $0 } $2 ~ /^v/ && name !~ /posenc::detail::avx/ { print name }' | uniq)
+# expect_tiers_apart OBJDUMP FILE: code that was built with no -march.
+expect_tiers_apart() {
+  local listing strays
+  listing=$("$1" -dC --no-show-raw-insn "$2" |
+    awk '/^[0-9a-f]+ </ { name = $0 } $2 ~ /^v/ { print name }' | uniq)
+  strays=$(grep -v 'posenc::detail::avx' <<<"$listing" || true)
   [[ -z $strays ]] || die "AVX instructions lie outside the tiers, in: $strays"
+  [[ $listing == *detail::avx2::* && $listing == *detail::avx512::* ]] || die "$2 lacks a tier"
+}
+
+# on_older_processors NAME
+on_older_processors() {
+  expect_tiers_apart objdump "$work/$1.exe"
   qemu-x86_64 -cpu Nehalem "$work/$1.exe" --gtest_brief=1
   # Emulated AVX2 is slow, and the machine itself runs that tier's other tests.
   qemu-x86_64 -cpu Haswell "$work/$1.exe" --gtest_brief=1 --gtest_filter='-*Backward:*Decoding' 2>/dev/null
@@ -74,9 +83,28 @@ stage_threads() {
   setarch -R "$work/threads.exe" --gtest_brief=1
 }
 
+# on_arm NAME: on a core without the dot product, and on one with it.
+on_arm() {
+  local core
+  for core in cortex-a72 neoverse-n1; do
+    qemu-aarch64 -cpu "$core" -L /usr/aarch64-linux-gnu "$work/$1.exe" --gtest_brief=1
+  done
+}
+
+# These reach the products of integers too.
+all_kernel_tests="kernels_test layout_test int16_test int8_test"
+
 stage_neon() {
-  build_test neon kernels_test aarch64-linux-gnu-g++ -O1
-  qemu-aarch64 -L /usr/aarch64-linux-gnu "$work/neon.exe" --gtest_brief=1
+  build_test neon "$all_kernel_tests" aarch64-linux-gnu-g++ -O1
+  on_arm neon
+}
+
+stage_neon_clang() {
+  build_test neon_clang "$all_kernel_tests" clang++ --target=aarch64-linux-gnu -O2 "${eigen_5[@]}"
+  on_arm neon_clang
+  POSENC_MAX_ISA=neon qemu-aarch64 -cpu neoverse-n1 -L /usr/aarch64-linux-gnu \
+    "$work/neon_clang.exe" --gtest_brief=1 --gtest_filter='Int16.ItIsTheDefault*'
+  scripts/bench arm-model
 }
 
 # toolchain NAME PACKAGE...: installs from conda-forge into $work/NAME.
@@ -125,9 +153,14 @@ stage_march() {
   kernels march_native g++ -O2 -march=native
 }
 
-stage_windows() {
+# use_wine NAME
+use_wine() {
   install_packages g++-mingw-w64-x86-64-posix wine wine64
-  export WINEPREFIX=$work/wine WINEDEBUG=-all
+  export WINEPREFIX=$work/$1.wine WINEDEBUG=-all
+}
+
+stage_windows() {
+  use_wine windows
   local level
   for level in -O0 -O2; do
     build_test windows kernels_test x86_64-w64-mingw32-g++-posix "$level" -static -Wa,-mbig-obj
@@ -137,6 +170,41 @@ stage_windows() {
   done
   compiles_configs x86_64-w64-mingw32-g++-posix
   wineserver --wait
+}
+
+# Zig's compiler is Clang, with the headers and libraries of Windows and macOS.
+use_zig() { use_python zig ziglang==0.17.1; }
+zig_for() { python -m ziglang c++ -Wno-nullability-completeness -target "$@"; }
+
+stage_windows_clang() {
+  use_wine windows_clang
+  use_zig
+  build_test windows_clang kernels_test zig_for x86_64-windows-gnu -O2 -UNDEBUG -g0
+  on_every_tier wine "$work/windows_clang.exe"
+  wineserver --wait
+}
+
+# Nothing here runs a Mach-O program, so the tests are only linked.
+stage_macos() {
+  install_packages llvm-19
+  use_zig
+  build_test macos_arm kernels_test zig_for aarch64-macos.11.0 -O2 -g0
+  [[ $(llvm-objdump-19 -d "$work/macos_arm.exe" | grep -cw sdot) != 0 ]] || die "no dot products"
+  zig_for x86_64-macos.11.0 "${compile_flags[@]}" -O2 -g0 examples/first_use.cpp -o "$work/macos.exe"
+  expect_tiers_apart llvm-objdump-19 "$work/macos.exe"
+}
+
+# The code that only MSVC compiles, and AVX-512 and VNNI on any processor.
+stage_as_msvc() {
+  toolchain simde simde=0.8.2
+  local stubs=$work/simde/stubs cap
+  mkdir -p "$stubs"
+  touch "$stubs"/{immintrin,intrin}.h
+  prelude=tests/other_builds/as_msvc.hpp build_test as_msvc "$all_kernel_tests" clang++ -O1 \
+    -Wno-psabi -Wno-builtin-macro-redefined -isystem "$work/simde/include" -isystem "$stubs"
+  for cap in sse2 avx2 avxvnni avx512bw avx512; do
+    POSENC_MAX_ISA=$cap "$work/as_msvc.exe" --gtest_brief=1
+  done
 }
 
 # A .cu file's host code. It needs no GPU.

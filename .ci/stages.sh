@@ -62,7 +62,7 @@ fetching_consumer() {
 }
 
 stage_consumers() {
-  installed_consumer posenc
+  installed_consumer posenc -DCMAKE_DISABLE_FIND_PACKAGE_OpenMP=ON
   g++ "${compile_flags[@]}" -fsyntax-only -x c++ - <<<'#include <posenc/compiled.hpp>'
 }
 
@@ -175,7 +175,9 @@ stage_lint() {
   ruff check .
   ruff format --check .
   # A folder at a time, as scripts import their neighbours by bare names.
-  tracked '*.py' ':!tests/' ':!python/tests/' | xargs -n 1 dirname | sort -u | xargs -n 1 mypy
+  tracked '*.py' ':!tests/' ':!python/tests/' ':!conanfile.py' |
+    xargs -n 1 dirname | sort -u | xargs -n 1 mypy
+  mypy conanfile.py
   git grep --untracked -lE '^#(!/usr/bin/env bash| shellcheck shell)' | xargs shellcheck
   "$tools/bin/actionlint"
 }

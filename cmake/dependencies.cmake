@@ -1,4 +1,4 @@
-# What the tests, examples and benchmarks need: the system's package, else a pinned download.
+# What the C library and the programs need: the system's package, else a pinned download.
 include(FetchContent)
 
 # A macro, so that the package's variables reach the caller.

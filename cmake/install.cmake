@@ -3,8 +3,9 @@ include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 
 set(package_dir ${CMAKE_INSTALL_DATADIR}/cmake/posenc)
+# A project that asks for 1.0 gets later versions too, as its programs keep working.
 write_basic_package_version_file(posenc-config-version.cmake
-                                 COMPATIBILITY SameMajorVersion ARCH_INDEPENDENT)
+                                 COMPATIBILITY AnyNewerVersion ARCH_INDEPENDENT)
 
 install(DIRECTORY include/posenc TYPE INCLUDE)
 install(TARGETS posenc EXPORT posenc-targets INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})

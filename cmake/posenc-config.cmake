@@ -1,15 +1,28 @@
-# Read by find_package(posenc). Defines posenc::posenc and posenc::compiled, whichever of
-# those two components is asked for.
+# Read by find_package(posenc). Defines posenc::posenc and posenc::compiled, and if the C library was
+# installed, posenc::c and posenc::c_static. Each is a component too.
+set(posenc_components posenc compiled)
+if(EXISTS ${CMAKE_CURRENT_LIST_DIR}/posenc-c-targets.cmake)
+  include(${CMAKE_CURRENT_LIST_DIR}/posenc-c-targets.cmake)
+  list(APPEND posenc_components c c_static)
+endif()
+
 foreach(posenc_component IN LISTS posenc_FIND_COMPONENTS)
-  if(posenc_component MATCHES "^(posenc|compiled)$")
+  if(";${posenc_components};" MATCHES ";${posenc_component};")
     set(posenc_${posenc_component}_FOUND TRUE)
   elseif(posenc_FIND_REQUIRED_${posenc_component})
     set(posenc_FOUND FALSE)
+    list(JOIN posenc_components ", " posenc_components)
     set(posenc_NOT_FOUND_MESSAGE
-        "posenc has no component '${posenc_component}'. It has 'posenc' and 'compiled'.")
+        "posenc has no component '${posenc_component}'. It has ${posenc_components}.")
     return()
   endif()
 endforeach()
+
+# The C library holds what it needs of Eigen.
+if(TARGET posenc::c AND (NOT CMAKE_CXX_COMPILER_LOADED OR
+                         "${posenc_FIND_COMPONENTS}" MATCHES "^((c|c_static);?)+$"))
+  return()
+endif()
 
 if(NOT TARGET Eigen3::Eigen)
   include(CMakeFindDependencyMacro)

@@ -3,9 +3,6 @@ option(POSENC_NATIVE "Give -march=native to the programs that spend their time i
 option(POSENC_OPENMP "Compile posenc's programs with OpenMP" ON)
 option(POSENC_WERROR "Treat warnings in posenc's programs as errors" OFF)
 
-if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
-  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
-endif()
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)

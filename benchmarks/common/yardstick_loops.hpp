@@ -36,7 +36,7 @@ void read(const float* memory, Index size) {
     POSENC_UNROLL
     for (Index stream = 0; stream < streams; ++stream) {
       const float* from = memory + stream * length + at;
-      if (ahead > 0 && at + ahead < length) __builtin_prefetch(from + ahead);
+      if (ahead > 0 && at + ahead < length) prefetch_near(address_of(from + ahead));
       POSENC_UNROLL
       for (Index i = 0; i < line_values<float>; i += V::size)
         seen[stream] = max(V::load(from + i), seen[stream]);

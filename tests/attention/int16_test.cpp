@@ -46,7 +46,8 @@ TEST(Int16, ItIsTheDefaultOnlyWhereAllIsBfloat16) {
   EXPECT_EQ(narrow.fused(pe::NoEncoding{}).sums(), in_int16(narrow).sums());
   const Problem<Eigen::half> half(plain);
   EXPECT_EQ(half.fused(pe::NoEncoding{}).sums(), half.fused(pe::NoEncoding{}, in_floats).sums());
-  if (pe::active_instruction_set() == "AVX-512") return;  // It may lack VNNI.
+  // AVX-512 has the products only with VNNI.
+  if (pe::active_instruction_set() == "AVX-512") return;
   const bool has_products = pe::active_instruction_set() == "AVX2" || may_use_dot_products();
   EXPECT_EQ(narrow.fused(pe::NoEncoding{}, in_floats).sums() != in_int16(narrow).sums(),
             has_products);

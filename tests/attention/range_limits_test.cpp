@@ -1,5 +1,7 @@
 // The far ends of what is allowed: positions, offsets in memory, and the length of a cache.
+#ifndef _WIN32
 #include <sys/mman.h>
+#endif
 
 #include "support/catalogue.hpp"
 #include "support/problem.hpp"
@@ -23,6 +25,8 @@ TEST(RangeLimits, QueriesAndKeysAtOppositeEndsOfTheRange) {
     }
   }
 }
+
+#ifndef _WIN32
 
 // Address space for 2^33 floats, of which only the pages that are touched take memory.
 class SparseFloats {
@@ -73,6 +77,8 @@ TEST(RangeLimits, OffsetsPastTwoToThe31Elements) {
     }
   }
 }
+
+#endif
 
 TEST(RangeLimits, AMillionCachedTokens) {
   const Index tokens = 1 << 20;

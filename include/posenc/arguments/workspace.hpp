@@ -8,6 +8,7 @@
 #include <atomic>
 #include <cstddef>
 #include <memory>
+#include <span>
 #include <utility>
 
 #include "posenc/core/error.hpp"
@@ -26,29 +27,43 @@ class Workspace {
   Workspace() = default;
   explicit Workspace(std::size_t bytes) { reserve(bytes); }
 
+  /// Works in the caller's memory, of any alignment, which must outlive it. Up to 64 bytes of that
+  /// go unused. To grow, it moves to memory of its own.
+  static Workspace borrowing(std::span<std::byte> memory) {
+    Workspace workspace;
+    if (memory.size() < detail::cache_line) return workspace;
+    workspace.start_ = memory.data();
+    workspace.size_ = memory.size() - detail::cache_line;
+    return workspace;
+  }
+
   Workspace(Workspace&& other) noexcept { *this = std::move(other); }
   Workspace& operator=(Workspace&& other) noexcept {
     memory_ = std::move(other.memory_);
+    start_ = std::exchange(other.start_, nullptr);
     size_ = other.size_;
     return *this;
   }
 
   /// In bytes.
-  std::size_t size() const { return memory_ ? size_ : 0; }
+  std::size_t size() const { return start_ ? size_ : 0; }
 
   /// Grows to at least this size, and never shrinks.
   void reserve(std::size_t bytes) {
-    if (memory_ && bytes <= size_) return;
+    if (start_ && bytes <= size_) return;
     require(bytes <= detail::max_elements, "Workspace: ", bytes, " bytes is too many");
+    start_ = nullptr;
     memory_.reset();
     memory_.reset(new std::byte[bytes + detail::cache_line]);  // Untouched until it is used.
+    start_ = memory_.get();
     size_ = bytes;
   }
 
  private:
   friend class detail::Scratch;
 
-  std::unique_ptr<std::byte[]> memory_;
+  std::unique_ptr<std::byte[]> memory_;  // Null if it is borrowed.
+  std::byte* start_ = nullptr;
   std::size_t size_ = 0;
   std::atomic_flag in_use_;
 };

@@ -3,8 +3,8 @@
 //   #if POSENC_VERSION >= 10100
 #pragma once
 
-#define POSENC_VERSION_MAJOR 1
-#define POSENC_VERSION_MINOR 1
+#define POSENC_VERSION_MAJOR 2
+#define POSENC_VERSION_MINOR 0
 #define POSENC_VERSION_PATCH 0
 
 /// 10203 for 1.2.3.

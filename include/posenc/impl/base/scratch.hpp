@@ -29,7 +29,7 @@ class Scratch {
     // The workspace grows to hold all at once next time. What is kept stays where it is until then.
     if (kept_ > 0 && needed > workspace_.size()) outgrown_.push_back(std::move(workspace_.memory_));
     workspace_.reserve(needed);
-    std::byte* start = workspace_.memory_.get();
+    std::byte* start = workspace_.start_;
     return Arena(start + (-address_of(start) & (cache_line - 1)) + kept_);
   }
 
