@@ -37,6 +37,18 @@ posenc_layer layer_of(const hf::Config& config, Index index) {
   return layer;
 }
 
+/// C has no call that lists the tables, so the refusal does.
+void require_table_count(const std::vector<hf::TableInfo>& wanted, std::size_t count) {
+  const bool has_embedding = !wanted.empty() && wanted.back().is_embedding;
+  if (count == wanted.size() || (has_embedding && count + 1 == wanted.size())) return;
+  std::ostringstream list;
+  for (const hf::TableInfo& table : wanted) {
+    list << "; " << table.name << ", " << table.shape.rows << " x " << table.shape.cols
+         << (table.is_embedding ? ", which only embeddings need" : "");
+  }
+  detail::fail("there are ", count, " tables, but the layer takes ", wanted.size(), list.str());
+}
+
 }  // namespace
 
 extern "C" posenc_status posenc_config_read(const char* path, const char* part,
@@ -81,6 +93,7 @@ extern "C" posenc_status posenc_config_encoding(const posenc_config* config, std
   return guarded(__func__, [&] {
     posenc_encoding*& result = required(encoding, "the place for the encoding");
     const hf::Config& stack = required(config, "the config").held;
+    require_table_count(stack.tables(index, tokens), table_count);
     result = new posenc_encoding{
         stack.layer<float>(index, tokens, tables_of(tables, table_count)).encoding};
   });

@@ -5,7 +5,7 @@
 
 #include "decode.hpp"
 
-static_assert(POSENC_VERSION >= 10100 && POSENC_VERSION_MAJOR == 1);
+static_assert(POSENC_VERSION >= 20000 && POSENC_VERSION_MAJOR == 2);
 
 #ifdef OWN_EIGEN
 static_assert(EIGEN_MAJOR_VERSION == 5, "posenc brought another Eigen than the project's own");

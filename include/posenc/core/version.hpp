@@ -1,6 +1,6 @@
 // The version of these headers. CMake reads it from here.
 //
-//   #if POSENC_VERSION >= 10100
+//   #if POSENC_VERSION >= 20000
 #pragma once
 
 #define POSENC_VERSION_MAJOR 2

@@ -83,8 +83,9 @@ class SlopeProbe {
     for (Slopes& slopes : all) slopes = along(begin, end, length /= 4);
     double best = infinity<double>, found = all[0].miss();
     for (std::size_t i = 1; i + 1 < all.size(); ++i) {
-      const auto [least, most] = std::minmax({all[i - 1].miss(), all[i].miss(), all[i + 1].miss()});
-      const double spread = most - least, doubt = spread / std::abs(all[i].measured());
+      const auto misses = {all[i - 1].miss(), all[i].miss(), all[i + 1].miss()};
+      const double spread = std::max(misses) - std::min(misses);
+      const double doubt = spread / std::abs(all[i].measured());
       if (!(doubt < best)) continue;
       best = doubt;
       const double jump =

@@ -33,8 +33,10 @@ class FoldedRamps {
 
     const auto [least_term, most_term] = std::minmax_element(tile.terms, tile.terms + diagonals);
     const auto [least, most] = std::minmax_element(tile.factors, tile.factors + tile.queries);
-    std::tie(low_, high_) = std::minmax(
-        {*least_term * *least, *least_term * *most, *most_term * *least, *most_term * *most});
+    const auto corners = {*least_term * *least, *least_term * *most, *most_term * *least,
+                          *most_term * *most};
+    low_ = std::min(corners);
+    high_ = std::max(corners);
   }
 
   bool is_straight(const Ramp& ramp) const { return at(ramp, low_) > 0 && at(ramp, high_) > 0; }
