@@ -174,7 +174,11 @@ stage_windows() {
 
 # Zig's compiler is Clang, with the headers and libraries of Windows and macOS.
 use_zig() { use_python zig ziglang==0.17.1; }
-zig_for() { python -m ziglang c++ -Wno-nullability-completeness -fno-sanitize=undefined -target "$@"; }
+
+# zig_for TARGET FLAG...: its headers for macOS lose INFINITY where C++20 turns modules on.
+zig_for() {
+  python -m ziglang c++ -Wno-nullability-completeness -fno-sanitize=undefined -fno-cxx-modules -target "$@"
+}
 
 stage_windows_clang() {
   use_wine windows_clang
@@ -188,8 +192,7 @@ stage_windows_clang() {
 stage_macos() {
   install_packages llvm-19
   use_zig
-  # With these headers, GoogleTest misses FLT_MAX unless float.h comes first.
-  build_test macos_arm kernels_test zig_for aarch64-macos.11.0 -O2 -g0 -include float.h
+  build_test macos_arm kernels_test zig_for aarch64-macos.11.0 -O2 -g0
   [[ $(llvm-objdump-19 -d "$work/macos_arm.exe" | grep -cw sdot) != 0 ]] || die "no dot products"
   zig_for x86_64-macos.11.0 "${compile_flags[@]}" -O2 -g0 examples/first_use.cpp -o "$work/macos.exe"
   expect_tiers_apart llvm-objdump-19 "$work/macos.exe"

@@ -171,7 +171,7 @@ stage_docs() {
 }
 
 stage_lint() {
-  tracked '*.hpp' '*.cpp' | xargs clang-format --dry-run --Werror
+  tracked '*.hpp' '*.cpp' '*.h' '*.c' | xargs clang-format --dry-run --Werror
   ruff check .
   ruff format --check .
   # A folder at a time, as scripts import their neighbours by bare names.
@@ -203,6 +203,9 @@ stage_tidy() {
       -isystem "$(python -m nanobind --include_dir)" \
       -isystem "$(python -c 'import sysconfig; print(sysconfig.get_path("include"))')" \
       -DPOSENC_FIXTURES='""' -DPOSENC_DEFAULT_TEXT='""' || status=1
+  done
+  for file in $(tracked '*.c'); do
+    quietly clang-tidy --quiet "$file" -- -std=c99 -Iinclude || status=1
   done
   return "$status"
 }

@@ -35,7 +35,7 @@ LOOPS = [
     Loop("… from `Int8`", from_cache("IntegerStep<float, false>", 4), "smlal"),
     Loop("… from `Int8`, by dot products", from_cache("IntegerStep<float, true>", 4), "sdot", 2),
     Loop("… from half", from_cache(HALF, 4)),
-    *(Loop(f"{rows} rows from half", from_cache(HALF, rows)) for rows in (1, 2, 3, 5, 6, 7, 8)),
+    *(Loop(f"… with {rows} in place of 4", from_cache(HALF, rows)) for rows in (1, 2, 3, 5, 6, 8)),
     Loop("4 rows from the caller's halves: keys", r"score_stream<float|StreamProducts.*::score"),
     Loop("… values", r"weigh_stream<float|StreamProducts.*::weigh", "fm(la|ul)"),
 ]

@@ -57,7 +57,7 @@ class Append {
 
   /// Those of the gathered tokens.
   Positions positions(const detail::PositionSource& given) {
-    given.require_fit("append", "the positions", given_.batch, given_.tokens);
+    given.require_fit("append", "query_positions", given_.batch, given_.tokens);
     const Index axes = given.layout.axes, count = std::ssize(moves_);
     const std::span<double> ids = scratch_.array<double>(axes * count);
     for (Index i = 0; i < axes * count; ++i) {
@@ -145,18 +145,15 @@ void require_like(const AnyView& x, const char* name, const Shape& shape, Index 
 }
 
 void append(const AnyView& k, const AnyView& v, const AnyView& keys, const AnyView& values,
-            const Positions& positions, const detail::Hooks<float>& hooks,
-            const AttentionOptions& options) {
+            const detail::Hooks<float>& hooks, const AttentionOptions& options) {
   const Shape &given = k.shape(), &held = keys.shape();
   require_like(v, "v", given, v.shape().dim);
   require_like(keys, "keys", {held.batch, given.heads, held.tokens}, given.dim);
   require_like(values, "values", held, v.shape().dim);
   detail::require_separate("append", {{"keys", keys}, {"values", values}});
-  const detail::CallPositions source = source_of(positions);
-  require(options.keys_encoded || !source.given,
-          "positions are given, but without keys_encoded the keys are stored raw");
+  const detail::CallPositions source = source_of(options.query_positions);
   require(!options.keys_encoded || source.given || !source_of(options.key_positions).given,
-          "the options have key_positions, so give the new tokens' positions too");
+          "the new keys are encoded at query_positions, so set those beside key_positions");
 
   Append step(given, held, options);
   const View<float> new_keys = step.gather(k), new_values = step.gather(v);
@@ -175,13 +172,11 @@ void append(const AnyView& k, const AnyView& v, const AnyView& keys, const AnyVi
 
 extern "C" posenc_status posenc_append(const posenc_tensor* k, const posenc_tensor* v,
                                        const posenc_tensor* keys, const posenc_tensor* values,
-                                       const posenc_tensor* positions,
                                        const posenc_encoding* encoding,
                                        const posenc_options* options) {
   return guarded(__func__, [&] {
-    const Options given(options);
     append(reals(k, "k"), reals(v, "v"), reals(keys, "keys"), reals(values, "values"),
-           given.positions(positions, "the positions"), hooks_of(encoding), *given);
+           hooks_of(encoding), *Options(options));
   });
 }
 

@@ -28,7 +28,7 @@ class Options {
         sequences(given_.key_lengths, "key_lengths", given_.key_offsets, "key_offsets");
     if (given_.pages) {
       to.pages = integers(given_.pages, "pages");
-      to.pages_per_sequence = given_.pages->shape[3];
+      to.pages_per_sequence = current(given_.pages, "pages").shape[3];
     }
     to.keys_encoded = given_.keys_encoded != 0;
     to.executor = executor();

@@ -31,7 +31,7 @@ static void step(const posenc_encoding* rope, int first, int count) {
   const posenc_tensor lengths = posenc_matrix(&length, POSENC_INT32, 1, 1);
   const posenc_options options = {
       .size = sizeof options, .causal = 1, .key_lengths = &lengths, .keys_encoded = 1};
-  check(posenc_append(&new_k, &new_v, &all_k, &all_v, NULL, rope, &options));
+  check(posenc_append(&new_k, &new_v, &all_k, &all_v, rope, &options));
   check(posenc_attention(&new_q, &all_k, &all_v, &to, rope, &options));
 }
 

@@ -10,7 +10,6 @@
 #ifndef POSENC_POSENC_H
 #define POSENC_POSENC_H
 
-/* NOLINTBEGIN(modernize-*, readability-identifier-naming): this is C. */
 #include <stddef.h>
 #include <stdint.h>
 
@@ -230,12 +229,10 @@ POSENC_API posenc_status posenc_encode(int32_t role, const posenc_tensor* x,
  * sequence. Give it the options of the posenc_attention call that follows: the queries' lengths or
  * offsets describe k and v, and the keys' lengths count the new tokens too.
  *
- * It encodes the keys if `keys_encoded` is set, at `positions`, or if that is null, at their
- * indices. It needs 4 bytes of scratch for each number in k and v, 64 for each token and axis, and
- * 512 more. */
+ * With `keys_encoded` it encodes the keys, at `query_positions` or else at their indices. It needs
+ * 4 bytes of scratch for each number in k and v, 64 for each token and axis, and 512 more. */
 POSENC_API posenc_status posenc_append(const posenc_tensor* k, const posenc_tensor* v,
                                        const posenc_tensor* keys, const posenc_tensor* values,
-                                       const posenc_tensor* positions,
                                        const posenc_encoding* encoding,
                                        const posenc_options* options);
 
@@ -302,5 +299,4 @@ POSENC_API posenc_status posenc_cache_size(const posenc_cache* cache, int64_t se
 }
 #endif
 
-/* NOLINTEND(modernize-*, readability-identifier-naming) */
 #endif

@@ -80,7 +80,7 @@ static void test_null_and_empty(const posenc_encoding* rope) {
   const posenc_tensor nothing = posenc_head_major(NULL, POSENC_FLOAT32, 1, 2, 0, dim);
   const posenc_options encodes = {.size = sizeof encodes, .keys_encoded = 1};
   OK(posenc_attention(&nothing, &nothing, &nothing, &nothing, rope, NULL));
-  OK(posenc_append(&nothing, &nothing, &nothing, &nothing, NULL, rope, &encodes));
+  OK(posenc_append(&nothing, &nothing, &nothing, &nothing, rope, &encodes));
 
 /* AddressSanitizer ends the program where `new` would throw. */
 #ifndef __SANITIZE_ADDRESS__

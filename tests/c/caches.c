@@ -35,7 +35,7 @@ static double error_in_own_cache(int32_t type, int is_paged, int encodes, int ha
                                     .key_lengths = &length,
                                     .pages = is_paged ? &table : NULL,
                                     .keys_encoded = encodes};
-    OK(posenc_append(&k, &v, &keys, &values, options.query_positions, rope, &options));
+    OK(posenc_append(&k, &v, &keys, &values, rope, &options));
     OK(posenc_attention(&q, &keys, &values, &out, rope, &options));
   }
   OK(posenc_encoding_free(rope));
@@ -56,7 +56,7 @@ static void test_ragged_append(void) {
                                   .key_lengths = &lengths,
                                   .keys_encoded = 1};
   posenc_encoding* rope = encoding_of(ROPE);
-  OK(posenc_append(&k, &v, &all_k, &all_v, NULL, rope, &options));
+  OK(posenc_append(&k, &v, &all_k, &all_v, rope, &options));
   const int sources[2][5] = {{-1, -1, -1, 0, 1}, {-1, 2, -1, -1, -1}};
   for (int row = 0; row < 2; ++row) {
     for (int at = 0; at < 5; ++at) {
@@ -82,18 +82,21 @@ static void test_refused_append(void) {
   const posenc_tensor length = posenc_matrix(&size, POSENC_INT32, 1, 1);
   posenc_options options = {.size = sizeof options, .key_lengths = &length, .pages = &table};
   posenc_encoding* rope = encoding_of(ROPE);
-  REFUSED("overflow float16", posenc_append(&k, &too_large, &all_k, &all_v, NULL, rope, &options));
+  REFUSED("overflow float16", posenc_append(&k, &too_large, &all_k, &all_v, rope, &options));
   REFUSED("overlaps", posenc_append(&k, &k, &all_k, &all_k, NULL, rope, &options));
-  REFUSED("stored raw", posenc_append(&k, &k, &all_k, &all_v, &table, rope, &options));
+  posenc_options with_ids = options;
+  with_ids.key_positions = &table;
+  with_ids.keys_encoded = 1;
+  REFUSED("query_positions", posenc_append(&k, &k, &all_k, &all_v, rope, &with_ids));
   size = 2;
-  REFUSED("3 new tokens", posenc_append(&k, &k, &all_k, &all_v, NULL, rope, &options));
+  REFUSED("3 new tokens", posenc_append(&k, &k, &all_k, &all_v, rope, &options));
   size = 5;
-  REFUSED("room for 0 to 4", posenc_append(&k, &k, &all_k, &all_v, NULL, rope, &options));
+  REFUSED("room for 0 to 4", posenc_append(&k, &k, &all_k, &all_v, rope, &options));
   size = 3;
   listed[1] = 2;
-  REFUSED("page 2", posenc_append(&k, &k, &all_k, &all_v, NULL, rope, &options));
+  REFUSED("page 2", posenc_append(&k, &k, &all_k, &all_v, rope, &options));
   listed[1] = 1;
-  REFUSED("share a place", posenc_append(&k, &k, &all_k, &all_v, NULL, rope, &options));
+  REFUSED("share a place", posenc_append(&k, &k, &all_k, &all_v, rope, &options));
   CHECK(memcmp(keys, zeros, sizeof keys) == 0 && memcmp(values, zeros, sizeof values) == 0);
   OK(posenc_encoding_free(rope));
 }

@@ -129,7 +129,7 @@ static int allocations_of(const posenc_encoding* rope, const posenc_options* opt
   const posenc_tensor all_k = keys_of(keys, tokens), all_v = keys_of(values, tokens);
   allocations = 0;
   is_counting = 1;
-  OK(options->keys_encoded ? posenc_append(&k, &v, &all_k, &all_v, NULL, rope, options)
+  OK(options->keys_encoded ? posenc_append(&k, &v, &all_k, &all_v, rope, options)
                            : posenc_attention(&q, &k, &v, &out, rope, options));
   is_counting = 0;
   return allocations;

@@ -9,6 +9,7 @@
 #include <Eigen/Core>
 
 #define SIMDE_ENABLE_NATIVE_ALIASES
+#define SIMDE_NO_CHECK_IMMEDIATE_CONSTANT
 #define SIMDE_NO_VECTOR
 #include <simde/hedley.h>
 // It would otherwise shuffle a union as if that were a vector.

@@ -90,6 +90,27 @@ TEST_F(Allocation, NoneWithAWorkspaceOfTheStatedSize) {
   }
 }
 
+TEST_F(Allocation, NoneInBorrowedMemoryUntilThatIsOutgrown) {
+  const Problem<float> p({.queries = 70, .keys = 100});
+  const pe::Rope<float> rope(16, pe::Pairing::halves);
+  pe::AttentionOptions options{.executor = in_turn};
+  const std::size_t needed =
+      pe::workspace_size(p.q.view(), p.k.view(), p.v.view(), rope, options) + 64;
+  for (const std::size_t bytes : {needed, needed - 1, std::size_t{63}}) {
+    std::vector<std::byte> memory(1 + bytes + 64, std::byte{7});
+    pe::Workspace workspace = pe::Workspace::borrowing({memory.data() + 1, bytes});
+    options.workspace = &workspace;
+    Tensor<float> out(p.call.out_shape());
+    const auto attend = [&] {
+      pe::attention(p.q.view(), p.k.view(), p.v.view(), out.view(), rope, options);
+    };
+    EXPECT_EQ(allocated_by(attend) == 0, bytes == needed);
+    EXPECT_TRUE(close(out, p.expected(formula::rope({formula::frequencies(16)})).out));
+    EXPECT_EQ(std::count(memory.end() - 64, memory.end(), std::byte{7}), 64);
+    EXPECT_EQ(memory[0], std::byte{7});
+  }
+}
+
 TEST_F(Allocation, NoneForGridsDataABiasOrDropout) {
   for (Call plain : {Call{.queries = 2, .keys = 2100}, Call{.queries = 70, .keys = 100}}) {
     plain.bias.emplace(plain.weights_shape());

@@ -9,6 +9,8 @@
 #elif defined(_MSC_VER)
 // From <windows.h>, whose macros would meet the tests' names.
 extern "C" __declspec(dllimport) int __stdcall IsProcessorFeaturePresent(unsigned long);
+#elif defined(__x86_64__)
+#include <cpuid.h>
 #endif
 
 #include "tensor.hpp"
@@ -47,11 +49,13 @@ inline std::string_view best_instructions([[maybe_unused]] std::string_view cap)
 #elif defined(__x86_64__) || defined(_M_X64)
 #ifdef _MSC_VER
   const bool has_avx2 = IsProcessorFeaturePresent(40), has_avx512 = IsProcessorFeaturePresent(41);
-#elif defined(__APPLE__)
-  const bool has_avx2 = __builtin_cpu_supports("avx2"), has_avx512 = false;
 #else
-  const bool has_avx2 = __builtin_cpu_supports("avx2");
-  const bool has_avx512 = __builtin_cpu_supports("avx512bw");
+  unsigned features = 0, others = 0;
+  __get_cpuid_count(7, 0, &others, &features, &others, &others);
+  const bool has_avx2 = features & bit_AVX2, has_avx512 = features & bit_AVX512BW;
+#endif
+#ifdef __APPLE__
+  if (cap != "sse2" && cap != "SSE2") cap = "avx2";
 #endif
   if (flags == "AVX-512" || cap == "sse2" || cap == "SSE2") return flags;
   if (cap != "avx2" && cap != "AVX2" && cap != "avxvnni" && has_avx512) return "AVX-512";
