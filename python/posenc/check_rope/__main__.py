@@ -1,0 +1,3 @@
+from posenc.check_rope import main
+
+raise SystemExit(main())
