@@ -19,8 +19,8 @@ Explanation = tuple[Mistake, ...]
 # Where slow pairs hardly move, many widths are possible. Only the likeliest get a full search.
 SEARCHED_CHANNELS = 3
 TRIES_IN_A_FAMILY = 12
-# With fewer positions, a free frequency for each pair would fit nearly anything.
-TOKENS_FOR_FREE_FREQUENCIES = 5
+# With fewer positions, explanations with many free values would fit nearly anything.
+TOKENS_FOR_LAST_RESORTS = 5
 
 
 def complexity(explanation: Explanation) -> int:
@@ -64,16 +64,16 @@ class Search:
         if self.angles.allow(self.start.rotation, self.start.rotation):
             yield from self._fitting([self.start])
 
-    def with_a_fixed_mistake(self) -> Iterator[Explanation]:
-        yield from self._fitting(mistakes.fixed_mistakes(self.model, self.start))
-        yield from self._fitting(mistakes.narrow_mistakes(self.model, self.start))
-
-    def with_a_fitted_value(self) -> Iterator[Explanation]:
+    def with_a_common_mistake(self) -> Iterator[Explanation]:
         model, start = self.model, self.start
+        yield from self._fitting(mistakes.fixed_mistakes(model, start))
+        yield from self._fitting(mistakes.narrow_mistakes(model, start))
         yield from self._best_of(mistakes.offset_family(start))
         if model.config.layer_info(model.layer).raw_keys:
             yield from self._best_of(mistakes.length_offset_family(model, start))
-        for family in mistakes.frequency_families(model, start):
+
+    def with_a_fitted_base_or_factor(self) -> Iterator[Explanation]:
+        for family in mistakes.frequency_families(self.model, self.start):
             yield from self._best_of(family)
 
     def with_two_wrong_angle_settings(self) -> Iterator[Explanation]:
@@ -82,12 +82,11 @@ class Search:
             yield from self._fitting(mistakes.narrow_mistakes(self.model, suspect))
         for family in mistakes.frequency_families(self.model, self.start):
             suspects += islice(self.angles.search(family, any_offset=True), 1)
-        for suspect in suspects:
+        suspects.sort(key=lambda suspect: complexity(suspect.mistakes))
+        for suspect in suspects[:TRIES_IN_A_FAMILY]:
             yield from self._best_of(mistakes.offset_family(suspect))
 
     def with_free_frequencies(self) -> Iterator[Explanation]:
-        if self.angles.tokens < TOKENS_FOR_FREE_FREQUENCIES:
-            return
         right = self.start.rotation.frequencies
         own, uncertainty = self.angles.frequencies(right)
         if len(pairs := np.flatnonzero(abs(own - right) > uncertainty)):
@@ -102,7 +101,9 @@ def explanations(model: Model, dump: Dump) -> list[Explanation]:
     """Each reproduces every value of the dump. The simplest comes first."""
     right = model.right
     if dump.fits(replace(right, frequencies=0 * right.frequencies, amplitude=1)):
-        return [(Mistake("width", f"no channel rotates, where {right.channels.width} should"),)]
+        still = [(Mistake("width", "no channel rotates, or every position is taken for 0"),)]
+        at_zero = mistakes.with_offset(Suspect(right), -dump.positions[0, 0])
+        return [at_zero.mistakes, *still] if dump.fits(at_zero.rotation) else still
 
     def unlikeliness(channels: Channels) -> tuple[bool, bool, bool, int]:
         is_fraction = model.dim % channels.width == 0
@@ -118,10 +119,10 @@ def explanations(model: Model, dump: Dump) -> list[Explanation]:
     def take(step: Callable[[Search], Iterator[Explanation]]) -> None:
         found.extend(each for search in searches[:SEARCHED_CHANNELS] for each in step(search))
 
-    take(Search.with_a_fixed_mistake)
+    take(Search.with_a_common_mistake)
     if not any(len(explanation) == 1 for explanation in found):
-        take(Search.with_a_fitted_value)
+        take(Search.with_a_fitted_base_or_factor)
     for last_resort in Search.with_two_wrong_angle_settings, Search.with_free_frequencies:
-        if not found:
+        if not found and len(dump.sample.positions) >= TOKENS_FOR_LAST_RESORTS:
             take(last_resort)
     return sorted(dict.fromkeys(found), key=complexity)

@@ -54,7 +54,7 @@ def wrapped(angles: Array) -> Array:
 
 
 class Angles:
-    """Each pair's measured angle at some positions, then its change from each to the next.
+    """Each pair's measured angle at some positions, then its changes between them.
 
     The changes do not depend on an offset, and wrap around far less often.
     """
@@ -67,7 +67,8 @@ class Angles:
         angles, positions = np.angle(turns), sample.positions[:, like.axis_of_pair]
 
         def with_changes(values: Array, sign: int) -> Array:
-            return np.concatenate([values, values[1:] + sign * values[:-1]])
+            steps, spans = values[1:] + sign * values[:-1], values[2:] + sign * values[0]
+            return np.concatenate([values, steps, spans])
 
         self.tokens = len(positions)
         self._angles, self._positions = with_changes(angles, -1), with_changes(positions, -1)
@@ -82,7 +83,8 @@ class Angles:
             (self._positions + self._is_absolute * rotation.offset) * rotation.frequencies
             for rotation in (one, other)
         )
-        sizes = self._sizes + 2 * max(abs(one.offset), abs(other.offset))
+        offset = self._sizes.max() if any_offset else max(abs(one.offset), abs(other.offset))
+        sizes = self._sizes + 2 * offset
         drift = sizes * (np.maximum(abs(one.frequencies), abs(other.frequencies)) * self._drift)
         room = abs(second - first) / 2 + self._errors + drift
         outside = abs(wrapped(self._angles - (first + second) / 2)) > room
