@@ -18,6 +18,7 @@ from rope_engine import (
     FAMILIES,
     SHORT_FACTORS,
     Engine,
+    block,
     config,
     divided,
     linear,
@@ -394,3 +395,34 @@ def test_the_module_runs_without_torch(plant):
     result = subprocess.run(command, capture_output=True, text=True)
     assert_names((result.returncode, result.stdout), "offset: +1 ")
     assert not re.search(r"\| +(torch|transformers|safetensors)$", result.stderr, re.MULTILINE)
+
+
+def test_a_faint_amplitude_needs_a_float32_dump(check):
+    keys = config("qwen2", 64, 8192, rope_scaling=block("yarn", 4096, factor=1.05))
+    engine, positions = Engine(64, 64, 1e4, scaling=yarn(1.05, 4096)), spread(8192)
+    x = inputs(64, len(positions), "bfloat16")
+    narrow = check(keys, x, engine.rotate(x, positions, "bfloat16"), positions)
+    assert_says(narrow, INCONCLUSIVE, "amplitude: missing (needs a float32 dump)")
+    assert_names(check(keys, x, engine.rotate(x, positions), positions), "amplitude: 1, not 1.0049")
+
+
+def test_a_tower_that_gives_each_axis_half_of_the_head(check):
+    tower = config("gemma4_vision", 64, 131072, head_dim=64, rope_theta=100)
+    keys = config(
+        "gemma4", 64, 4096, text_config=config("gemma4_text", 64, 4096), vision_config=tower
+    )
+    rows, columns = np.divmod(np.arange(0, 4096, 199), 64)
+    x, half = inputs(64, len(rows)), Engine(32, 32, 100)
+    for engine, verdict, words in (
+        (half, RIGHT, ""),
+        (replace(half, base=1e4), WRONG, "base: 10000"),
+    ):
+        y = np.dstack([engine.rotate(x[0, ..., :32], columns), engine.rotate(x[0, ..., 32:], rows)])
+        result = check(keys, x[0], y, np.stack([rows, columns]), "--part", "vision_config")
+        assert_says(result, verdict, words)
+
+
+def test_an_offset_that_also_lengthens_dynamic_ntk(check):
+    x, positions = inputs(64, 12), spread(8000)
+    y = Engine(64, 64, 1e4, scaling=ntk(3), offset=192).rotate(x, positions)
+    assert_names(check(DYNAMIC, x, y, positions), "offset: +192 ")

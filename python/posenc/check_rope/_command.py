@@ -142,8 +142,7 @@ def part_of(config: Config, parts: list[str]) -> Config:
 def run(arguments: argparse.Namespace) -> int:
     config = part_of(read_config(arguments.config), arguments.part)
     layer = choose_layer(config, arguments.layer)
-    adjacent = arguments.pairing == "adjacent" if arguments.pairing else None
-    model = Model(config, layer, 1, config.layer_info(layer).head_dim, adjacent)
+    model = Model(config, layer, 1, config.layer_info(layer).head_dim, arguments.pairing)
     if arguments.write_vectors:
         tensors = vectors_for(model)
         write_tensors(arguments.write_vectors, tensors)

@@ -69,7 +69,7 @@ class Search:
         yield from self._fitting(mistakes.fixed_mistakes(model, start))
         yield from self._fitting(mistakes.narrow_mistakes(model, start))
         yield from self._best_of(mistakes.offset_family(start))
-        if model.config.layer_info(model.layer).raw_keys:
+        if not model.rotates_like(model.at_length(model.length + 1)):
             yield from self._best_of(mistakes.length_offset_family(model, start))
 
     def with_a_fitted_base_or_factor(self) -> Iterator[Explanation]:
@@ -101,7 +101,9 @@ def explanations(model: Model, dump: Dump) -> list[Explanation]:
     """Each reproduces every value of the dump. The simplest comes first."""
     right = model.right
     if dump.fits(replace(right, frequencies=0 * right.frequencies, amplitude=1)):
-        still = [(Mistake("width", "no channel rotates, or every position is taken for 0"),)]
+        still: list[Explanation] = [
+            (Mistake("width", "no channel rotates, or every position is taken for 0"),)
+        ]
         at_zero = mistakes.with_offset(Suspect(right), -dump.positions[0, 0])
         return [at_zero.mistakes, *still] if dump.fits(at_zero.rotation) else still
 

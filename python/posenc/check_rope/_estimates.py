@@ -9,7 +9,14 @@ import numpy as np
 from posenc._arrays import Array
 from posenc.check_rope._dump import Dump
 from posenc.check_rope._mistakes import Family, Suspect
-from posenc.check_rope._rotation import Channels, Rotation, float32_drift
+from posenc.check_rope._rotation import (
+    ADJACENT,
+    HALVES,
+    QUARTERS,
+    Channels,
+    Rotation,
+    float32_drift,
+)
 
 MOST_SPLITS = 600
 
@@ -41,10 +48,11 @@ def possible_channels(dump: Dump) -> Iterator[Channels]:
     tolerance = max(dump.tolerance, 2.0**-8)
     for width in range(2, dim + 1, 2):
         for start in sorted({0, dim - width}):
-            span = Channels(start, width, adjacent=False)
+            span = Channels(start, width, HALVES)
             if not is_scaled(span.rest(before), span.rest(after)):
                 continue
-            for channels in span, span._replace(adjacent=True):
+            for pairing in [HALVES, ADJACENT] + [QUARTERS] * (width % 4 == 0):
+                channels = Channels(start, width, pairing)
                 if is_scaled(abs(channels.pairs(before)), abs(channels.pairs(after))):
                     yield channels
 

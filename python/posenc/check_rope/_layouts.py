@@ -12,6 +12,7 @@ from posenc.check_rope._dump import Dump
 from posenc.check_rope._files import Tensor
 from posenc.check_rope._floats import HALF, narrowest_type
 from posenc.check_rope._model import Model
+from posenc.check_rope._rotation import HALVES
 
 USUAL_LAYOUTS = ("bhtd", "bthd", "tbhd", "thd", "htd", "btd", "tbd", "td", "hd", "d")
 
@@ -58,11 +59,8 @@ def positions_for(given: Array | int, batch: int, tokens: int, model: Model) -> 
     if axes > 1 and values.shape == (tokens, axes) and tokens != axes:
         values = values.T
     if axes > 1 and values.shape == (axes, tokens):
-        if batch == axes:
-            raise ValueError(
-                f"the {axes} rows of positions could be axes or sequences. "
-                "Save them as [axes, batch, tokens]"
-            )
+        if batch == axes and not model.rope.is_axial:
+            return None  # The rows could be axes or sequences.
         values = values[:, None]
     if values.shape == (batch * tokens,):
         values = values.reshape(batch, tokens)
@@ -120,10 +118,11 @@ def readings(model: Model, request: Request) -> list[Reading]:
 def mismatch(model: Model, request: Request, token_counts: set[int]) -> str:
     if token_counts:
         counts = " or ".join(map(str, sorted(token_counts)))
-        return (
-            f"the positions have shape {np.shape(request.positions)}, but must be [tokens] or "
-            f"[batch, tokens], and the dump has {counts} tokens"
-        )
+        wanted = "[tokens] or [batch, tokens]"
+        if model.axes > 1:
+            wanted = f"[tokens] or [{model.axes} axes, batch, tokens]"
+        shape = np.shape(request.positions)
+        return f"the positions have shape {shape}, but must be {wanted}, with {counts} tokens"
     layout = f"the layout {request.layout}" if request.layout else "any usual layout"
     widths = " or ".join(map(str, dict.fromkeys([model.dim, model.right.channels.width])))
     return (
@@ -135,7 +134,7 @@ def mismatch(model: Model, request: Request, token_counts: set[int]) -> str:
 def regrouped(reading: Reading) -> Reading:
     """For an engine that writes adjacent pairs out as halves, as transformers' DeepSeek does."""
     channels, after = reading.model.right.channels, reading.dump.after
-    restored, halves = after.copy(), channels._replace(adjacent=False)
+    restored, halves = after.copy(), channels._replace(pairing=HALVES)
     for target, source in zip(channels.members(), halves.members(), strict=True):
         restored[..., target] = after[..., source]
     return reading._replace(dump=replace(reading.dump, after=restored), is_regrouped=True)

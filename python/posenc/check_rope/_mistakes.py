@@ -11,7 +11,7 @@ import numpy as np
 from posenc import scaling
 from posenc.check_rope._floats import BFLOAT16, FLOAT32, HALF
 from posenc.check_rope._model import Model, ScalingForm
-from posenc.check_rope._rotation import Channels, Narrowing, Rotation
+from posenc.check_rope._rotation import ADJACENT, HALVES, Channels, Narrowing, Rotation
 
 # Under smaller bases the ends of YaRN's blend swap, and its angles stop falling as the base rises.
 LEAST_BASE = 50
@@ -52,10 +52,8 @@ def digits_of(value: float) -> int:
 def on_channels(model: Model, channels: Channels) -> Suspect:
     """The config's RoPE, as an engine that rotates these channels would build it."""
     right, mistakes = model.right.channels, []
-    if channels.adjacent != right.adjacent:
-        names = "halves", "adjacent"
-        detail = f"{names[channels.adjacent]}, not {names[right.adjacent]}"
-        mistakes.append(Mistake("pairing", detail))
+    if channels.pairing != right.pairing:
+        mistakes.append(Mistake("pairing", f"{channels.pairing}, not {right.pairing}"))
     if channels.width != right.width:
         mistakes.append(Mistake("width", f"{channels.width} channels rotate, not {right.width}"))
     if channels.width < model.dim and bool(channels.start) != bool(right.start):
@@ -169,13 +167,13 @@ def length_offset_family(model: Model, start: Suspect) -> Family:
 def rivals(model: Model) -> dict[str, Rotation]:
     """What a dump must contradict to be proof. A small value stands for a mistake's larger ones."""
     right, dim, base = model.right, model.dim, model.rope.base
-    start, width, adjacent = right.channels
+    start, width, pairing = right.channels
     own = Suspect(right)
-    channels = [Channels(start, width, not adjacent)]
+    channels = [Channels(start, width, other) for other in (HALVES, ADJACENT) if other != pairing]
     if width < dim:
-        channels.append(Channels(0 if start else dim - width, width, adjacent))
-    for other in sorted({width // 4 * 2, min(2 * width, dim), dim} - {0, width}):
-        channels.append(Channels(dim - other if start else 0, other, adjacent))
+        channels.append(Channels(0 if start else dim - width, width, pairing))
+    for other in sorted({width // 8 * 4, min(2 * width, dim), dim} - {0, width}):
+        channels.append(Channels(dim - other if start else 0, other, pairing))
     suspects = [on_channels(model, other) for other in channels]
     suspects += [*fixed_mistakes(model, own), *narrow_mistakes(model, own)]
     suspects += [with_offset(own, 1), with_offset(own, -1)]

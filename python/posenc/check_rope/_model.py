@@ -11,7 +11,7 @@ import numpy as np
 from posenc import Config, Pairing, RopePlacement, encode_keys, scaling
 from posenc._arrays import Array
 from posenc._encodings.rotary import Rope
-from posenc.check_rope._rotation import Channels, Rotation
+from posenc.check_rope._rotation import ADJACENT, HALVES, QUARTERS, Channels, Rotation
 
 # A vision tower's positions are rows and columns of patches, which stay small.
 IMAGE_SIDE = 256
@@ -46,37 +46,47 @@ def rope_description(config: Config, layer: int) -> str:
     return config.describe(layer).partition(";")[0]
 
 
+@functools.lru_cache(maxsize=256)
 def read_rope(config: Config, layer: int, length: int) -> LayerRope | None:
     if not config.has_attention(layer):
         return None
     info = config.layer_info(layer)
     reach = max(config.max_positions() or 0, LEAST_FLOAT32_REACH)
     if (rope := config.rope(layer, length)) is None:
-        is_normed = info.position_axes == 1 and rope_description(config, layer).startswith("RoPE,")
-        return probe_normed_rope(config, layer, length, reach) if is_normed else None
+        rotates = rope_description(config, layer).startswith("RoPE,")
+        return probe_rope(config, layer, length, reach) if rotates else None
     settings = rope._settings
     width, axes = settings["rotary_dim"], settings["axes"]
     start = 0 if settings["placement"] == RopePlacement.start else info.head_dim - width
-    channels = Channels(start, width, settings["pairing"] == Pairing.adjacent)
+    channels = Channels(start, width, settings["pairing"].name)
     frequencies, amplitude = rope.frequencies()
     axis_of_pair = np.array(axes.of_pair) if axes else np.zeros(width // 2, int)
     rotation = Rotation(channels, np.array(frequencies), axis_of_pair, amplitude, reach)
     return LayerRope(rotation, settings["base"], is_axial=bool(axes and not axes.allows_single))
 
 
-def probe_normed_rope(config: Config, layer: int, length: int, reach: int) -> LayerRope:
-    """A config gives no Rope where a norm follows it, but the norm leaves the angles readable."""
-    gains = [np.ones(table.shape) for table in config.tables(layer, length)]
+def probe_rope(config: Config, layer: int, length: int, reach: int) -> LayerRope:
+    """Reads the angles from what the layer does to each channel, one step along each axis.
+
+    A config gives no Rope where a norm follows it, or where each axis has half of the head.
+    """
+    info = config.layer_info(layer)
+    width, axes = info.head_dim, info.position_axes
+    gains = [np.ones(own.shape) for own in config.tables(layer, length) if not own.is_embedding]
     encoding = config.layer(layer, max(length, 2), *gains).encoding
-    width = config.layer_info(layer).head_dim
-    images = encode_keys(np.eye(width)[:, None, None], encoding, 1)[:, 0, 0]
-    channels = Channels(0, width, adjacent=bool(images[0, 1]))
-    frequencies = np.angle(channels.pairs(images[channels.members()[0]]).diagonal())
-    base = abs(frequencies[0] / frequencies[:2][-1]) ** (width / 2)
-    rotation = Rotation(channels, frequencies, np.zeros(width // 2, int), 1, reach)
-    return LayerRope(rotation, float(base), is_normed=True)
+    units = np.eye(width)[:, None, None].repeat(axes, 2)
+    steps = np.eye(axes, dtype=np.int64)[None] if axes > 1 else 1
+    images = encode_keys(units, encoding, steps)[:, 0].swapaxes(0, 1)
+    partner = int(np.flatnonzero(images[:, 0].any(0))[-1])
+    channels = Channels(0, width, {width // 4: QUARTERS, width // 2: HALVES, 1: ADJACENT}[partner])
+    angles = np.angle(channels.pairs(images[:, channels.members()[0]]).diagonal(0, 1, 2))
+    frequencies = angles.sum(0)
+    base = float(frequencies[0] / frequencies[:2][-1]) ** (width / 2 / axes)
+    rotation = Rotation(channels, frequencies, abs(angles).argmax(0), 1, reach)
+    return LayerRope(rotation, base, is_axial=axes > 1, is_normed=axes == 1)
 
 
+@functools.lru_cache(maxsize=4)
 def layers_by_rope(config: Config) -> dict[str, int]:
     """The first layer with each kind of RoPE that the model has."""
     kinds: dict[str, int] = {}
@@ -109,7 +119,7 @@ class Model:
     length: int
     dim: int
     # These replace the config's, for an engine that differs in a way that is harmless.
-    adjacent: bool | None = None
+    pairing: str | None = None
     amplitude: float | None = None
 
     @cached_property
@@ -121,9 +131,8 @@ class Model:
     @cached_property
     def right(self) -> Rotation:
         rotation = self.rope.rotation
-        start, width, adjacent = rotation.channels
-        adjacent = adjacent if self.adjacent is None else self.adjacent
-        channels = Channels(0 if width == self.dim else start, width, adjacent)
+        start, width, pairing = rotation.channels
+        channels = Channels(0 if width == self.dim else start, width, self.pairing or pairing)
         return replace(rotation, channels=channels, amplitude=self.amplitude or rotation.amplitude)
 
     @property
@@ -149,7 +158,7 @@ class Model:
         lengths = usual, stated, min(2 * stated, 2**32)
         return next((n for n in lengths if not self.at_length(n).rotates_like(short)), usual)
 
-    @cached_property
+    @property
     def other_layers(self) -> dict[str, "Model"]:
         info, own = self.config.layer_info, rope_description(self.config, self.layer)
         return {
@@ -197,6 +206,7 @@ class Model:
             ratios = frequencies / scaled_ladder(channels.width, base, None)[0]
             frequencies = ratios * abs(right.frequencies[nearest]) ** power
         signed = frequencies * np.sign(right.frequencies[0])
+        amplitude = self.amplitude or amplitude
         return Rotation(
             channels, signed, right.axis_of_pair[nearest], amplitude, right.float32_reach
         )

@@ -1,5 +1,6 @@
 """A rotation, right or wrong, and how far an engine's arithmetic may stray from it."""
 
+import functools
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -8,20 +9,26 @@ import numpy as np
 from posenc._arrays import Array
 from posenc.check_rope._floats import FLOAT32, FloatType
 
+HALVES, ADJACENT, QUARTERS = "halves", "adjacent", "halves within each half"
+
+
+@functools.cache
+def paired(start: int, width: int, pairing: str) -> tuple[Array, Array]:
+    distance = {HALVES: width // 2, ADJACENT: 1, QUARTERS: width // 4}[pairing]
+    blocks = np.arange(start, start + width).reshape(-1, 2, distance)
+    return blocks[:, 0].ravel(), blocks[:, 1].ravel()
+
 
 class Channels(NamedTuple):
     """Which of a head's channels rotate, and how they pair up."""
 
     start: int
     width: int
-    adjacent: bool
+    pairing: str
 
-    def members(self) -> tuple[slice, slice]:
+    def members(self) -> tuple[Array, Array]:
         """The first channels of the pairs, and the second ones."""
-        start, middle, end = self.start, self.start + self.width // 2, self.start + self.width
-        if self.adjacent:
-            return slice(start, end, 2), slice(start + 1, end, 2)
-        return slice(start, middle), slice(middle, end)
+        return paired(*self)
 
     def pairs(self, heads: Array) -> Array:
         """Each pair as a complex number, which a rotation multiplies."""

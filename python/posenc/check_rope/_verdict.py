@@ -13,6 +13,7 @@ from posenc.check_rope._floats import FLOAT32, FloatType, narrowest_type
 from posenc.check_rope._layouts import Reading, regrouped
 from posenc.check_rope._mistakes import rivals
 from posenc.check_rope._model import Model, rope_description
+from posenc.check_rope._rotation import ADJACENT
 from posenc.check_rope._vectors import exposing_positions, right_dump
 
 MOST_ALTERNATIVES = 2
@@ -48,6 +49,10 @@ class Report(NamedTuple):
         return "\n".join(lines)
 
 
+def is_rounding(rival: str) -> bool:
+    return rival.startswith("precision")
+
+
 def exposed(model: Model, names: list[str], length: int, precision: FloatType) -> list[str]:
     """Those rivals that test vectors of this length and precision contradict."""
     if not names:
@@ -74,7 +79,7 @@ def remedies(model: Model, dump: Dump, names: list[str]) -> list[str]:
         for name in exposed(model, left, length, dump.precision):
             needs[name] = f"positions spread up to {length - 1}"
     # Of the many ways to round an angle, the one that shows last stands for all.
-    roundings = [name for name in needs if name.startswith("precision")]
+    roundings = [name for name in needs if is_rounding(name)]
     return [f"{name} (needs {need})" for name, need in needs.items() if name not in roundings[:-1]]
 
 
@@ -86,23 +91,26 @@ def judge_fitting(reading: Reading) -> Report:
     if model.axes > 1 and not model.rope.is_axial and not np.ptp(dump.positions, axis=1).any():
         allowed = [name for name in allowed if not name.startswith("axes")]
         limits.append("This holds for text. To check images, give each axis its own positions.")
-    # A rival that no position of the model's tells apart is no mistake at this precision.
+    # A rival that none of the model's positions tells apart is the right rotation by another name.
     open_rivals = exposed(model, allowed, model.long_length, dump.precision)
     doubts = remedies(model, dump, open_rivals) if open_rivals else []
+    if dump.precision != FLOAT32:
+        # Narrow arithmetic whose error stays within the tensors' own rounding is no mistake.
+        faint = [name for name in allowed if name not in open_rivals and not is_rounding(name)]
+        faint = exposed(model, faint, model.long_length, FLOAT32)
+        doubts += [f"{name} (needs a float32 dump)" for name in faint]
     is_silent = ~(abs(dump.before) > dump.underflow / dump.tolerance).any((0, 1))
     channels = model.right.channels
     first, second = channels.members()
     if silent := int((is_silent[first] & is_silent[second]).sum()):
         doubts.append(f"any mistake in {silent} of the pairs (needs inputs that are not zero)")
     if doubts:
-        summary = "the dump fits the config, but cannot rule out these. --write-vectors would."
+        summary = "the dump fits the config, but cannot rule out these (see --write-vectors)."
         return Report(Verdict.inconclusive, summary, doubts, reading)
     if not model.rotates_like(model.at_length(1)):
         limits.append("Short sequences have other frequencies, so check one of those too.")
     if model.dim < model.config.layer_info(model.layer).head_dim:
         limits.append("The dump holds only the rotary channels, so their place is taken on trust.")
-    if "amplitude: missing" in exposed(model, allowed, model.long_length, FLOAT32):
-        limits.append("The amplitude is so near 1 that only a float32 dump could show it.")
     summary = "every value is within rounding, and no known mistake fits."
     return Report(Verdict.right, summary, limits, reading)
 
@@ -118,7 +126,8 @@ def explained(reading: Reading, found: list[Explanation]) -> Report:
         findings.append(f"This would fit too: {'; '.join(map(str, other))}")
     if any(mistake.kind == "pairing" for mistake in best):
         findings.append("If the engine reorders the weights to suit its pairing, pass --pairing.")
-    return Report(Verdict.wrong, "the engine seems to use", findings, reading)
+    summary = f"{'this mistake explains' if len(best) == 1 else 'these mistakes explain'} the dump."
+    return Report(Verdict.wrong, summary, findings, reading)
 
 
 def unexplained(reading: Reading) -> Report:
@@ -159,7 +168,7 @@ def judge(readings: list[Reading]) -> Report:
 
     fitting = [reading for reading in readings if fits(reading)]
     regroupings = []
-    if not fitting and readings[0].model.right.channels.adjacent:
+    if not fitting and readings[0].model.right.channels.pairing == ADJACENT:
         regroupings = [regrouped(reading) for reading in readings]
         fitting = [reading for reading in regroupings if fits(reading)]
     if not fitting:
