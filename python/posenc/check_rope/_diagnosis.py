@@ -119,7 +119,10 @@ def explanations(model: Model, dump: Dump) -> list[Explanation]:
     found = [explanation for search in searches for explanation in search.as_configured()]
 
     def take(step: Callable[[Search], Iterator[Explanation]]) -> None:
-        found.extend(each for search in searches[:SEARCHED_CHANNELS] for each in step(search))
+        for search in searches[:SEARCHED_CHANNELS]:
+            # A step adds a mistake, and must not need more than an explanation that is known.
+            if all(len(search.start.mistakes) < len(explanation) for explanation in found):
+                found.extend(step(search))
 
     take(Search.with_a_common_mistake)
     if not any(len(explanation) == 1 for explanation in found):

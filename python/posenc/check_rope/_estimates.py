@@ -1,5 +1,6 @@
 """What a dump shows of its own rotation: the channels, the gain, and each pair's angle."""
 
+import functools
 import heapq
 import math
 from collections.abc import Iterator
@@ -87,15 +88,17 @@ class Angles:
 
     def allow(self, one: Rotation, other: Rotation, *, any_offset: bool = False) -> bool:
         """Whether every measured angle lies between those of two rotations, give or take turns."""
-        first, second = (
-            (self._positions + self._is_absolute * rotation.offset) * rotation.frequencies
+        corners = [
+            (self._positions + self._is_absolute * offset) * rotation.frequencies
+            for offset in {one.offset, other.offset}
             for rotation in (one, other)
-        )
+        ]
+        low, high = functools.reduce(np.minimum, corners), functools.reduce(np.maximum, corners)
         offset = self._sizes.max() if any_offset else max(abs(one.offset), abs(other.offset))
         sizes = self._sizes + 2 * offset
         drift = sizes * (np.maximum(abs(one.frequencies), abs(other.frequencies)) * self._drift)
-        room = abs(second - first) / 2 + self._errors + drift
-        outside = abs(wrapped(self._angles - (first + second) / 2)) > room
+        room = (high - low) / 2 + self._errors + drift
+        outside = abs(wrapped(self._angles - (low + high) / 2)) > room
         return not outside[self.tokens if any_offset else 0 :].any()
 
     def search(self, family: Family, *, any_offset: bool = False) -> Iterator[Suspect]:

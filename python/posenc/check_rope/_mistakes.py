@@ -36,7 +36,7 @@ class Suspect(NamedTuple):
 
 
 class Family(NamedTuple):
-    """A mistake with one unknown value, with which each angle only rises or only falls."""
+    """A mistake with one unknown value, with which each frequency only rises or only falls."""
 
     suspect: Callable[[float], Suspect]
     low: float

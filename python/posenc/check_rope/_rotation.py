@@ -77,7 +77,8 @@ class Rotation:
         if self.narrowing is None or "tables" not in self.narrowing.steps:
             return phasors, slack
         # A value close to halfway between two numbers of the narrow type may round to either.
-        rounded, spread = self.narrowing.kind.round, slack + 4 * FLOAT32.roundoff
+        drift_of_sine = 4 * FLOAT32.roundoff
+        rounded, spread = self.narrowing.kind.round, slack + self.amplitude * drift_of_sine
         low, high = (
             rounded(phasors.real + shift) + 1j * rounded(phasors.imag + shift)
             for shift in (-spread, spread)
