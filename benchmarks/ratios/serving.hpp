@@ -104,7 +104,7 @@ inline Measurement tree_over_chain(const Run& run) {
   constexpr Index drafts = 32;
   const Index keys = chat_cache / run.shrink;
   Serving tree(keys + drafts), chain(keys + drafts);
-  std::vector<Index> parents;
+  std::vector<std::int64_t> parents;
   for (Index i = 0; i < drafts; ++i) parents.push_back(i / 2 - 1);
   tree.grow(1, keys);
   tree.append(0, drafts, {.parents = parents});

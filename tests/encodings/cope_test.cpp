@@ -61,7 +61,7 @@ TEST(Cope, DraftsAndForksCountOnlyTheirOwnPast) {
   const Eigen::MatrixXd table = table_of(700);
   const pe::Cope<double> cope(table);
   constexpr Index prompt = 1100;
-  const std::vector<Index> parents{-1, -1, 0, 1};
+  const std::vector<std::int64_t> parents{-1, -1, 0, 1};
   Call call{.queries = 4, .keys = prompt + 4, .allowed_shape = {1, 1, 4, prompt + 4}};
   call.allowed.resize(4 * call.keys, true);
   for (Index draft = 0; draft < 4; ++draft) {

@@ -167,7 +167,7 @@ TEST(RealPositions, SurviveEveryEditOfAPool) {
   EXPECT_REFUSED("give the positions", pool.next_position(0));
   EXPECT_REFUSED("give the positions", pool.append(only(0, 1), all.k.view().tokens(0, 1),
                                                    all.v.view().tokens(0, 1), rope));
-  const std::vector<Index> parents{-1, -1, 1};
+  const std::vector<std::int64_t> parents{-1, -1, 1};
   append(0, 5, 3, parents);
   pool.accept(0, 2);
   EXPECT_TRUE(

@@ -84,8 +84,8 @@ class SlopeProbe {
     double best = infinity<double>, found = all[0].miss();
     for (std::size_t i = 1; i + 1 < all.size(); ++i) {
       const auto misses = {all[i - 1].miss(), all[i].miss(), all[i + 1].miss()};
-      const double spread = std::max(misses) - std::min(misses);
-      const double doubt = spread / std::abs(all[i].measured());
+      const double least = std::min(misses), most = std::max(misses);
+      const double spread = most - least, doubt = spread / std::abs(all[i].measured());
       if (!(doubt < best)) continue;
       best = doubt;
       const double jump =
