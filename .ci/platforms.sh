@@ -205,7 +205,8 @@ stage_as_msvc() {
   mkdir -p "$stubs"
   touch "$stubs"/{immintrin,intrin}.h
   prelude=tests/other_builds/as_msvc.hpp build_test as_msvc "$all_kernel_tests" clang++ -O1 \
-    -Wno-psabi -Wno-builtin-macro-redefined -isystem "$work/simde/include" -isystem "$stubs"
+    -Wno-psabi -Wno-builtin-macro-redefined -Wno-pass-failed \
+    -isystem "$work/simde/include" -isystem "$stubs"
   for cap in sse2 avx2 avxvnni avx512bw avx512; do
     POSENC_MAX_ISA=$cap "$work/as_msvc.exe" --gtest_brief=1
   done

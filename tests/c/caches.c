@@ -83,7 +83,7 @@ static void test_refused_append(void) {
   posenc_options options = {.size = sizeof options, .key_lengths = &length, .pages = &table};
   posenc_encoding* rope = encoding_of(ROPE);
   REFUSED("overflow float16", posenc_append(&k, &too_large, &all_k, &all_v, rope, &options));
-  REFUSED("overlaps", posenc_append(&k, &k, &all_k, &all_k, NULL, rope, &options));
+  REFUSED("overlaps", posenc_append(&k, &k, &all_k, &all_k, rope, &options));
   posenc_options with_ids = options;
   with_ids.key_positions = &table;
   with_ids.keys_encoded = 1;
