@@ -151,6 +151,8 @@ void append(const AnyView& k, const AnyView& v, const AnyView& keys, const AnyVi
   require_like(keys, "keys", {held.batch, given.heads, held.tokens}, given.dim);
   require_like(values, "values", held, v.shape().dim);
   detail::require_separate("append", {{"keys", keys}, {"values", values}});
+  require(!options.keys_encoded || !hooks.uses(Stage::keys) || hooks.key_fingerprint(),
+          "this encoding needs raw keys in a cache, so leave keys_encoded zero from the start");
   const detail::CallPositions source = source_of(options.query_positions);
   require(!options.keys_encoded || source.given || !source_of(options.key_positions).given,
           "the new keys are encoded at query_positions, so set those beside key_positions");

@@ -41,7 +41,9 @@ extern "C" posenc_status posenc_attention(const posenc_tensor* q, const posenc_t
         return detail::StorageProducts<float>::of_tensors<Q, T, Q>();
       });
     });
-    detail::forward_pass<float>(tensors, hooks_of(encoding), *Options(options), products, to);
+    const Options given(options);
+    given.require_padding_rows(tensors.k.shape().batch);
+    detail::forward_pass<float>(tensors, hooks_of(encoding), *given, products, to);
   });
 }
 
@@ -62,6 +64,12 @@ extern "C" posenc_status posenc_encode(std::int32_t role, const posenc_tensor* x
                                        const posenc_options* options) {
   return guarded(__func__, [&] {
     const Options given(options);
+    const bool moves_tokens = source_of(given->query_positions).given ||
+                              source_of(given->key_positions).given ||
+                              layout_of(given->query_sequences).offsets ||
+                              layout_of(given->key_sequences).offsets || given->pages;
+    require(positions || !moves_tokens,
+            "the options have positions, offsets or pages, so give x's own positions");
     const Positions at = given.positions(positions, "the positions");
     detail::encode_pass<float>({"encode", stage_of(role), reals(x, "x"), source_of(at)},
                                hooks_of(encoding), given->executor);

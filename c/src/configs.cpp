@@ -28,6 +28,7 @@ posenc_layer layer_of(const hf::Config& config, Index index) {
   layer.kv_heads = info.kv_heads;
   layer.head_dim = info.head_dim;
   layer.value_dim = info.value_dim;
+  layer.causal = info.causal;
   layer.window = info.window.value_or(0);
   layer.kv_from = info.kv_from.value_or(index);
   layer.raw_keys = info.raw_keys;

@@ -45,6 +45,15 @@ class Options {
     return positions_of(ids, name, given_.position_axes == 0 ? 1 : given_.position_axes);
   }
 
+  /// The mask keeps only the flags' number, which a transposed matrix has too.
+  void require_padding_rows(Index key_batch) const {
+    if (!given_.padding) return;
+    const Index batch = given_.pages ? current(given_.pages, "pages").shape[2] : key_batch;
+    const Index rows = current(given_.padding, "the padding").shape[2];
+    require(rows == batch || rows == 1, "the padding has ", rows, " rows, but the batch is ",
+            batch);
+  }
+
  private:
   std::span<std::byte> scratch() const {
     require(given_.scratch || given_.scratch_bytes == 0, "scratch is null, but scratch_bytes is ",

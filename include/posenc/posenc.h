@@ -137,7 +137,10 @@ typedef struct posenc_layer {
   int64_t layers;        /* In the whole stack. */
   int64_t has_attention; /* If not, as in a hybrid model, the rest is zero. */
   int64_t heads, kv_heads, head_dim, value_dim;
-  int64_t window;     /* The keys that a token sees, or if not causal, those on each side; or 0. */
+  int64_t causal;
+  /* The keys that a token sees, or if not causal, those on each side; or 0. This and `causal` are
+   * for sizing a cache. The layer's encoding applies them, so the options need neither. */
+  int64_t window;
   int64_t kv_from;    /* The layer whose keys and values it reads, which is usually itself. */
   int64_t raw_keys;   /* Whether your own cache must leave `keys_encoded` zero. */
   int64_t has_sinks;  /* Whether the checkpoint has `sinks` for it. */
@@ -208,7 +211,7 @@ POSENC_API posenc_status posenc_attention(const posenc_tensor* q, const posenc_t
                                           const posenc_encoding* encoding,
                                           const posenc_options* options);
 
-/* The scratch memory with which that call allocates none. */
+/* The scratch memory with which that call allocates none, if positions are int64 and flags int8. */
 POSENC_API posenc_status posenc_attention_scratch(const posenc_tensor* q, const posenc_tensor* k,
                                                   const posenc_tensor* v,
                                                   const posenc_encoding* encoding,
@@ -218,8 +221,8 @@ POSENC_API posenc_status posenc_attention_scratch(const posenc_tensor* q, const 
 
 enum { POSENC_QUERIES = 1, POSENC_KEYS = 2, POSENC_EMBEDDINGS = 3 };
 
-/* Encodes x in place as one of those. Null positions count from 0. Of the options, it reads the
- * axes and the threads. */
+/* Encodes x in place as one of those. Null positions count from 0 in each row. Of the options,
+ * it reads the axes and the threads. */
 POSENC_API posenc_status posenc_encode(int32_t role, const posenc_tensor* x,
                                        const posenc_tensor* positions,
                                        const posenc_encoding* encoding,

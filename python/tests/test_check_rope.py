@@ -322,6 +322,13 @@ def test_positions_with_three_axes(check):
     assert_says(check(keys, x, y, positions[:, None]), RIGHT)
     assert_names(check(keys, x, by_axis[0], positions), "axes")
     assert_says(check(keys, x, by_axis[0], positions[0]), RIGHT, "holds for text")
+    swapped = np.choose(np.tile(np.repeat([0, 2, 1], [8, 12, 12]), 2), by_axis)
+    assert_says(check(keys, x, swapped, positions[:, None]), WRONG, "axes 1 and 2 are swapped")
+
+    # Where two axes have the same positions, either may stand for the other.
+    positions[2] = positions[1]
+    y = np.choose(np.tile(np.repeat([0, 1, 1], [8, 12, 12]), 2), by_axis)
+    assert_says(check(keys, x, y, positions[:, None]), INCONCLUSIVE, "axis 2 follow axis 1")
 
 
 @pytest.mark.parametrize("family", FAMILIES)

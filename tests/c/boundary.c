@@ -34,6 +34,10 @@ static void test_bad_tensors(const posenc_encoding* rope) {
   REFUSED("scratch is null", posenc_attention(&q, &k, &k, &out, rope, &no_memory));
   const posenc_options no_matrix = {.size = sizeof no_matrix, .sinks = &q};
   REFUSED("must be a matrix", posenc_attention(&q, &k, &k, &out, rope, &no_matrix));
+  const int8_t flags[tokens] = {1};
+  const posenc_tensor upright = posenc_matrix(flags, POSENC_INT8, tokens, 1);
+  const posenc_options transposed = {.size = sizeof transposed, .padding = &upright};
+  REFUSED("150 rows", posenc_attention(&q, &k, &k, &out, rope, &transposed));
   CHECK(memcmp((const char*)&before, (const char*)&p, sizeof p) == 0);
 }
 

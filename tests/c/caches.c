@@ -88,6 +88,13 @@ static void test_refused_append(void) {
   with_ids.key_positions = &table;
   with_ids.keys_encoded = 1;
   REFUSED("query_positions", posenc_append(&k, &k, &all_k, &all_v, rope, &with_ids));
+  with_ids.key_positions = NULL;
+  posenc_encoding* dynamic = encoding_of("{\"type\": \"rope\", " ROPE_KEYS
+                                         ", \"scaling\": {\"type\": \"dynamic_ntk\", "
+                                         "\"factor\": 2, \"trained_length\": 2, \"tokens\": 3}}");
+  REFUSED("needs raw keys", posenc_append(&k, &k, &all_k, &all_v, dynamic, &with_ids));
+  OK(posenc_encoding_free(dynamic));
+  REFUSED("own positions", posenc_encode(POSENC_KEYS, &all_k, NULL, rope, &with_ids));
   size = 2;
   REFUSED("3 new tokens", posenc_append(&k, &k, &all_k, &all_v, rope, &options));
   size = 5;

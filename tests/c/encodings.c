@@ -119,7 +119,7 @@ static posenc_encoding* from_config(const char* keys) {
   posenc_layer layer = {.size = sizeof layer};
   OK(posenc_config_layer(config, 2, &layer));
   CHECK(layer.layers == 3 && layer.has_attention && layer.heads == heads);
-  CHECK(layer.kv_heads == kv_heads && layer.head_dim == dim && layer.kv_from == 2);
+  CHECK(layer.kv_heads == kv_heads && layer.head_dim == dim && layer.kv_from == 2 && layer.causal);
   REFUSED("layer", posenc_config_layer(config, 3, &layer));
   posenc_encoding* encoding = NULL;
   OK(posenc_config_encoding(config, 2, tokens, NULL, 0, &encoding));

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from posenc import scaling
+from posenc._arrays import Array
 from posenc.check_rope._floats import BFLOAT16, FLOAT32, HALF
 from posenc.check_rope._model import Model, ScalingForm
 from posenc.check_rope._rotation import ADJACENT, HALVES, Channels, Narrowing, Rotation
@@ -86,11 +87,19 @@ def fixed_mistakes(model: Model, start: Suspect) -> Iterator[Suspect]:
         if other.right.channels.width == rotation.channels.width:
             yield start.plus(mistake, replace(other.right, channels=rotation.channels))
     if model.axes > 1:
-        for detail, axes in (
-            ("every pair follows the first axis", 0 * rotation.axis_of_pair),
-            ("they are in sections, not interleaved", np.sort(rotation.axis_of_pair)),
-        ):
+        for detail, axes in wrong_axes(rotation.axis_of_pair, model.axes):
             yield start.plus(Mistake("axes", detail), replace(rotation, axis_of_pair=axes))
+
+
+def wrong_axes(right: Array, count: int) -> Iterator[tuple[str, Array]]:
+    """Other axes for the pairs to follow."""
+    yield "every pair follows the first axis", 0 * right
+    yield "they are in sections, not interleaved", np.sort(right)
+    for own, other in itertools.permutations(range(count), 2):
+        moved = np.where(right == own, other, right)
+        yield f"the pairs of axis {own} follow axis {other}", moved
+        if own < other:
+            yield f"axes {own} and {other} are swapped", np.where(right == other, own, moved)
 
 
 def narrow_mistakes(model: Model, start: Suspect) -> Iterator[Suspect]:

@@ -174,7 +174,7 @@ class Model:
         for n in dict.fromkeys([*(2**power for power in range(11, 19)), 1024, 512, 256, stated]):
             yarn, llama = (partial(f, trained_length=n) for f in (scaling.Yarn, scaling.Llama3))
             source = f"x{{:.8g}} from {n}"
-            yield ScalingForm(f"YaRN {source}", yarn)
+            yield ScalingForm(f"YaRN {source}, truncated", yarn)
             yield ScalingForm(f"Llama 3 {source}", llama)
             yield ScalingForm(f"YaRN {source}, not truncated", partial(yarn, truncate=False))
             yield ScalingForm(f"Llama 3 {source}, not blended", partial(llama, high_freq_factor=1))

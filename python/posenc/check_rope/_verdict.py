@@ -108,7 +108,7 @@ def judge_fitting(reading: Reading) -> Report:
         summary = "the dump fits the config, but cannot rule out these (see --write-vectors)."
         return Report(Verdict.inconclusive, summary, doubts, reading)
     if not model.rotates_like(model.at_length(1)):
-        limits.append("Short sequences have other frequencies, so check one of those too.")
+        limits.append("Short sequences have other frequencies. See that one is not called wrong.")
     if model.dim < model.config.layer_info(model.layer).head_dim:
         limits.append("The dump holds only the rotary channels, so their place is taken on trust.")
     summary = "every value is within rounding, and no known mistake fits."
