@@ -77,7 +77,8 @@ def remedies(model: Model, dump: Dump, names: list[str]) -> list[str]:
     for length in [*powers, model.long_length]:
         left = [name for name in names if name not in needs]
         for name in exposed(model, left, length, dump.precision):
-            needs[name] = f"positions spread up to {length - 1}"
+            spread = "axes that differ by" if name.startswith("axes") else "positions spread"
+            needs[name] = f"{spread} up to {length - 1}"
     # Of the many ways to round an angle, the one that shows last stands for all.
     roundings = [name for name in needs if is_rounding(name)]
     return [f"{name} (needs {need})" for name, need in needs.items() if name not in roundings[:-1]]
