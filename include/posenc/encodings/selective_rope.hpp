@@ -90,7 +90,7 @@ class SelectiveRope {
 
   template <class S>
   Angles angles_of(const TokenTile<S>& tile, Index head, Index token) const {
-    return {(summed_ ? tile.sums(head, token) : tile.data(head, token)).data()};
+    return Angles{(summed_ ? tile.sums(head, token) : tile.data(head, token)).data()};
   }
 
   Index pairs_;

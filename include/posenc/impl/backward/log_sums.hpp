@@ -148,7 +148,7 @@ class LogSums {
     double bound = 0;
     for (Index region = queries.regions().begin; region < queries.regions().end; ++region) {
       const double query_norm = norm_of(queries.rows(region).from(lane));
-      for (const Range keys : {queries.seen().front, queries.seen().run()}) {
+      for (const Range keys : std::array{queries.seen().front, queries.seen().run()}) {
         for (Index key = keys.begin; key < keys.end; ++key) {
           if (!mask.sees(job.head, job.queries.begin + lane, key)) continue;
           const double product = query_norm * norm_of(panel.keys(region).from(key));

@@ -253,7 +253,7 @@ class Append {
       const View<double> raw = cache_.first_keys(*part.held);
       for (Index line = 0; line < raw.shape().heads * raw.shape().dim; ++line) {
         const Index head = line / raw.shape().dim, c = line % raw.shape().dim;
-        raw.row(0, head, token)[c] = k_.value({part.row, head, token - size}, c);
+        raw.row(0, head, token)[c] = k_.value(Location{part.row, head, token - size}, c);
       }
     }
   }
@@ -289,7 +289,7 @@ class Append {
       PageTable& table = part.held->table;
       store_.open(table, {part.held->size(), part.recent.end});
       commit(writer, part);
-      for (const Range tokens : {Range{0, kept}, part.recent}) {
+      for (const Range tokens : std::array{Range{0, kept}, part.recent}) {
         store_.for_each_move(table, tokens, {0, 0, next}, [&](const TokenMove& move) {
           store_.tokens().keys.copy(waiting, move);
         });
