@@ -7,8 +7,8 @@
 #include "posenc/platform/compiler.hpp"
 
 // The two kinds of processor that have tiers of their own. All others use Eigen's packets.
-#if defined(EIGEN_VECTORIZE_SSE2) && (defined(__x86_64__) || defined(_M_X64)) && \
-    !defined(_M_ARM64EC)
+#if (defined(__x86_64__) || defined(_M_X64)) && !defined(_M_ARM64EC) && \
+    !defined(EIGEN_DONT_VECTORIZE)
 #define POSENC_ON_X86 1
 #else
 #define POSENC_ON_X86 0

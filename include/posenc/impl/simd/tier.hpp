@@ -96,7 +96,7 @@ constexpr std::string_view baseline_name() {
   return "AVX2";
 #elif defined(EIGEN_VECTORIZE_AVX)
   return "AVX";
-#elif defined(EIGEN_VECTORIZE_SSE2)
+#elif POSENC_ON_X86 || defined(EIGEN_VECTORIZE_SSE2)
   return "SSE2";
 #elif defined(EIGEN_VECTORIZE_NEON)
   return "NEON";

@@ -23,6 +23,8 @@
 
 #if POSENC_HIGHEST_TIER > 0
 #include <immintrin.h>
+#elif POSENC_ON_X86
+#include <emmintrin.h>
 #endif
 
 // GCC for Windows may put a wide register on a stack that is not aligned for it (GCC bug 54412).
@@ -43,8 +45,7 @@ __asm__(".ifndef posenc_moves_are_unaligned\n"
 #undef POSENC_REPLACE
 #endif
 
-// Eigen has included the intrinsics of the baseline. Files with other flags have other packets, so
-// their baselines must not share a name.
+// Files with other flags have other packets, so their baselines must not share a name.
 #if POSENC_ON_X86 && !defined(EIGEN_VECTORIZE_AVX)
 #define POSENC_BASELINE sse2
 #define POSENC_BASELINE_VEC "posenc/impl/simd/vec/sse2.hpp"
