@@ -10,6 +10,7 @@ project(posenc VERSION ${posenc_version} LANGUAGES CXX
 
 option(POSENC_INSTALL "Install the headers and the CMake package" ${PROJECT_IS_TOP_LEVEL})
 option(POSENC_BUILD_C "Build the C library" OFF)
+option(POSENC_BUILD_ONNXRUNTIME "Build the operator library for ONNX Runtime" OFF)
 option(POSENC_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(POSENC_BUILD_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
 option(POSENC_BUILD_BENCHMARKS "Build the benchmarks and experiments" ${PROJECT_IS_TOP_LEVEL})
@@ -26,6 +27,10 @@ target_link_libraries(posenc INTERFACE Eigen3::Eigen)
 
 include(cmake/compiled.cmake)
 posenc_declare_compiled(GLOBAL)
+
+if(POSENC_BUILD_ONNXRUNTIME)
+  set(POSENC_BUILD_C ON)
+endif()
 
 set(builds_programs FALSE)
 if(POSENC_BUILD_TESTS OR POSENC_BUILD_EXAMPLES OR POSENC_BUILD_BENCHMARKS)
@@ -51,6 +56,9 @@ if(builds_programs OR POSENC_BUILD_C)
 endif()
 if(POSENC_BUILD_C)
   add_subdirectory(c)
+endif()
+if(POSENC_BUILD_ONNXRUNTIME)
+  add_subdirectory(onnx_runtime)
 endif()
 if(POSENC_BUILD_TESTS)
   posenc_add_folder(tests)

@@ -102,6 +102,8 @@ def attend(
     options["scale"] = q.shape[3] ** -0.5 if scale is None else scale
     if dropout:
         options |= {"dropout": dropout, "seed": torch.randint(2**62, ())}
+    if RUNNING.write_node is not None:
+        return RUNNING.write_node(q, k, v, visible, encoding, blind, **options), None
     is_asked = RUNNING.wants_weights or (isinstance(visible, Visible) and visible.wants_weights)
     wants_weights = wants_weights or is_asked
     if isinstance(k, Pending):

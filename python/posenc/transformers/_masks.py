@@ -23,6 +23,7 @@ class Running(threading.local):
 
     stack: object = None
     wants_weights = False  # Some families do not pass `output_attentions` on to their layers.
+    write_node: Callable[..., Tensor] | None = None  # An export puts it in attention's place.
 
 
 RUNNING = Running()
