@@ -1,16 +1,16 @@
 """Traces a model into an ONNX graph for any batch and length."""
 
 import copy
-import math
 from typing import Any
 
+import onnxscript.optimizer
 import torch
 from torch import Tensor, nn
 
 from posenc.onnx._families import example
 from posenc.onnx._node import writing_nodes
+from posenc.onnx._stand_ins import put_in_stand_ins
 from posenc.transformers import patch, unpatch
-from posenc.transformers._modules import own_name
 
 OPSET = 20  # The first with Gelu.
 TRACED_SIZES = 2, 7  # torch would take a size of 1 for a constant, and equal sizes for one size.
@@ -29,20 +29,6 @@ class Tensors(nn.Module):
     def forward(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
         outputs = self.model(**inputs, return_dict=True).items()
         return {name: x for name, x in outputs if isinstance(x, Tensor) and name != "pooler_output"}
-
-
-class Sinusoids(nn.Module):
-    """Replaces the Conformers' table, which Python regrows for a long input as no graph could."""
-
-    def __init__(self, width: int) -> None:
-        super().__init__()
-        exponents = torch.arange(0, width, 2).float() * -(math.log(10000) / width)
-        self.frequencies = nn.Buffer(exponents.exp())
-
-    def forward(self, hidden_states: Tensor) -> Tensor:
-        tokens = hidden_states.shape[1]
-        angles = torch.arange(tokens - 1, -tokens, -1)[:, None].float() * self.frequencies
-        return torch.stack([angles.sin(), angles.cos()], 2).flatten(1)[None]
 
 
 def traced(model: Tensors) -> Any:
@@ -69,11 +55,21 @@ def traced(model: Tensors) -> Any:
     return graph
 
 
+def drop_round_trips(model: Any) -> None:
+    """A layer splits its heads, and the node's writer joins them. Short inputs notice the cost."""
+    for node in model.graph:
+        inner = node.inputs[0].producer() if node.op_type == "Reshape" else None
+        if inner and inner.op_type == "Reshape" and not node.outputs[0].is_graph_output():
+            source, result = inner.inputs[0], node.outputs[0]
+            if source.shape and source.shape == result.shape and not source.shape.has_unknown_dim():
+                result.replace_all_uses_with(source)
+    onnxscript.optimizer.remove_unused_nodes(model)
+
+
 def traced_with_nodes(model: nn.Module) -> Any:
     patched = Tensors(model)
-    patch(patched.model)
-    for name, module in list(patched.named_modules()):
-        if own_name(module).endswith("RelPositionalEmbedding"):
-            patched.set_submodule(name, Sinusoids(module.d_model))
+    put_in_stand_ins(patch(patched.model))
     with writing_nodes():
-        return traced(patched)
+        graph = traced(patched)
+    drop_round_trips(graph.model)
+    return graph

@@ -81,7 +81,7 @@ def write_node(
     if query_positions or any(value is not None for value in others.values()):
         raise ValueError("the operator cannot serve this model's options of attention")
     heads = q.shape[1]
-    # ONNX's optimiser cancels these against the layer's own changes of layout.
+    # These undo the layer's own changes of layout, and both are then dropped from the graph.
     q, k, v = (x.transpose(1, 2).flatten(2) for x in (q, k, v))
     out = torch.onnx.ops.symbolic(
         "ai.posenc::Attention",

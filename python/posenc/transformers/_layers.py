@@ -107,7 +107,7 @@ class Conformer:
             reach = self.left_max_position_embeddings, self.right_max_position_embeddings
             encoding = posenc.Shaw(*reach, table_of(self.distance_embedding))
         elif self.position_embeddings_type == "relative" and sinusoids is not None:
-            keys = self.linear_pos(sinusoids)[0]
+            keys = self.linear_pos(sinusoids[0])
             encoding = posenc.TransformerXl(keys, self.pos_bias_u, self.pos_bias_v)
         else:
             return self._own.forward(self, hidden_states, attention_mask, sinusoids, **kwargs)
