@@ -8,6 +8,7 @@ import ctypes
 import multiprocessing
 import re
 import statistics
+import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -21,7 +22,8 @@ from onnx_exports import ENCODERS, exports_of
 from posenc.onnx._families import example
 
 Inputs = dict[str, Any]
-CONTENDS = 1.1  # A usual export drops out if it takes this many times as long as the best one.
+Sessions = dict[str, list[Any]]  # By contender.
+FINALISTS = 2  # Of the usual exports.
 
 
 def session_of(path: Path, threads: int) -> Any:
@@ -34,17 +36,28 @@ def session_of(path: Path, threads: int) -> Any:
     return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
 
 
+def mirrored_sessions(paths: dict[str, Path], threads: int) -> Sessions:
+    """A process's first sessions can be several percent slower, so a contender gets two places."""
+    sessions: Sessions = {name: [] for name in paths}
+    for name in [*paths, *reversed(paths)]:
+        sessions[name].append(session_of(paths[name], threads))
+    return sessions
+
+
 def timed_rounds(
-    sessions: dict[str, Any], inputs: Inputs, rounds: int, seconds: float
+    sessions: Sessions, inputs: Inputs, rounds: int, seconds: float
 ) -> dict[str, list[float]]:
-    """The sessions take turns, in an order that reverses, for at least these rounds and seconds."""
+    """Each contender's mean time in each round. They take turns, in an order that reverses."""
     times: dict[str, list[float]] = {name: [] for name in sessions}
-    order, end, done = list(sessions), time.perf_counter() + seconds, 0
+    order = [(name, session) for name, copies in sessions.items() for session in copies]
+    end, done = time.perf_counter() + seconds, 0
     while done < rounds or time.perf_counter() < end:
-        for name in order:
+        for each in times.values():
+            each.append(0)
+        for name, session in order:
             start = time.perf_counter()
-            sessions[name].run(None, inputs)
-            times[name].append(time.perf_counter() - start)
+            session.run(None, inputs)
+            times[name][-1] += (time.perf_counter() - start) / len(sessions[name])
         order.reverse()
         done += 1
     return times
@@ -68,13 +81,17 @@ def extra_mebibytes(path: Path, threads: int, inputs: Inputs) -> float:
         return process.submit(growth_in_a_run, path, threads, inputs).result()
 
 
-def compare(sessions: dict[str, Any], inputs: Inputs, rounds: int) -> tuple[str, list[str]]:
+def compare(sessions: Sessions, inputs: Inputs, rounds: int) -> tuple[str, list[str]]:
     """Gives the fastest usual export, and the cells of a row."""
-    outputs = {name: session.run(None, inputs)[0] for name, session in sessions.items()}
-    usual = {name: session for name, session in sessions.items() if name != "posenc"}
-    heat = {name: min(times) for name, times in timed_rounds(usual, inputs, 1, 1).items()}
-    finalists = [name for name in usual if heat[name] <= CONTENDS * min(heat.values())]
-    times = timed_rounds({n: sessions[n] for n in ("posenc", *finalists)}, inputs, rounds, 4)
+    # A session's first run at a length is not timed, as it grows the session's memory.
+    outputs = {name: late.run(None, inputs)[0] for name, (_, late) in sessions.items()}
+    usual = {name: [late] for name, (_, late) in sessions.items() if name != "posenc"}
+    heats = timed_rounds(usual, inputs, rounds=1, seconds=3)
+    finalists = sorted(usual, key=lambda name: statistics.median(heats[name]))[:FINALISTS]
+    final = {name: sessions[name] for name in ("posenc", *finalists)}
+    for early, _ in final.values():
+        early.run(None, inputs)
+    times = timed_rounds(final, inputs, rounds, seconds=6)
     best = min(finalists, key=lambda name: statistics.median(times[name]))
     low, ratio, high = np.percentile(np.divide(times[best], times["posenc"]), [25, 50, 75])
     return best, [
@@ -93,8 +110,7 @@ def main() -> None:
     parser.add_argument("--models", nargs="+", choices=ENCODERS, default=ENCODERS)
     parser.add_argument("--tokens", nargs="+", type=int, default=[1, 16, 128, 512, 2048])
     parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--rounds", type=int, default=5, help="at least this many are timed")
-    parser.add_argument("--memory", action="store_true", help="also a run's extra memory, on Linux")
+    parser.add_argument("--rounds", type=int, default=3, help="at least this many are timed")
     parser.add_argument(
         "--folder", type=Path, default=Path("build/onnx"), help="keeps the exports for later runs"
     )
@@ -114,17 +130,20 @@ def main() -> None:
         "Speed",
         "Difference",
     ]
-    titles += ["Its MiB", "posenc's MiB"] if arguments.memory else []
+    titles += ["Extra MiB"]
     print_row(*titles)
     print_row(*["---"] * len(titles))
     for model, (config, paths) in exports.items():
-        sessions = {name: session_of(path, threads) for name, path in paths.items()}
+        sessions = mirrored_sessions(paths, threads)
         for tokens in arguments.tokens:
             inputs = {name: x.numpy() for name, x in example(config, 1, tokens).items()}
             best, cells = compare(sessions, inputs, arguments.rounds)
-            for name in (best, "posenc") if arguments.memory else ():
-                cells.append(f"{extra_mebibytes(paths[name], threads, inputs):.0f}")
-            print_row(model, tokens, best, *cells)
+            memory = ""
+            if tokens == max(arguments.tokens) and sys.platform == "linux":
+                sizes = (extra_mebibytes(paths[name], threads, inputs) for name in (best, "posenc"))
+                memory = "{:.0f} and {:.0f}".format(*sizes)
+            print_row(model, tokens, best, *cells, memory)
+        del sessions  # The next model's need the memory.
 
 
 if __name__ == "__main__":
