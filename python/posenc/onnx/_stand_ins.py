@@ -8,6 +8,11 @@ from torch import Tensor, nn
 
 from posenc.transformers._modules import own_name
 
+# The ends of the names of Transformer-XL's modules.
+SINUSOIDS = "embed_positions", "encode_positions"
+PROJECTIONS = "linear_pos", "relative_k_proj"
+STORED_TOKENS = 128  # On longer inputs, fused attention saves more than the projection costs.
+
 
 class Sinusoids(nn.Module):
     """Replaces the Conformers' table, which Python regrows for a long input as no graph could."""
@@ -21,6 +26,22 @@ class Sinusoids(nn.Module):
         tokens = hidden_states.shape[1]
         angles = torch.arange(tokens - 1, -tokens, -1)[:, None].float() * self.frequencies
         return torch.stack([angles.sin(), angles.cos()], 2).flatten(1)[None]
+
+
+class PositionKeys(nn.Module):
+    """Transformer-XL's projection of the sinusoids, whose result is stored for short inputs."""
+
+    def __init__(self, projection: nn.Module, sinusoids: Tensor) -> None:
+        super().__init__()
+        self.projection, self.stored = projection, nn.Buffer(projection(sinusoids).detach())
+
+    def looked_up(self, sinusoids: Tensor) -> Tensor:
+        rows = sinusoids.shape[0]
+        return self.stored.index_select(0, torch.arange(rows) + (len(self.stored) - rows) // 2)
+
+    def forward(self, sinusoids: Tensor) -> Tensor:
+        is_short = sinusoids.shape[0] <= len(self.stored)
+        return torch.cond(is_short, self.looked_up, lambda x: self.projection(x), (sinusoids,))
 
 
 class RmsNorm(nn.Module):
@@ -48,3 +69,8 @@ def put_in_stand_ins(model: nn.Module) -> None:
     for name, module in list(model.named_modules()):
         if stand_in := STAND_INS.get(own_name(module)):
             model.set_submodule(name, stand_in(module))
+    sources = [module for name, module in model.named_modules() if name.endswith(SINUSOIDS)]
+    for name, module in list(model.named_modules()):
+        if name.endswith(PROJECTIONS):
+            sinusoids = sources[0](torch.zeros(1, STORED_TOKENS, 1))[0]
+            model.set_submodule(name, PositionKeys(module, sinusoids))
