@@ -174,7 +174,11 @@ stage_windows() {
 
 # Zig's compiler is Clang, with the headers and libraries of Windows and macOS.
 use_zig() { use_python zig ziglang==0.17.1; }
-zig_for() { python -m ziglang c++ -Wno-nullability-completeness -target "$@"; }
+
+# zig_for TARGET FLAG...: its headers for macOS lose INFINITY where C++20 turns modules on.
+zig_for() {
+  python -m ziglang c++ -Wno-nullability-completeness -fno-sanitize=undefined -fno-cxx-modules -target "$@"
+}
 
 stage_windows_clang() {
   use_wine windows_clang
@@ -201,7 +205,8 @@ stage_as_msvc() {
   mkdir -p "$stubs"
   touch "$stubs"/{immintrin,intrin}.h
   prelude=tests/other_builds/as_msvc.hpp build_test as_msvc "$all_kernel_tests" clang++ -O1 \
-    -Wno-psabi -Wno-builtin-macro-redefined -isystem "$work/simde/include" -isystem "$stubs"
+    -Wno-psabi -Wno-builtin-macro-redefined -Wno-pass-failed \
+    -isystem "$work/simde/include" -isystem "$stubs"
   for cap in sse2 avx2 avxvnni avx512bw avx512; do
     POSENC_MAX_ISA=$cap "$work/as_msvc.exe" --gtest_brief=1
   done

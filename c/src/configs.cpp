@@ -28,6 +28,7 @@ posenc_layer layer_of(const hf::Config& config, Index index) {
   layer.kv_heads = info.kv_heads;
   layer.head_dim = info.head_dim;
   layer.value_dim = info.value_dim;
+  layer.causal = info.causal;
   layer.window = info.window.value_or(0);
   layer.kv_from = info.kv_from.value_or(index);
   layer.raw_keys = info.raw_keys;
@@ -35,6 +36,18 @@ posenc_layer layer_of(const hf::Config& config, Index index) {
   layer.data_width = info.query_data_width;
   layer.position_axes = info.position_axes;
   return layer;
+}
+
+/// C has no call that lists the tables, so the refusal does.
+void require_table_count(const std::vector<hf::TableInfo>& wanted, std::size_t count) {
+  const bool has_embedding = !wanted.empty() && wanted.back().is_embedding;
+  if (count == wanted.size() || (has_embedding && count + 1 == wanted.size())) return;
+  std::ostringstream list;
+  for (const hf::TableInfo& table : wanted) {
+    list << "; " << table.name << ", " << table.shape.rows << " x " << table.shape.cols
+         << (table.is_embedding ? ", which only embeddings need" : "");
+  }
+  detail::fail("there are ", count, " tables, but the layer takes ", wanted.size(), list.str());
 }
 
 }  // namespace
@@ -81,6 +94,7 @@ extern "C" posenc_status posenc_config_encoding(const posenc_config* config, std
   return guarded(__func__, [&] {
     posenc_encoding*& result = required(encoding, "the place for the encoding");
     const hf::Config& stack = required(config, "the config").held;
+    require_table_count(stack.tables(index, tokens), table_count);
     result = new posenc_encoding{
         stack.layer<float>(index, tokens, tables_of(tables, table_count)).encoding};
   });

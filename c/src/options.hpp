@@ -28,7 +28,7 @@ class Options {
         sequences(given_.key_lengths, "key_lengths", given_.key_offsets, "key_offsets");
     if (given_.pages) {
       to.pages = integers(given_.pages, "pages");
-      to.pages_per_sequence = given_.pages->shape[3];
+      to.pages_per_sequence = current(given_.pages, "pages").shape[3];
     }
     to.keys_encoded = given_.keys_encoded != 0;
     to.executor = executor();
@@ -43,6 +43,15 @@ class Options {
 
   Positions positions(const posenc_tensor* ids, const char* name) const {
     return positions_of(ids, name, given_.position_axes == 0 ? 1 : given_.position_axes);
+  }
+
+  /// The mask keeps only the flags' number, which a transposed matrix has too.
+  void require_padding_rows(Index key_batch) const {
+    if (!given_.padding) return;
+    const Index batch = given_.pages ? current(given_.pages, "pages").shape[2] : key_batch;
+    const Index rows = current(given_.padding, "the padding").shape[2];
+    require(rows == batch || rows == 1, "the padding has ", rows, " rows, but the batch is ",
+            batch);
   }
 
  private:
