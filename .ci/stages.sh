@@ -200,6 +200,7 @@ stage_tidy() {
       -DPOSENC_COMPILED \
       -I"$root" -I"$root/include" -I"$root/tests" -isystem /usr/include/eigen3 \
       -isystem "$(mpicxx --showme:incdirs | cut -d' ' -f1)" -DOMPI_SKIP_MPICXX \
+      -isystem "$(onnx_runtime/fetch-headers)" \
       -isystem "$(python -m nanobind --include_dir)" \
       -isystem "$(python -c 'import sysconfig; print(sysconfig.get_path("include"))')" \
       -DPOSENC_FIXTURES='""' -DPOSENC_DEFAULT_TEXT='""' || status=1

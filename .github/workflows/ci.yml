@@ -17,7 +17,7 @@ jobs:
     runs-on: ubuntu-24.04
     # The compilers and linters that .ci/run installs are this release's.
     container: debian:12
-    timeout-minutes: 40
+    timeout-minutes: 120
     steps:
       - name: Install what the next steps need
         run: apt-get update && apt-get install -y --no-install-recommends bzip2 ca-certificates curl git
