@@ -16,7 +16,7 @@
 #include "posenc/impl/simd/loops/int16.hpp"
 #include "posenc/impl/simd/loops/slot_streams.hpp"
 #include "posenc/impl/simd/loops/block_steps.hpp"
-#include "posenc/impl/simd/loops/block_cursor.hpp"
+#include "posenc/impl/simd/loops/block_loop.hpp"
 #include "posenc/impl/simd/loops/block_product.hpp"
 #include "posenc/impl/simd/loops/block_keys.hpp"
 #include "posenc/impl/simd/loops/block_values.hpp"

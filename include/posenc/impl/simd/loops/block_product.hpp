@@ -159,6 +159,7 @@ struct BlockProduct {
     const S* of_row[R];
     POSENC_UNROLL
     for (Index r = 0; r < R; ++r) of_row[r] = a[std::min(rows.begin + r, rows.end - 1)];
+    const Index stride = step_bytes;
     for (Index lane = lanes.begin; lane < lanes.end; lane += N * V::size) {
       Sum sums[R][N];
       // Vectors that share a block are a constant apart, which saves registers.
@@ -168,12 +169,10 @@ struct BlockProduct {
       for (Index i = 0; i < spanned; ++i) of_block[i] = offset_of(lane + i * block_slots);
       POSENC_UNROLL
       for (Index i = 0; i < R * N; ++i) Step::clear(sums[i / N][i % N]);
-      BlockCursor<R, N, Step> cursor{of_row, of_block, step_bytes};
-      for (const Stretch& stretch : stretches) {
-        cursor.b = stretch.b + of_block[0];
-        for (const Index end = cursor.step + stretch.steps; cursor.step < end;)
-          cursor.run(ahead.take(end - cursor.step), sums);
-      }
+      const BlockLoop<R, N, Step> loop{of_row, of_block, stride};
+      Index step = 0;
+      for (const Stretch& stretch : stretches)
+        loop.run(stretch.b + of_block[0], step, step + stretch.steps, ahead, sums);
       finish(rows, lane, sums, adds);
     }
   }
