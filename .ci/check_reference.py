@@ -12,6 +12,7 @@ KINDS = "--kinds-C++=cefgmpstv"  # types, enumerators, functions, members and va
 def declared() -> set[str]:
     command = ["ctags", "-R", "--output-format=json", "--fields=+aZ", KINDS]
     command += ["--exclude=impl", "--exclude=compiled", "--exclude=leaf_list.hpp"]
+    command += ["--exclude=posenc.h"]  # The C header is its own reference.
     command += ["--pattern-length-limit=0", "include/posenc"]
     tags = [json.loads(line) for line in subprocess.check_output(command).splitlines()]
     names = {
