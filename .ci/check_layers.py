@@ -27,7 +27,7 @@ LAYERS = [
 DEPTH = {part: depth for depth, layer in enumerate(LAYERS) for part in layer}
 KNOW_ENCODINGS = {"compiled", "hf", "impl/hf", "posenc.hpp", "encodings"}
 INCLUDE = re.compile(r'["<]posenc/([\w/]+\.hpp)[">]')
-VECTOR_CODE = re.compile(r"\bVec<|\b_mm\d*_(?!prefetch)|\b__m\d+|Eigen::internal")
+VECTOR_CODE = re.compile(r"\bVec<|\b_mm\d*_|\b__m\d+|Eigen::internal")
 
 
 def part_of(header: str) -> str | None:

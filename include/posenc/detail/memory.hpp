@@ -25,26 +25,20 @@ using Address = std::intptr_t;
 
 inline Address address_of(const void* pointer) { return reinterpret_cast<Address>(pointer); }
 
-// NOLINTBEGIN(performance-no-int-to-ptr)
-
 /// Into the second-level cache.
 POSENC_INLINE void prefetch([[maybe_unused]] Address address) {
 #if POSENC_HAS_GNU_EXTENSIONS
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
   __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
-#elif defined(EIGEN_VECTORIZE_SSE2)
-  _mm_prefetch(reinterpret_cast<const char*>(address), _MM_HINT_T1);
 #endif
 }
 
 /// Into the first-level cache.
 POSENC_INLINE void prefetch_near([[maybe_unused]] Address address) {
 #if POSENC_HAS_GNU_EXTENSIONS
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
   __builtin_prefetch(reinterpret_cast<const void*>(address));
-#elif defined(EIGEN_VECTORIZE_SSE2)
-  _mm_prefetch(reinterpret_cast<const char*>(address), _MM_HINT_T0);
 #endif
 }
-
-// NOLINTEND(performance-no-int-to-ptr)
 
 }  // namespace posenc::detail

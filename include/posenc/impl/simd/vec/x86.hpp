@@ -3,6 +3,16 @@
 
 inline constexpr bool multiplies_by_lane = false;
 
+#if !POSENC_HAS_GNU_EXTENSIONS
+// These hide memory.hpp's, which do nothing without GCC's builtin.
+POSENC_INLINE void prefetch(Address address) {
+  _mm_prefetch(reinterpret_cast<const char*>(address), _MM_HINT_T1);
+}
+POSENC_INLINE void prefetch_near(Address address) {
+  _mm_prefetch(reinterpret_cast<const char*>(address), _MM_HINT_T0);
+}
+#endif
+
 // These keep the bits.
 POSENC_INLINE Words as_words(Floats a) { return POSENC_SI(castps)(a); }
 POSENC_INLINE Floats as_floats(Words a) { return POSENC_CAST_SI(ps)(a); }
