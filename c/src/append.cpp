@@ -3,6 +3,7 @@
 #include "c/src/options.hpp"
 #include "posenc/impl/base/scratch.hpp"
 #include "posenc/impl/call/overlap.hpp"
+#include "posenc/impl/encode/storage_range.hpp"
 
 namespace posenc::c {
 namespace {
@@ -16,6 +17,7 @@ using detail::Rows;
 struct Move {
   Index from_batch, from_token;
   Index to_batch, to_token;
+  Index index;  // In its sequence.
 };
 
 class Append {
@@ -63,7 +65,7 @@ class Append {
     for (Index i = 0; i < axes * count; ++i) {
       const Move& move = moves_.data()[i % count];
       ids.data()[i] = given.listed ? given.run(move.from_batch).real(move.from_token, i / count)
-                                   : static_cast<double>(indices_.data()[i]);
+                                   : static_cast<double>(move.index);
     }
     return Positions::ids(ids, {.axes = axes});
   }
@@ -84,15 +86,14 @@ class Append {
     Index count = 0;
     for (Index s = 0; s < new_.count(given_); ++s) count += new_.extent(given_, s).count;
     moves_ = scratch_.array<Move>(count);
-    indices_ = scratch_.array<Index>(count);
     for (Index s = 0, i = 0; s < new_.count(given_); ++s) {
       const Extent from = new_.extent(given_, s), to = all_.extent(listed, s);
       require(from.count <= to.count, "sequence ", s, " has ", from.count,
               " new tokens, but its keys are ", to.count, " with those");
       for (Index token = 0; token < from.count; ++token, ++i) {
-        const Index index = indices_.data()[i] = to.count - from.count + token;
+        const Index index = to.count - from.count + token;
         const Location slot = slot_of(s, to, index);
-        moves_.data()[i] = {from.batch, from.first + token, slot.batch, slot.token};
+        moves_.data()[i] = {from.batch, from.first + token, slot.batch, slot.token, index};
       }
     }
     if (options_.pages) require_own_slots();
@@ -124,16 +125,17 @@ class Append {
   const detail::SequenceLayout& all_;
   detail::Scratch scratch_;
   std::span<Move> moves_;
-  std::span<Index> indices_;  // Of the new tokens, each in its sequence.
 };
 
 /// What is not finite already, as padding may be, is stored as it is.
 void require_storable(const View<float>& all, const AnyView& to, const char* name) {
-  if (!to.holds<Eigen::half>()) return;
+  const auto range = detail::narrower_range<float>(to);
+  if (!range) return;
   const Shape& shape = all.shape();
   const Index count = shape.heads * shape.tokens * shape.dim;
   for (Index i = 0;
-       (i += detail::simd::first_outside(all.data() + i, count - i, 0.F, 65520.F)) < count; ++i) {
+       (i += detail::simd::first_outside(all.data() + i, count - i, 0.F, range->limit)) < count;
+       ++i) {
     require(std::isinf(all.data()[i]), name, " has ", all.data()[i],
             ", which would overflow float16");
   }
